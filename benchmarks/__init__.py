@@ -1,0 +1,1 @@
+"""Speed and memory measurements. Run each from the checkout: `python -m benchmarks.NAME`."""

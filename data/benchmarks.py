@@ -1,0 +1,25 @@
+"""The standard class splits, and how a user's copy differs from them."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+
+from .errors import DataError
+from .labelled import LabelledSet
+
+
+def standard_classes(benchmark: str, split: str) -> list[str]:
+    return (files(__package__) / "splits" / f"{benchmark.lower()}-{split}.txt").read_text("utf-8").split()
+
+
+def check_test_classes(benchmark: str, splits: Mapping[str, LabelledSet]) -> list[str]:
+    """Refuse swapped splits, and return a caveat if the test classes are not the standard ones."""
+    standard = set(standard_classes(benchmark, "test"))
+    for name in ("train", "val"):
+        if set(splits[name].classes) == standard:
+            raise DataError(
+                f"{splits[name].source} holds {benchmark}'s test classes. The {name} and test splits seem to be "
+                "swapped: swap them back."
+            )
+    if set(splits["test"].classes) != standard:
+        return [f"the test classes are not {benchmark}'s standard ones"]
+    return []

@@ -1,0 +1,69 @@
+"""Finds LEO's embeddings under a data root, or downloads them."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from .download import explain_failure, fetch, staging_folder
+from .errors import DataError
+from .features import file_name, read_features
+from .labelled import SPLITS, Dataset
+from .locations import descend
+
+URL = "https://storage.googleapis.com/leo-embeddings/embeddings.zip"
+_PUBLISHED = (("miniImageNet", "center"), ("miniImageNet", "multiview"), ("tieredImageNet", "center"))
+
+
+def _holds_features(folder: Path) -> bool:
+    return any(descend(folder, file_name(split)) for split in SPLITS)
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    benchmark: str
+    view: str
+
+    def find(self, root: Path) -> Path | None:
+        """`root` may be any folder on the way to the pickles. Unzipping often doubles `embeddings`."""
+        way = ("embeddings", "embeddings", self.benchmark, self.view)
+        for start in range(len(way) + 1):
+            folder = descend(root, *way[start:])
+            if folder and _holds_features(folder):
+                return folder
+        return None
+
+    def by_hand(self, root: Path) -> str:
+        expected = root / "embeddings" / self.benchmark / self.view / file_name("{train,val,test}")
+        return f"To place the files by hand, unzip {URL} to get {expected}."
+
+    def read(self, name: str, folder: Path) -> Dataset:
+        for benchmark, view in set(_PUBLISHED) - {(self.benchmark, self.view)}:
+            if folder.resolve().as_posix().lower().endswith(f"/{benchmark}/{view}".lower()):
+                raise DataError(
+                    f"{folder} holds {benchmark}/{view}, but the data set {name} is {self.benchmark}/{self.view}. "
+                    "Choose another preset or --data_dir."
+                )
+        files = {}
+        for split in SPLITS:
+            path = descend(folder, file_name(split))
+            if path is None:
+                raise DataError(f"{folder / file_name(split)} is missing. Put it beside the other splits' files.")
+            files[split] = path
+        return read_features(name, self.benchmark, files)
+
+    def download(self, root: Path) -> None:
+        with explain_failure("LEO's embeddings", self.by_hand(root)), staging_folder(root, "embeddings") as staging:
+            if self.find(root):  # another process fetched them while this one waited
+                return
+            fetch(URL, staging / "embeddings.zip")
+            with zipfile.ZipFile(staging / "embeddings.zip") as archive:
+                archive.extractall(staging)
+            unpacked = self.find(staging)
+            if unpacked is None:
+                raise DataError(f"the archive has no {self.benchmark}/{self.view}")
+            self.read("download", unpacked)
+            for benchmark, view in _PUBLISHED:
+                source, target = Embeddings(benchmark, view).find(staging), root / "embeddings" / benchmark / view
+                if source and not _holds_features(target):
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    source.rename(target)

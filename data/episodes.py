@@ -1,0 +1,56 @@
+"""Episodes as a tf.data pipeline: row numbers are sampled first, and rows gathered last."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from .labelled import LabelledSet
+from .sampling import TaskSampler, TaskShape
+
+
+class Episodes(NamedTuple):
+    """A batch of tasks."""
+
+    support: tf.Tensor  # [B,S,…]
+    support_labels: tf.Tensor  # [B,S]
+    query: tf.Tensor  # [B,Q,…]
+    query_labels: tf.Tensor  # [B,Q]
+    key: tf.Tensor  # [B,2], for each task's dropout masks and noise
+
+
+class EpisodeSource:
+    def __init__(self, pools: Sequence[LabelledSet], shape: TaskShape, seed: int, split: str) -> None:
+        self.shape = shape
+        self._pools = pools
+        self._sample = TaskSampler(pools, shape, seed, split)
+
+    def batches(self, batch_size: int, count: int, first: int = 0) -> tf.data.Dataset:
+        """Batches `first` to `count - 1`. Batch i starts at task number i · batch_size."""
+
+        def batch(index: tf.Tensor) -> Episodes:
+            draw = self._sample(index * batch_size + tf.range(batch_size, dtype=tf.int64))
+            shot = self.shape.shot
+            return Episodes(
+                *self._gather(draw.pool, draw.rows[:, :, :shot]),
+                *self._gather(draw.pool, draw.rows[:, :, shot:]),
+                draw.key,
+            )
+
+        return tf.data.Dataset.range(first, count).map(batch).prefetch(1)
+
+    def _gather(self, pool: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        tasks, way, per_class = numbers.shape
+        stored = self._pools[0].rows
+        shape = (tasks, way * per_class, *stored.shape[1:])
+
+        # NumPy reads the rows where they lie; a tensor would be a second copy of the data set.
+        def take(pool: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+            rows = np.empty(shape, stored.dtype)
+            for task in range(tasks):
+                self._pools[pool[task]].rows.take(numbers[task].ravel(), axis=0, out=rows[task], mode="clip")
+            return rows
+
+        rows = tf.ensure_shape(tf.numpy_function(take, [pool, numbers], stored.dtype, stateful=False), shape)
+        return rows, tf.constant(np.tile(np.repeat(np.arange(way), per_class), (tasks, 1)), tf.int32)

@@ -1,0 +1,115 @@
+"""Feature files in the layout of LEO's embeddings."""
+
+import json
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+
+from .benchmarks import check_test_classes
+from .errors import DataError, some_of
+from .labelled import SPLITS, Dataset, LabelledSet
+from .safe_pickle import as_text, load_pickle
+
+LEO_ORIGIN = "LEO's WRN-28-10 embeddings"
+_LEO_WIDTH = 640
+_LEO_CLASSES = {"miniImageNet": [64, 16, 20], "tieredImageNet": [351, 97, 160]}
+_LEO_ROWS = {"miniImageNet": [38_400, 9_600, 12_000], "tieredImageNet": [448_695, 124_261, 206_209]}
+_KEY = re.compile(r"-?[^-]*-([^-]+)-(.*)", re.DOTALL)
+
+
+def file_name(split: str) -> str:
+    return f"{split}_embeddings.pkl"
+
+
+def _checked_rows(array: object, path: Path) -> np.ndarray:
+    if not isinstance(array, np.ndarray) or array.ndim != 2 or array.dtype.kind not in "fiu" or not array.size:
+        found = f"{array.dtype} {array.shape}" if isinstance(array, np.ndarray) else type(array).__name__
+        raise DataError(f"{path}: save the embeddings as an array of numbers [rows, width]; found {found}.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        rows = np.ascontiguousarray(array, np.float32)
+        broken = np.flatnonzero(~np.isfinite(rows.sum(1, dtype=np.float64)))
+    if broken.size:
+        raise DataError(
+            f"{path} has non-finite features (NaN or infinity) in rows {some_of(broken)}. "
+            "Extract those rows again, or remove them."
+        )
+    return rows
+
+
+def _parse_keys(keys: object, rows: int, path: Path) -> tuple[list[str], list[str]]:
+    listed = keys.ravel().tolist() if isinstance(keys, np.ndarray) else keys
+    count = len(listed) if isinstance(listed, list | tuple) else 0
+    if not isinstance(listed, list | tuple) or count != rows:
+        raise DataError(f"{path} has {count:,} keys for {rows:,} rows. Save it with one key a row.")
+    class_names, row_names = [], []
+    for key in listed:
+        match = _KEY.fullmatch(as_text(key).strip("\0")) if isinstance(key, str | bytes) else None
+        if not match:
+            shown = repr(key)[:80] if isinstance(key, str | bytes | int) else f"of type {type(key).__name__}"
+            raise DataError(f"{path} has a key {shown}. Write each key as <number>-<class>-<file name>.")
+        class_names.append(unquote(match[1]))
+        row_names.append(match[2])
+    return class_names, row_names
+
+
+def read_split(path: Path, split: str) -> tuple[LabelledSet, bool]:
+    """One pickle as a labelled set, and whether it names its classes."""
+    content = load_pickle(path)
+    if isinstance(content, np.ndarray) and content.ndim == 3:  # the AWGIM authors' repacking
+        classes, per_class, width = content.shape
+        rows = _checked_rows(content.reshape(classes * per_class, width), path)
+        names = tuple(f"{split}-{number:04d}" for number in range(classes))
+        return LabelledSet(rows, names, np.full(classes, per_class), np.arange(len(rows)), str(path)), False
+    if not isinstance(content, dict) or not {"embeddings", "keys"} <= content.keys():
+        raise DataError(
+            f"{path} is not a feature file. Save a dict with 'embeddings' [rows, width] and 'keys' [rows], "
+            "or one array [classes, rows, width]."
+        )
+    rows = _checked_rows(content["embeddings"], path)
+    return LabelledSet.from_names(rows, *_parse_keys(content["keys"], len(rows), path), str(path)), True
+
+
+def _read_provenance(path: Path) -> tuple[str, set[str] | None]:
+    try:
+        stated = json.loads(path.read_bytes())
+        extractor, trained_on = stated["extractor"], stated.get("trained_on")
+        if not isinstance(extractor, str) or not isinstance(trained_on, list | None):
+            raise TypeError("a field has the wrong type")
+        return extractor, None if trained_on is None else set(trained_on)
+    except (ValueError, TypeError, KeyError) as error:
+        raise DataError(
+            f'{path} cannot be read ({error}). Write it as {{"extractor": "text", "trained_on": ["class", …]}}.'
+        ) from None
+
+
+def _has_leo_size(benchmark: str, splits: dict[str, LabelledSet]) -> bool:
+    classes = [len(splits[split].classes) for split in SPLITS]
+    rows = [len(splits[split].rows) for split in SPLITS]
+    repacked = [600 * count for count in classes]
+    right_counts = classes == _LEO_CLASSES[benchmark] and rows in (_LEO_ROWS[benchmark], repacked)
+    return right_counts and splits["train"].rows.shape[1] == _LEO_WIDTH
+
+
+def read_features(name: str, benchmark: str, files: dict[str, Path]) -> Dataset:
+    splits, named = {}, {}
+    for split, path in files.items():
+        splits[split], named[split] = read_split(path, split)
+    caveats = []
+    provenance_file = files["train"].with_name("provenance.json")
+    if provenance_file.exists():
+        origin, trained_on = _read_provenance(provenance_file)
+        caveats.append(f"stand-in features ({origin})")
+        if trained_on is None or not named["test"]:
+            caveats.append("whether the extractor saw the test classes is unknown")
+        elif seen := trained_on & set(splits["test"].classes):
+            caveats.append(f"leak: the extractor was trained on {len(seen)} of the test classes")
+    elif _has_leo_size(benchmark, splits):
+        origin = LEO_ORIGIN
+    else:
+        origin = "an unknown extractor"
+        caveats.append("features of unknown origin: not the size of LEO's, and with no provenance.json")
+    if named["test"]:
+        caveats += check_test_classes(benchmark, splits)
+    return Dataset(name, splits, origin, caveats)

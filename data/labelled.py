@@ -1,0 +1,100 @@
+"""Labelled sets: what every file form becomes."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from .errors import DataError, some_of
+
+SPLITS = ("train", "val", "test")
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledSet:
+    """The rows of one split, and their classes by name."""
+
+    rows: np.ndarray  # float32 features [n,d] or uint8 images [n,height,width,channels]
+    classes: tuple[str, ...]
+    counts: np.ndarray  # rows in each class
+    order: np.ndarray  # row numbers, class after class; it spares a sorted copy of the rows
+    source: str  # for messages
+
+    @classmethod
+    def from_names(
+        cls, rows: np.ndarray, class_names: Sequence[str], row_names: Sequence[str], source: str
+    ) -> "LabelledSet":
+        """Order classes and rows by name, so that episodes do not depend on the order in a file."""
+        classes = sorted(set(class_names))
+        number = {name: index for index, name in enumerate(classes)}
+        labels = np.array([number[name] for name in class_names], np.int64)
+        by_name = np.array(sorted(range(len(rows)), key=lambda row: name_order(row_names[row])), np.int64)
+        order = by_name[np.argsort(labels[by_name], kind="stable")]
+        return cls(rows, tuple(classes), np.bincount(labels), order, source)
+
+    def rows_by_class(self) -> Iterator[np.ndarray]:
+        for numbers in np.split(self.order, np.cumsum(self.counts)[:-1]):
+            yield self.rows[numbers]
+
+    @cached_property
+    def class_digests(self) -> tuple[str, ...]:
+        return tuple(hashlib.sha256(rows.data).hexdigest() for rows in self.rows_by_class())
+
+
+def name_order(name: str) -> tuple[int, str]:
+    """Shorter names first, so that 9 comes before 10, with or without leading zeros."""
+    return len(name), name
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Three splits that share no class, and where they came from."""
+
+    name: str
+    splits: dict[str, LabelledSet]
+    origin: str
+    caveats: list[str] = field(default_factory=list)  # each way in which it is not the published benchmark
+    recipe: str | None = None  # identifies generated data, whose pixels may vary with the font renderer
+
+    def __post_init__(self) -> None:
+        for first, second in combinations(self.splits.values(), 2):
+            if first.rows.shape[1:] != second.rows.shape[1:]:
+                raise DataError(
+                    f"{first.source} has rows of shape {first.rows.shape[1:]}, but {second.source} has "
+                    f"{second.rows.shape[1:]}. Make all splits with the same extractor."
+                )
+            names, digests = set(second.classes), set(second.class_digests)
+            shared = [
+                name
+                for name, digest in zip(first.classes, first.class_digests, strict=True)
+                if name in names or digest in digests
+            ]
+            if shared:
+                raise DataError(
+                    f"{first.source} and {second.source} share classes: {some_of(shared)}. "
+                    "Keep each class in one split only."
+                )
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.splits["train"].rows.shape[1:]
+
+    def provenance(self) -> dict[str, Any]:
+        """What run folders and result files record. Equal fingerprints mean equal episodes."""
+
+        def describe(split: LabelledSet) -> dict[str, Any]:
+            content = (self.recipe, *split.classes) if self.recipe else split.class_digests
+            fingerprint = hashlib.sha256("\n".join(content).encode()).hexdigest()[:16]
+            return {"classes": len(split.classes), "rows": len(split.order), "fingerprint": fingerprint}
+
+        return {
+            "name": self.name,
+            "origin": self.origin,
+            "caveats": self.caveats,
+            "row_shape": list(self.row_shape),
+            "splits": {name: describe(split) for name, split in self.splits.items()},
+        }

@@ -1,0 +1,77 @@
+"""Parses a command's flags, runs it, and turns a user's mistake into one message."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import NoReturn
+
+from absl import flags
+
+from metashot.cli import evaluate, prepare, train
+from metashot.data.errors import DataError
+from metashot.errors import Interrupted, UserError, did_you_mean
+from metashot.version import __version__
+
+COMMANDS: dict[str, ModuleType] = {"train": train, "evaluate": evaluate, "prepare": prepare}
+
+
+def _overview() -> str:
+    listed = [f"  {name:<10}{(command.__doc__ or '').splitlines()[0]}" for name, command in COMMANDS.items()]
+    return "\n".join(["usage: metashot COMMAND [flags]", "", *listed, "", "metashot COMMAND --help lists its flags."])
+
+
+def _help(name: str, values: flags.FlagValues) -> str:
+    listed = [f"  {'--' + flag:<14}{values[flag].help.splitlines()[0].rstrip(';')}" for flag in values]
+    return "\n".join([f"usage: metashot {name} [flags]", "", (COMMANDS[name].__doc__ or "").strip(), "", *listed])
+
+
+def _dispatch(arguments: Sequence[str]) -> None:
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        print(_overview())
+        return
+    name, *rest = arguments
+    if name == "--version":
+        print(__version__)
+        return
+    if name not in COMMANDS:
+        raise UserError(f"There is no command {name!r}.{did_you_mean(name, COMMANDS)} --help lists them.")
+    values = flags.FlagValues()
+    COMMANDS[name].define_flags(values)
+    if {"-h", "--help"} & set(rest):
+        print(_help(name, values))
+        return
+    try:
+        stray = values([name, *rest])[1:]
+    except flags.UnrecognizedFlagError as error:
+        nearest = did_you_mean(f"--{error.flagname}", [f"--{flag}" for flag in values])
+        setting = " A setting is changed by --set=key=value." if "set" in values else ""
+        raise UserError(f"There is no flag --{error.flagname}.{nearest}{setting} --help lists the flags.") from None
+    except flags.Error as error:
+        raise UserError(f"{str(error).rstrip('.')}. --help describes the flags.") from None
+    if stray:
+        raise UserError(f"Unexpected argument {stray[0]!r}. Write each flag as --name=value; --help lists them.")
+    COMMANDS[name].run(values)
+
+
+def _terminate(number: int, _: object) -> NoReturn:
+    raise Interrupted(number)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 1 for a mistake, 128 plus the signal's number when stopped."""
+    previous = signal.signal(signal.SIGTERM, _terminate)  # so that a download, say, cleans up after itself
+    try:
+        _dispatch(sys.argv[1:] if arguments is None else arguments)
+    except (UserError, DataError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except OSError as error:
+        print(f"Error: {error}. Check the path, its permissions and the free disk space.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Stopped.", file=sys.stderr)
+        return 128 + getattr(stop, "signal_number", signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0

@@ -1,0 +1,1 @@
+"""Typed settings, and the presets that name them. Nothing here imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""The protocol: scores on fixed tasks, and their statistics."""

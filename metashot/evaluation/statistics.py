@@ -1,0 +1,6 @@
+import numpy as np
+
+
+def mean_and_ci95(per_task: np.ndarray) -> tuple[float, float]:
+    """The mean, and the half-width of its 95% interval by the normal approximation that the papers use."""
+    return float(per_task.mean()), float(1.96 * per_task.std(ddof=1) / np.sqrt(len(per_task)))

@@ -1,0 +1,27 @@
+"""The baseline that every result stands beside."""
+
+import numpy as np
+import tensorflow as tf
+
+from metashot.data.labelled import LabelledSet
+from metashot.learners.base import Predictor
+from metashot.models.layers import class_means
+
+
+class NearestCentroid(Predictor):
+    """Cosine to each class's mean, after subtracting the training split's mean and L2-normalising."""
+
+    transductive = False
+
+    def __init__(self, train: LabelledSet) -> None:
+        total = sum(rows.sum(0, dtype=np.float64) for rows in train.rows_by_class())
+        self._mean = tf.constant(np.ravel(total) / len(train.order), tf.float32)
+
+    def _directions(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.math.l2_normalize(tf.cast(tf.reshape(rows, [*rows.shape[:2], -1]), tf.float32) - self._mean, -1)
+
+    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> tf.Tensor:
+        return tf.math.l2_normalize(class_means(self._directions(support), tf.one_hot(labels, way)), -1)
+
+    def predict(self, adapted: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(self._directions(query), adapted, transpose_b=True)

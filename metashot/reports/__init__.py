@@ -1,0 +1,1 @@
+"""Result files, set beside the papers and put into words."""

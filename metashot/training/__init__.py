@@ -1,0 +1,1 @@
+"""The one meta-training loop, its optimiser, and run folders."""

@@ -1,0 +1,50 @@
+"""What TensorBoard shows."""
+
+import json
+import textwrap
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import tensorflow as tf
+from tensorboard.plugins.hparams import api as hparams
+
+from metashot.errors import UserError
+from metashot.training.checkpoint import Run
+
+
+class Board:
+    def __init__(self, folder: Path, run: Run) -> None:
+        self._folder = folder
+        with self._explaining_failure():
+            self._writer = tf.summary.create_file_writer(str(folder))
+        with self.at(0):
+            # Indenting makes it a Markdown code block, in which names and paths stay text.
+            tf.summary.text("settings", textwrap.indent(json.dumps(run.to_json(), indent=2), "    "))
+            hparams.hparams({"preset": run.preset, **asdict(run.settings)}, trial_id=str(folder.absolute()))
+
+    @contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OpError:
+            raise UserError(
+                f"Could not write TensorBoard's events to {self._folder}; the disk may be full. The last checkpoint "
+                "is intact. Free some disk space, then run the same command again."
+            ) from None
+
+    @contextmanager
+    def at(self, step: int) -> Iterator[None]:
+        with self._explaining_failure(), self._writer.as_default(step):
+            yield
+            self._writer.flush()
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        with self.at(step):
+            for tag, value in values.items():
+                tf.summary.scalar(tag, value)
+
+    def close(self) -> None:
+        with suppress(tf.errors.OpError):  # every write was flushed, and any failure reported, in `at`
+            self._writer.close()

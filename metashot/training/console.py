@@ -1,0 +1,38 @@
+"""Progress on standard error: a bar on a terminal, plain lines in a log."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+class ProgressDisplay:
+    def __init__(self, first: int, last: int) -> None:
+        self._first, self._last = first, last
+        self._bar = tqdm(initial=first, total=last, unit="step", disable=None, dynamic_ncols=True, smoothing=0.05)
+        self._line_step, self._line_time = first, time.monotonic()
+
+    def advance(self, step: int, status: str) -> None:
+        if not self._bar.disable:
+            self._bar.set_postfix_str(status, refresh=False)
+            self._bar.update()
+            return
+        elapsed = time.monotonic() - self._line_time
+        if step == self._first + 1:  # it includes compiling, so it says nothing of the rate
+            say(f"step {step}/{self._last}: {status}")
+        elif elapsed >= _SECONDS_BETWEEN_LINES or step == self._last:
+            rate = (step - self._line_step) / elapsed
+            left = tqdm.format_interval((self._last - step) / rate)
+            say(f"step {step}/{self._last}: {status}, {rate:.2f} steps/s, {left} left")
+        else:
+            return
+        self._line_step, self._line_time = step, time.monotonic()
+
+    def close(self) -> None:
+        self._bar.close()

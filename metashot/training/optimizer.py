@@ -1,0 +1,51 @@
+"""The outer optimiser, as AWGIM's authors had it."""
+
+from collections.abc import Sequence
+
+import keras
+import tensorflow as tf
+
+from metashot.configs.settings import Settings
+from metashot.learners.base import Learner
+
+_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
+
+
+class DecoupledAdam:
+    """Clip, shrink each variable by `weight_decay`, then take an Adam step.
+
+    The shrinking is tensorflow-addons' kind: the learning rate does not scale it. Keras's AdamW does
+    scale it, which makes the paper's 1e-6 five thousand times weaker.
+    """
+
+    def __init__(self, learner: Learner, settings: Settings) -> None:
+        self._learner, self._settings = learner, settings
+        self._schedule = keras.optimizers.schedules.ExponentialDecay(
+            settings.learning_rate, settings.decay_every, settings.decay_factor, staircase=True
+        )
+        self.variables = {"step": tf.Variable(0, dtype=tf.int64)}
+        for variable in learner.trainable_variables:
+            for moment in ("mean", "square"):
+                self.variables[f"{moment}/{variable.path}"] = tf.Variable(tf.zeros_like(variable))
+
+    def _clip(self, gradient: tf.Tensor, variable: keras.Variable) -> tf.Tensor:
+        if limit := self._settings.clip_value:
+            gradient = tf.clip_by_value(gradient, -limit, limit)
+        if limit := self._settings.clip_norm:
+            axes = list(range(int(self._learner.stacks_tensors(variable)), variable.ndim))
+            gradient = tf.clip_by_norm(gradient, limit, axes)
+        return gradient
+
+    def apply(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Returns the learning rate that it used."""
+        rate = self._schedule(self.variables["step"])
+        step = tf.cast(self.variables["step"].assign_add(1), tf.float32)
+        corrected_rate = rate * tf.sqrt(1 - _BETA2**step) / (1 - _BETA1**step)
+        for gradient, variable in zip(gradients, self._learner.trainable_variables, strict=True):
+            gradient = self._clip(gradient, variable)
+            mean, square = self.variables[f"mean/{variable.path}"], self.variables[f"square/{variable.path}"]
+            mean.assign_add((gradient - mean) * (1 - _BETA1))
+            square.assign_add((tf.square(gradient) - square) * (1 - _BETA2))
+            decay = self._settings.weight_decay * variable.value
+            variable.assign_sub(decay + corrected_rate * mean / (tf.sqrt(square) + _EPSILON))
+        return rate

@@ -1,0 +1,86 @@
+"""A run folder: `run.json`, `checkpoints/{best,latest}.npz` and `tensorboard/`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+
+from metashot.configs.overrides import differences
+from metashot.errors import UserError
+from metashot.files import write_json
+from metashot.training.checkpoint import Checkpoint, Progress, Run
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.best = path / "checkpoints" / "best.npz"
+        self.latest = path / "checkpoints" / "latest.npz"
+        self.tensorboard = path / "tensorboard"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system drops this lock when its process dies, so it is never stale."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise UserError(f"Another process is training in {self.path}. Stop it, or use another --workdir.") from None
+        except OSError as error:
+            raise UserError(f"Could not write to {self.path}: {error.strerror}. Use another --workdir.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def newest(self) -> Checkpoint | None:
+        return next((Checkpoint.load(path) for path in (self.latest, self.best) if path.exists()), None)
+
+    def begin(self, run: Run) -> Checkpoint | None:
+        """Record `run`, and return the checkpoint that it goes on from, if there is one."""
+        checkpoint = self.newest()
+        if checkpoint:
+            changed = differences(checkpoint.run.settings, run.settings)
+            changed.pop("steps", None)
+            if changed:
+                listed = ", ".join(f"{name} was {old} and is now {new}" for name, (old, new) in changed.items())
+                raise UserError(
+                    f"{self.path} holds a run with other settings: {listed}. "
+                    "Repeat its settings to resume it, or use another --workdir."
+                )
+            checkpoint.run.check_data(run.data, self.path)
+            if checkpoint.progress.step > run.settings.steps:
+                raise UserError(
+                    f"{self.path} has already trained {checkpoint.progress.step} steps, more than "
+                    f"--steps={run.settings.steps}. Raise --steps, or use another --workdir."
+                )
+        write_json(self.path / "run.json", run.to_json())
+        return checkpoint
+
+
+class Trained(NamedTuple):
+    """A checkpoint to evaluate, and how it was chosen."""
+
+    checkpoint: Checkpoint
+    selection: str
+    progress: Progress  # of the whole run, which may have gone on past the checkpoint
+
+
+def open_trained(path: Path) -> Trained:
+    """A checkpoint file; or a run's best on validation, unless it trained on the validation classes."""
+    if path.is_file():
+        checkpoint = Checkpoint.load(path)
+        return Trained(checkpoint, "named", checkpoint.progress)
+    folder = RunFolder(path.parent if path.name == "checkpoints" and not (path / "run.json").exists() else path)
+    newest = folder.newest()
+    if newest is None:
+        inside = sorted(str(found.parent) for found in path.glob("*/run.json"))
+        hint = f", such as {inside[0]}," if inside else " (train.py's --workdir)"
+        state = "holds no checkpoint" if path.exists() else "does not exist"
+        raise UserError(f"--ckpt: {path} {state}. Give a run folder{hint} or a checkpoint file in one.")
+    if folder.best.exists():
+        return Trained(Checkpoint.load(folder.best), "best on validation", newest.progress)
+    return Trained(newest, "last", newest.progress)

@@ -1,0 +1,96 @@
+"""From a trained run to the content of its result file."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from metashot import environment
+from metashot.configs.presets import PRESETS
+from metashot.configs.settings import Settings
+from metashot.data.episodes import EpisodeSource
+from metashot.data.labelled import Dataset
+from metashot.data.sampling import TaskShape
+from metashot.errors import UserError
+from metashot.evaluation.evaluator import Evaluator
+from metashot.evaluation.statistics import mean_and_ci95
+from metashot.learners.base import Predictor
+from metashot.learners.centroid import NearestCentroid
+from metashot.learners.registry import build_learner
+from metashot.training.run_folder import Trained
+
+RESULT_FORMAT_VERSION = 1
+
+
+def _per_task(name: str, predictor: Predictor, source: EpisodeSource, tasks: int) -> np.ndarray:
+    scores = tqdm(Evaluator(predictor, source, tasks), name, tasks, leave=False, unit="task", disable=None)
+    try:
+        return np.fromiter(scores, np.float64)
+    except FloatingPointError as error:
+        raise UserError(f"Cannot score {name}: {error}. Use an earlier checkpoint.") from None
+    except tf.errors.ResourceExhaustedError:
+        raise UserError("Out of memory. Lower --way, --shot or --query.") from None
+
+
+def _scores(per_task: np.ndarray) -> dict[str, Any]:
+    accuracy, ci95 = mean_and_ci95(per_task)
+    return {"accuracy": accuracy, "ci95": ci95, "per_task": per_task.round(4).tolist()}
+
+
+def score_run(
+    trained: Trained, tested: Settings, dataset: Dataset, split: str, tasks: int, seed: int
+) -> dict[str, Any]:
+    """`tested` is the run's settings, with the way, shot, query count and mode to test in."""
+    checkpoint, progress = trained.checkpoint, trained.progress
+    run, data = checkpoint.run, dataset.provenance()
+    run.check_data(data, checkpoint.path)
+    source = EpisodeSource([dataset.splits[split]], TaskShape(tested.way, tested.shot, tested.query), seed, split)
+    learner = build_learner(tested, dataset.row_shape)
+    checkpoint.restore("weights", learner.variables)
+
+    ours = _per_task(run.preset, learner, source, tasks)
+    baseline = _per_task("nearest centroid", NearestCentroid(dataset.splits["train"]), source, tasks)
+    difference, difference_ci95 = mean_and_ci95(ours - baseline)
+
+    full = PRESETS.get(run.preset, run.settings)
+    short_run = progress.step * run.settings.batch_size < full.steps * full.batch_size
+    caveats = list(dict.fromkeys(run.data["caveats"] + data["caveats"]))
+    if short_run:
+        caveats.append(
+            f"short run: {progress.step:,} steps of {run.settings.batch_size} tasks, "
+            f"where the full budget is {full.steps:,} of {full.batch_size}"
+        )
+    if split in run.settings.trained_on:
+        caveats.append(f"the model was trained on the {split} classes")
+    return {
+        "format_version": RESULT_FORMAT_VERSION,
+        "preset": run.preset,
+        "method": run.settings.method,
+        "caveats": caveats,
+        **_scores(ours),
+        "tasks": tasks,
+        **source.shape._asdict(),
+        "split": split,
+        "seed": seed,
+        "transductive": learner.transductive,
+        "baseline": {
+            "name": "nearest centroid",
+            "difference": difference,
+            "difference_ci95": difference_ci95,
+            **_scores(baseline),
+        },
+        "steps_trained": progress.step,
+        "short_run": short_run,
+        "trained_on": run.settings.trained_on,
+        "checkpoint": {"step": checkpoint.progress.step, "selection": trained.selection},
+        "settings": asdict(run.settings),
+        "data": data,
+        "training": {
+            "seconds": round(progress.seconds, 1),
+            "environments": progress.environments,
+            "validations": progress.validations,
+        },
+        **environment.describe(),
+    }

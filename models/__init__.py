@@ -1,0 +1,1 @@
+"""Keras layers and models. They know no files, losses or flags."""
