@@ -76,7 +76,7 @@ class Awgim(keras.Model):
         from_class = linear(context.classes, first[:h])  # [B,N,2h]
         from_query = linear(self.encode_queries(context, query, inductive), first[h:])  # [B,Q,2h]
         hidden = tf.nn.relu(from_class[:, None] + from_query[:, :, None])  # [B,Q,N,2h]
-        return tf.reduce_sum(hidden * linear(query, tf.transpose(last[:, :d]))[:, :, None], -1)
+        return tf.einsum("bqnc,bqc->bqn", hidden, linear(query, tf.transpose(last[:, :d])))
 
     def sample_weights(self, codes: tf.Tensor, way: int, key: tf.Tensor | None) -> tf.Tensor:
         """Eq. 21 and 22: [B,Q,S,2h] to [B,Q,S,d]."""

@@ -20,7 +20,7 @@ class Predictor(ABC):
     """Classifies the queries of a batch of tasks. It never sees their labels, and changes no variable."""
 
     transductive: bool  # whether a query's logits depend on the other queries of its task
-    tasks_per_prediction = 16
+    tasks_per_prediction = 32
 
     @abstractmethod
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
