@@ -1,9 +1,22 @@
+import os
+import pickle
+import subprocess
+import sys
 from pathlib import Path
 
+import keras
 import numpy as np
+import tensorflow as tf
+
+from metashot.data.labelled import SPLITS, LabelledSet
+from metashot.learners.base import Learner, Update, accuracy, cross_entropy
+from metashot.models.layers import class_means
+from metashot.training.checkpoint import Checkpoint
 
 ROOT = Path(__file__).resolve().parents[1]
 VECTORS = ROOT / "tests" / "vectors"
+TINY = {"batch_size": 2, "query": 2, "way": 3, "validation_tasks": 8, "validate_every": 4, "log_every": 2}
+TINY_AWGIM = {**TINY, "hidden": 8, "heads": 2, "tasks_per_group": 1, "learning_rate": 0.01}
 
 
 def assert_close(actual, expected, tolerance, name=""):
@@ -11,3 +24,79 @@ def assert_close(actual, expected, tolerance, name=""):
     expected = np.asarray(expected)
     assert np.shape(actual) == expected.shape, name
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max(), err_msg=name)
+
+
+def assert_same_run(first, second):
+    """Bit-equal weights and optimiser state, and the same scores, in both checkpoints."""
+    for name in ("latest.npz", "best.npz"):
+        one, other = (Checkpoint.load(Path(run) / "checkpoints" / name) for run in (first, second))
+        assert (one.progress.step, one.progress.validations) == (other.progress.step, other.progress.validations)
+        assert {key: array.tobytes() for key, array in one.arrays.items()} == {
+            key: array.tobytes() for key, array in other.arrays.items()
+        }
+
+
+def latest(run):
+    return Checkpoint.load(Path(run) / "checkpoints" / "latest.npz")
+
+
+def feature_content(split, counts=(22, 20, 25, 21, 23, 24), width=12, signal=1.0, seed=0):
+    """What one of LEO's pickles holds: shuffled rows of uneven classes."""
+    random = np.random.default_rng([seed, SPLITS.index(split)])
+    labels = random.permutation(np.repeat(np.arange(len(counts)), counts))
+    rows = signal * random.normal(size=(len(counts), width))[labels] + random.normal(size=(len(labels), width))
+    keys = [f"{row * 7919}-{split}{label}-{split}{label}_{row}.JPEG" for row, label in enumerate(labels)]
+    return {"embeddings": rows.astype(np.float32), "keys": np.array(keys), "labels": labels}
+
+
+def write_features(root, change=lambda content: content, under="embeddings/miniImageNet/center", protocol=4, **kwargs):
+    folder = root / under
+    folder.mkdir(parents=True, exist_ok=True)
+    for split in SPLITS:
+        content = change(feature_content(split, **kwargs))
+        (folder / f"{split}_embeddings.pkl").write_bytes(pickle.dumps(content, protocol))
+    return folder
+
+
+def numbered_set(counts, first=0):
+    """Each row holds its own number and its class's."""
+    labels = np.repeat(np.arange(len(counts)), counts)
+    rows = (np.stack([np.arange(len(labels)), labels], 1) + first).astype(np.float32)
+    names = tuple(f"class{first + label}" for label in range(len(counts)))
+    return LabelledSet(rows, names, np.array(counts), np.arange(len(rows)), "numbered")
+
+
+def start(script, *flags, **kwargs):
+    """One of the commands, in a process of its own."""
+    environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    command = [sys.executable, ROOT / script, *flags]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment, **kwargs
+    )
+
+
+def as_flags(settings):
+    return [f"--set={name}={value}" for name, value in settings.items()]
+
+
+class ToyLearner(Learner):
+    """Prototypes under a learned projection. It compiles in a moment, so tests of the loop stay quick."""
+
+    transductive = False
+
+    def __init__(self, settings, row_shape):
+        self.way = settings.way
+        self.model = keras.Sequential([keras.Input((None, *row_shape)), keras.layers.Dense(8, name="d")], name="toy")
+
+    def adapt(self, support, labels, way):
+        return class_means(self.model(support), tf.one_hot(labels, way))
+
+    def predict(self, adapted, query):
+        return -tf.reduce_sum(tf.square(self.model(query)[:, :, None] - adapted[:, None]), -1)
+
+    def update(self, episodes):
+        with tf.GradientTape() as tape:
+            logits = self.predict(self.adapt(episodes.support, episodes.support_labels, self.way), episodes.query)
+            loss = cross_entropy(logits, episodes.query_labels)
+        metrics = {"loss/total": loss, "accuracy/query": accuracy(logits, episodes.query_labels)}
+        return Update(tape.gradient(loss, self.trainable_variables), metrics)

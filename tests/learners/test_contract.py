@@ -1,0 +1,130 @@
+"""What every learner must do, through the real loop and evaluator. A new method adds one line to `CASES`."""
+
+import gc
+import os
+import signal
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import tensorflow as tf
+
+import metashot
+from metashot.configs.overrides import override
+from metashot.configs.presets import PRESETS
+from metashot.data.catalogue import load_dataset
+from metashot.data.episodes import EpisodeSource
+from metashot.data.labelled import LabelledSet
+from metashot.errors import Interrupted
+from metashot.evaluation.evaluator import Evaluator
+from metashot.evaluation.statistics import mean_and_ci95
+from metashot.learners.registry import LEARNERS, build_learner
+from metashot.training.checkpoint import Run
+from metashot.training.loop import Trainer
+from metashot.training.run_folder import RunFolder
+from tests.helpers import TINY_AWGIM, assert_close, assert_same_run, latest
+
+CASES = {"awgim": ("awgim_glyphs", TINY_AWGIM)}
+
+
+@dataclass
+class Case:
+    preset: str
+    changes: dict
+    root: Path
+
+    def __post_init__(self):
+        self.settings = override(PRESETS[self.preset], {**self.changes, "steps": 20})
+        self.dataset = load_dataset(self.settings.dataset, self.root)
+        self.trainer = self.new_trainer("unbroken")
+        self.trainer.train()
+        self.run = self.trainer.folder.path
+        self.episodes = next(iter(self.trainer.episodes.batches(2, 1)))
+
+    def new_trainer(self, name):
+        run = Run(self.preset, self.settings, self.dataset.provenance(), str(self.root))
+        return Trainer(run, self.dataset, RunFolder(self.root / name))
+
+    def trained_learner(self, **changes):
+        learner = build_learner(replace(self.settings, **changes), self.dataset.row_shape)
+        latest(self.run).restore("weights", learner.variables)
+        return learner
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request, tmp_path_factory):
+    return Case(*CASES[request.param], tmp_path_factory.mktemp(request.param))
+
+
+def test_every_method_has_a_case():
+    assert {PRESETS[preset].method for preset, _ in CASES.values()} == LEARNERS.keys()
+
+
+def test_ten_steps_a_stop_and_ten_more_equal_twenty(case):
+    broken = case.new_trainer("broken")
+    broken.step.run = lambda episodes, run=broken.step.run: (
+        broken.progress.step == 9 and os.kill(os.getpid(), signal.SIGTERM),
+        run(episodes),
+    )[1]
+    with pytest.raises(Interrupted, match="saved at step 10"):
+        broken.train()
+    case.new_trainer("broken").train()
+    assert_same_run(case.run, broken.folder.path)
+
+
+def test_inductive_logits_are_the_same_alone_or_among_others(case):
+    support, labels, query = case.episodes[:3]
+    for inductive in (True, False):
+        learner = case.trained_learner(inductive=inductive)
+        adapted = learner.adapt(support, labels, case.settings.way)
+        together, alone = learner.predict(adapted, query)[:, 2:3], learner.predict(adapted, query[:, 2:3])
+        assert learner.transductive != inductive
+        assert np.allclose(alone, together, rtol=0, atol=1e-5 * np.abs(together).max()) == inductive
+
+
+def test_evaluation_changes_no_variable_and_random_rows_score_at_chance(case):
+    learner, real = case.trained_learner(), case.dataset.splits["test"].rows
+    noise = np.random.default_rng(0).uniform(0, real.max(), (2000, *real.shape[1:])).astype(real.dtype)
+    rows = LabelledSet(noise, tuple(map(str, range(100))), np.full(100, 20), np.arange(2000), "noise")
+    before = [variable.numpy().tobytes() for variable in learner.variables.values()]
+    scores = np.fromiter(Evaluator(learner, EpisodeSource([rows], case.trainer.episodes.shape, 0, "test"), 300), float)
+    mean, ci95 = mean_and_ci95(scores)
+    assert abs(mean - 100 / case.settings.way) < 2 * ci95
+    assert [variable.numpy().tobytes() for variable in learner.variables.values()] == before
+
+
+def test_the_grouped_compiled_update_equals_the_whole_batch_run_eagerly(case):
+    plain = case.trained_learner().update(case.episodes)
+    latest(case.run).restore("weights", case.trainer.learner.variables)
+    tuned = tf.function(case.trainer.step.mean_update)(case.episodes)
+    for ours, expected in zip(tf.nest.flatten(tuned), tf.nest.flatten(plain), strict=True):
+        assert_close(ours, expected, 1e-4)
+
+
+def test_one_trace_and_flat_memory_over_hundreds_of_steps(case):
+    def memory_after(steps):
+        for episodes in case.trainer.episodes.batches(case.settings.batch_size, steps):
+            case.trainer.step.run(episodes)
+        for _ in range(steps // 20):
+            list(case.trainer.validator)
+        gc.collect()
+        return psutil.Process().memory_info().rss
+
+    warm = memory_after(40)
+    assert memory_after(300) - warm < 15e6
+    assert case.trainer.step.run.experimental_get_tracing_count() == 1
+    assert case.trainer.validator.score_batch.experimental_get_tracing_count() == 1
+
+
+def test_a_run_reloads_to_its_best_validation_score(case):
+    result = metashot.evaluate(case.run, split="val", tasks=case.settings.validation_tasks)
+    best = latest(case.run).progress.best
+    assert (result["accuracy"], result["checkpoint"]["step"]) == (best["accuracy"], best["step"])
+
+
+def test_another_way_shot_and_query_count(case):
+    result = metashot.evaluate(case.run, tasks=4, way=4, shot=3, query=1, inductive=True)
+    assert [result[key] for key in ("way", "shot", "query", "transductive")] == [4, 3, 1, False]
+    assert set(result["per_task"]) <= {0, 25, 50, 75, 100}

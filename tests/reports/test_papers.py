@@ -1,0 +1,38 @@
+from dataclasses import asdict, replace
+
+import pytest
+
+from metashot.configs.presets import PRESETS
+from metashot.reports.papers import compare_with_paper, paper_figures
+
+
+def result(settings=None, **changes):
+    trained = replace(PRESETS["awgim_mini_1shot"], **{"train_on_val": True, "seed": 3, **(settings or {})})
+    protocol = {"split": "test", "way": 5, "shot": 1, "query": 15, "transductive": True, "steps_trained": 50_000}
+    return {"preset": "awgim_mini_1shot", "caveats": [], "settings": asdict(trained), **protocol, **changes}
+
+
+def test_the_papers_own_protocol_is_comparable():
+    paper = compare_with_paper(result())
+    assert (paper["accuracy"], paper["comparable"]) == (63.12, True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"caveats": ["stand-in features"]}, "stand-in features"),
+        ({"settings": {"train_on_val": False}}, "trained with train_on_val=False, the paper with True"),
+        ({"settings": {"lambda1": 0.0}}, "trained with lambda1=0.0, the paper with 1.0"),
+        ({"steps_trained": 60_000}, "trained for 60,000 steps, the paper for 50,000"),
+        ({"shot": 5}, "tested with shot=5, the paper with 1"),
+        ({"split": "val"}, "tested with split=val, the paper with test"),
+        ({"transductive": False}, "tested with transductive=False, the paper with True"),
+    ],
+)
+def test_each_difference_is_named(changes, reason):
+    paper = compare_with_paper(result(**changes))
+    assert (paper["comparable"], paper["reasons"]) == (False, [reason])
+
+
+def test_every_figure_belongs_to_a_preset():
+    assert paper_figures().keys() <= PRESETS.keys()

@@ -1,0 +1,128 @@
+import errno
+import json
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import metashot
+from metashot import UserError
+from metashot.errors import Interrupted
+from metashot.evaluation.evaluator import Evaluator
+from metashot.training.run_folder import RunFolder, open_trained
+from tests.helpers import ToyLearner, assert_same_run, latest, write_features
+
+
+def script_validation(monkeypatch, *accuracies):
+    scores = iter(accuracies)
+    monkeypatch.setattr(Evaluator, "__iter__", lambda _: iter([next(scores)] * 2))
+
+
+def test_more_steps_extend_a_run_and_the_same_command_repeats_nothing(train_toy):
+    train_toy("extended", steps=4)
+    assert_same_run(train_toy("extended", steps=12), train_toy("unbroken", steps=12))
+    saved = Path(latest(train_toy("extended", steps=12)).path).read_bytes()
+    assert Path(latest(train_toy("extended", steps=12)).path).read_bytes() == saved
+
+
+def test_resuming_remembers_the_best_score_and_the_last_step_is_validated(train_toy, monkeypatch):
+    script_validation(monkeypatch, 50.0, 70.0, 60.0, 65.0)
+    train_toy(steps=8)
+    trained = open_trained(train_toy(steps=13))
+    assert [validation["step"] for validation in trained.progress.validations] == [4, 8, 12, 13]
+    assert (trained.checkpoint.progress.step, trained.selection) == (8, "best on validation")
+
+
+def test_a_run_on_train_and_val_is_tested_at_its_last_step(train_toy, monkeypatch):
+    script_validation(monkeypatch, 90.0, 10.0)
+    trained = open_trained(train_toy(train_on_val=True))
+    assert (trained.checkpoint.progress.step, trained.selection) == (8, "last")
+
+
+def test_a_validation_cut_short_is_made_up(train_toy, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Evaluator, "__iter__", lambda _: iter([os.kill(os.getpid(), signal.SIGINT)]))
+        with pytest.raises(Interrupted, match="saved at step 4"):
+            train_toy("broken")
+    assert_same_run(train_toy("broken"), train_toy("unbroken"))
+
+
+def test_changed_settings_or_data_are_refused_by_name(train_toy, tmp_path):
+    run = train_toy()
+    before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    with pytest.raises(UserError, match=r"query was 2 and is now 3, seed was 0 and is now 1\. "):
+        train_toy(steps=20, seed=1, query=3)
+    with pytest.raises(UserError, match="already trained 8 steps"):
+        train_toy(steps=5)
+    other = write_features(tmp_path / "other", seed=1)
+    with pytest.raises(UserError, match="trained on other data: its train split"):
+        train_toy(data_dir=other)
+    with pytest.raises(UserError, match=r"best\.npz was trained on other data.*--data_dir"):
+        metashot.evaluate(run, data_dir=other)
+    assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
+
+
+def test_the_run_and_its_data_may_move(train_toy, data_dir, tmp_path):
+    train_toy().rename(tmp_path / "moved")
+    assert latest(train_toy("moved", steps=9, data_dir=data_dir.rename(tmp_path / "new"))).progress.step == 9
+    assert metashot.evaluate(tmp_path / "moved", tasks=2)["steps_trained"] == 9
+
+
+def test_a_locked_folder_is_refused(train_toy, tmp_path):
+    with RunFolder(tmp_path / "run").locked(), pytest.raises(UserError, match="Another process is training"):
+        train_toy()
+
+
+def test_a_nan_names_its_step_and_spares_the_checkpoint(train_toy, monkeypatch, tmp_path):
+    calls, update = tf.Variable(0.0), ToyLearner.update
+
+    def update_until_step_6(self, episodes):
+        gradients, metrics = honest = update(self, episodes)
+        poison = tf.where(calls.assign_add(1) >= 6, np.nan, 0.0)
+        return honest._replace(gradients=[gradient + poison for gradient in gradients], metrics=metrics)
+
+    good = train_toy("good", steps=4)
+    monkeypatch.setattr(ToyLearner, "update", update_until_step_6)
+    with pytest.raises(UserError, match=r"diverged at step 6: .* is NaN.* of step 4"):
+        train_toy()
+    assert_same_run(tmp_path / "run", good)
+
+
+def test_a_full_disk_spares_the_checkpoint(train_toy, monkeypatch):
+    def fill_up(file, **_):
+        file.write(b"PK half of a checkpoint")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    run = train_toy(steps=4)
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "savez", fill_up)
+        with pytest.raises(UserError, match=r"\.npz: No space left on device"):
+            train_toy()
+    assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["best.npz", "latest.npz"]
+    assert_same_run(train_toy(), train_toy("unbroken"))
+
+
+def test_a_damaged_checkpoint_is_named_and_the_other_one_serves(train_toy):
+    path = latest(train_toy()).path
+    path.write_bytes(path.read_bytes()[:500])
+    with pytest.raises(UserError, match=r"latest\.npz is damaged"):
+        train_toy()
+    path.unlink()
+    assert_same_run(train_toy(steps=12), train_toy("unbroken", steps=12))
+
+
+@pytest.mark.parametrize("change", [{"format_version": 2}, {"method": "new"}, {"settings": {"new": 1}}])
+def test_a_newer_checkpoint_asks_for_an_upgrade(change, tmp_path):
+    record = json.dumps({"format_version": 1, "method": "awgim", "settings": {}} | change)
+    np.savez(tmp_path / "new.npz", record=np.frombuffer(record.encode(), np.uint8))
+    with pytest.raises(UserError, match="newer metashot"):
+        metashot.evaluate(tmp_path / "new.npz")
+
+
+def test_a_checkpoint_is_never_unpickled(tmp_path):
+    np.savez(tmp_path / "bad.npz", record=np.array([{"format_version": 1}], object))
+    with pytest.raises(UserError, match="allow_pickle=False"):
+        metashot.evaluate(tmp_path / "bad.npz")

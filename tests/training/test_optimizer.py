@@ -1,0 +1,39 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from metashot.configs.settings import AwgimSettings
+from metashot.training.optimizer import DecoupledAdam
+from metashot.training.step import group_size
+from tests.helpers import ToyLearner, assert_close
+
+
+def optimise(gradients, **changes):
+    settings = AwgimSettings(clip_value=0, clip_norm=0, **changes)
+    learner = ToyLearner(settings, (3,))
+    start = [variable.numpy() for variable in learner.trainable_variables]
+    optimizer = DecoupledAdam(learner, settings)
+    rates = [float(optimizer.apply(step)) for step in gradients]
+    return start, learner.trainable_variables, rates
+
+
+def test_without_decay_it_is_keras_adam():
+    random = np.random.default_rng(0)
+    gradients = [[tf.constant(random.normal(size=shape), tf.float32) for shape in ((3, 8), (8,))] for _ in range(5)]
+    start, ours, _ = optimise(gradients, weight_decay=0, learning_rate=0.1)
+    theirs, adam = [keras.Variable(value) for value in start], keras.optimizers.Adam(0.1, epsilon=1e-8)
+    for step in gradients:
+        adam.apply(step, theirs)
+    for variable, expected in zip(ours, theirs, strict=True):
+        assert_close(variable, expected, 1e-5)
+
+
+def test_decay_ignores_the_learning_rate_and_its_staircase():
+    start, ours, rates = optimise([[tf.zeros([3, 8]), tf.zeros([8])]] * 5, weight_decay=0.1, decay_every=2)
+    assert rates == pytest.approx([2e-4, 2e-4, 4e-5, 4e-5, 8e-6])
+    assert_close(ours[0], start[0] * 0.9**5, 1e-6)
+
+
+def test_groups_divide_the_batch():
+    assert [group_size(batch, 4) for batch in (64, 6, 7, 2)] == [4, 3, 1, 2]

@@ -1,0 +1,33 @@
+"""AWGIM under real signals, in real processes."""
+
+import signal
+import time
+
+import metashot
+from tests.helpers import TINY_AWGIM, as_flags, assert_same_run, latest, start
+
+# Saving at every step makes it likely that a kill lands in the middle of a write.
+SETTINGS = {**TINY_AWGIM, "steps": 200, "validate_every": 20, "checkpoint_seconds": 0}
+
+
+def test_signals_a_kill_and_a_second_process_lose_nothing(data_dir, tmp_path, refused):
+    run = tmp_path / "broken"
+    flags = ["--config=awgim_mini_1shot", f"--data_dir={data_dir}", f"--workdir={run}", *as_flags(SETTINGS)]
+    for stop in (signal.SIGINT, signal.SIGKILL):
+        with start("train.py", *flags) as process:
+            assert any("validation accuracy" in line for line in process.stderr)
+            time.sleep(0.03)
+            process.send_signal(signal.SIGSTOP)
+            try:
+                assert "Another process is training" in refused("train", *flags)
+            finally:
+                process.send_signal(stop)
+                process.send_signal(signal.SIGCONT)
+            rest = process.stderr.read()
+        assert 20 <= latest(run).progress.step < 200
+        if stop == signal.SIGINT:
+            assert process.returncode == 130
+            assert rest.endswith(f"saved at step {latest(run).progress.step}. The same command resumes.\n")
+    for workdir in (run, tmp_path / "unbroken"):
+        metashot.train("awgim_mini_1shot", workdir=workdir, data_dir=data_dir, settings=SETTINGS)
+    assert_same_run(run, tmp_path / "unbroken")
