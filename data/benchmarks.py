@@ -21,5 +21,5 @@ def check_test_classes(benchmark: str, splits: Mapping[str, LabelledSet]) -> lis
                 "swapped: swap them back."
             )
     if set(splits["test"].classes) != standard:
-        return [f"the test classes are not {benchmark}'s standard ones"]
+        return [f"the test classes are not named as {benchmark}'s standard ones"]
     return []

@@ -6,14 +6,17 @@ from typing import Protocol
 from .embeddings import Embeddings
 from .errors import DataError
 from .glyphs import glyphs
+from .images.sources import MINI, OMNIGLOT, OWN_FOLDER, TIERED
 from .labelled import Dataset
 
 
 class Source(Protocol):
     """A data set that lives in files."""
 
+    @property
+    def is_public(self) -> bool: ...
     def find(self, root: Path) -> Path | None: ...
-    def read(self, name: str, folder: Path) -> Dataset: ...
+    def read(self, name: str, folder: Path, **options: int) -> Dataset: ...
     def download(self, root: Path) -> None: ...
     def by_hand(self, root: Path) -> str: ...
 
@@ -22,20 +25,27 @@ _SOURCES: dict[str, Source] = {
     "mini_features": Embeddings("miniImageNet", "center"),
     "mini_multiview_features": Embeddings("miniImageNet", "multiview"),
     "tiered_features": Embeddings("tieredImageNet", "center"),
+    "mini": MINI,
+    "tiered": TIERED,
+    "omniglot": OMNIGLOT,
+    "folder": OWN_FOLDER,
 }
 
 
-def load_dataset(name: str, root: Path, download: bool = False) -> Dataset:
+def load_dataset(name: str, root: Path, download: bool = False, **options: int) -> Dataset:
+    """`options` are an image set's `image_size` and `split_seed`."""
+    if name == "glyphs":
+        return glyphs(name, options["image_size"], as_features=False)
     if name == "glyphs_features":
         return glyphs(name, size=14, as_features=True)
     source = _SOURCES[name]
-    if download and not source.find(root):
+    if download and source.is_public and not source.find(root):
         source.download(root)
     folder = source.find(root)
     if folder is None:
         state = "does not hold it" if root.is_dir() else "is not a folder"
+        fetch = ", or fetch it with `metashot prepare` and the same --config and --data_dir" * source.is_public
         raise DataError(
-            f"The data set {name} is missing: {root} {state}. Point --data_dir at it, or fetch it with "
-            f"`metashot prepare` and the same --config and --data_dir. {source.by_hand(root)}"
+            f"The data set {name} is missing: {root} {state}. Point --data_dir at it{fetch}. {source.by_hand(root)}"
         )
-    return source.read(name, folder)
+    return source.read(name, folder, **options)

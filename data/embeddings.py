@@ -4,11 +4,12 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from .download import explain_failure, fetch, staging_folder
+from .download import explain_failure, fetch
 from .errors import DataError
 from .features import file_name, read_features
 from .labelled import SPLITS, Dataset
 from .locations import descend
+from .staging import staging_folder
 
 URL = "https://storage.googleapis.com/leo-embeddings/embeddings.zip"
 _PUBLISHED = (("miniImageNet", "center"), ("miniImageNet", "multiview"), ("tieredImageNet", "center"))
@@ -22,6 +23,7 @@ def _holds_features(folder: Path) -> bool:
 class Embeddings:
     benchmark: str
     view: str
+    is_public = True
 
     def find(self, root: Path) -> Path | None:
         """`root` may be any folder on the way to the pickles. Unzipping often doubles `embeddings`."""
@@ -36,7 +38,7 @@ class Embeddings:
         expected = root / "embeddings" / self.benchmark / self.view / file_name("{train,val,test}")
         return f"To place the files by hand, unzip {URL} to get {expected}."
 
-    def read(self, name: str, folder: Path) -> Dataset:
+    def read(self, name: str, folder: Path, **_: int) -> Dataset:
         for benchmark, view in set(_PUBLISHED) - {(self.benchmark, self.view)}:
             if folder.resolve().as_posix().lower().endswith(f"/{benchmark}/{view}".lower()):
                 raise DataError(

@@ -21,10 +21,10 @@ class Episodes(NamedTuple):
 
 
 class EpisodeSource:
-    def __init__(self, pools: Sequence[LabelledSet], shape: TaskShape, seed: int, split: str) -> None:
+    def __init__(self, pools: Sequence[LabelledSet], shape: TaskShape, seed: int, split: str, period: int = 0) -> None:
         self.shape = shape
         self._pools = pools
-        self._sample = TaskSampler(pools, shape, seed, split)
+        self._sample = TaskSampler(pools, shape, seed, split, period)
 
     def batches(self, batch_size: int, count: int, first: int = 0) -> tf.data.Dataset:
         """Batches `first` to `count - 1`. Batch i starts at task number i · batch_size."""
@@ -33,24 +33,28 @@ class EpisodeSource:
             draw = self._sample(index * batch_size + tf.range(batch_size, dtype=tf.int64))
             shot = self.shape.shot
             return Episodes(
-                *self._gather(draw.pool, draw.rows[:, :, :shot]),
-                *self._gather(draw.pool, draw.rows[:, :, shot:]),
+                *self._gather(draw.pool, draw.rows[:, :, :shot], draw.turns),
+                *self._gather(draw.pool, draw.rows[:, :, shot:], draw.turns),
                 draw.key,
             )
 
         return tf.data.Dataset.range(first, count).map(batch).prefetch(1)
 
-    def _gather(self, pool: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _gather(self, pool: tf.Tensor, numbers: tf.Tensor, turns: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         tasks, way, per_class = numbers.shape
         stored = self._pools[0].rows
         shape = (tasks, way * per_class, *stored.shape[1:])
 
         # NumPy reads the rows where they lie; a tensor would be a second copy of the data set.
-        def take(pool: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-            rows = np.empty(shape, stored.dtype)
+        def take(pool: np.ndarray, numbers: np.ndarray, turns: np.ndarray) -> np.ndarray:
+            rows = np.empty((*numbers.shape, *stored.shape[1:]), stored.dtype)
             for task in range(tasks):
-                self._pools[pool[task]].rows.take(numbers[task].ravel(), axis=0, out=rows[task], mode="clip")
-            return rows
+                source = self._pools[pool[task]]
+                source.rows.take(numbers[task], axis=0, out=rows[task], mode="clip")  # "raise" would copy twice
+                if source.quarter_turns:
+                    for images, turn in zip(rows[task], turns[task], strict=True):
+                        images[:] = np.rot90(images, turn, axes=(1, 2))
+            return rows.reshape(shape)
 
-        rows = tf.ensure_shape(tf.numpy_function(take, [pool, numbers], stored.dtype, stateful=False), shape)
+        rows = tf.ensure_shape(tf.numpy_function(take, [pool, numbers, turns], stored.dtype, stateful=False), shape)
         return rows, tf.constant(np.tile(np.repeat(np.arange(way), per_class), (tasks, 1)), tf.int32)

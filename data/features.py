@@ -100,7 +100,7 @@ def read_features(name: str, benchmark: str, files: dict[str, Path]) -> Dataset:
     provenance_file = files["train"].with_name("provenance.json")
     if provenance_file.exists():
         origin, trained_on = _read_provenance(provenance_file)
-        caveats.append(f"stand-in features ({origin})")
+        caveats.append(f"stand-in features ({origin.removeprefix('stand-in: ')})")
         if trained_on is None or not named["test"]:
             caveats.append("whether the extractor saw the test classes is unknown")
         elif seen := trained_on & set(splits["test"].classes):

@@ -8,11 +8,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 from .labelled import Dataset, LabelledSet
 
-# No character has a look-alike (A and Α, c and C) here, so the splits differ in shape and not only in name.
+# No shape stands under two names (as Latin A and Greek Α would), which would leak it across splits.
 CHARACTERS = {
     "train": "ABCDEFHJKLMNOPSTUVXZabdefhijmnqt12569ΓΘΛΞΠΣΦαβγδεζηθμπστБДИЛЦШЪЭЮ#$%+=?¶£«±÷",
     "val": "GRYgr37ΔΨλφЖЧ&¢×",
-    "test": "QWky48ΩξψωЯЫЂ@§¥¿Þß∞",
+    "test": "QWky48ΩξψωЯЫЂ@§¥¿Þß½",
 }
 FONTS = (
     *(f"DejaVu{face}{style}" for face in ("Sans", "SansMono") for style in ("", "-Bold", "-Oblique", "-BoldOblique")),

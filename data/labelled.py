@@ -23,6 +23,8 @@ class LabelledSet:
     counts: np.ndarray  # rows in each class
     order: np.ndarray  # row numbers, class after class; it spares a sorted copy of the rows
     source: str  # for messages
+    quarter_turns: bool = False  # whether each class of each task is turned at random
+    known_digests: tuple[str, ...] = ()  # a cache keeps them, to spare reading every row
 
     @classmethod
     def from_names(
@@ -42,7 +44,11 @@ class LabelledSet:
 
     @cached_property
     def class_digests(self) -> tuple[str, ...]:
-        return tuple(hashlib.sha256(rows.data).hexdigest() for rows in self.rows_by_class())
+        return self.known_digests or tuple(map(digest, self.rows_by_class()))
+
+
+def digest(rows: np.ndarray) -> str:
+    return hashlib.sha256(rows.data).hexdigest()
 
 
 def name_order(name: str) -> tuple[int, str]:
@@ -59,6 +65,7 @@ class Dataset:
     origin: str
     caveats: list[str] = field(default_factory=list)  # each way in which it is not the published benchmark
     recipe: str | None = None  # identifies generated data, whose pixels may vary with the font renderer
+    lists_classes: bool = False  # for splits that no standard defines
 
     def __post_init__(self) -> None:
         for first, second in combinations(self.splits.values(), 2):
@@ -70,8 +77,8 @@ class Dataset:
             names, digests = set(second.classes), set(second.class_digests)
             shared = [
                 name
-                for name, digest in zip(first.classes, first.class_digests, strict=True)
-                if name in names or digest in digests
+                for name, content in zip(first.classes, first.class_digests, strict=True)
+                if name in names or content in digests
             ]
             if shared:
                 raise DataError(
@@ -89,7 +96,8 @@ class Dataset:
         def describe(split: LabelledSet) -> dict[str, Any]:
             content = (self.recipe, *split.classes) if self.recipe else split.class_digests
             fingerprint = hashlib.sha256("\n".join(content).encode()).hexdigest()[:16]
-            return {"classes": len(split.classes), "rows": len(split.order), "fingerprint": fingerprint}
+            names = {"class_names": list(split.classes)} if self.lists_classes else {}
+            return {"classes": len(split.classes), "rows": len(split.order), "fingerprint": fingerprint, **names}
 
         return {
             "name": self.name,

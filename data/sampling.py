@@ -23,6 +23,7 @@ class TaskShape(NamedTuple):
 class Draw(NamedTuple):
     pool: tf.Tensor  # [B], which labelled set each task comes from
     rows: tf.Tensor  # [B,N,K+L], row numbers in that set
+    turns: tf.Tensor  # [B,N], quarter-turns of each class, for the sets that use them
     key: tf.Tensor  # [B,2], for the task's dropout masks and noise
 
 
@@ -68,12 +69,15 @@ def check_possible(pool: LabelledSet, shape: TaskShape) -> None:
 
 
 class TaskSampler:
-    """Each task comes wholly from one of `pools`, chosen in proportion to their class counts."""
+    """Each task comes wholly from one of `pools`, chosen in proportion to their class counts.
 
-    def __init__(self, pools: Sequence[LabelledSet], shape: TaskShape, seed: int, split: str) -> None:
+    With a `period`, tasks repeat after that many; their keys do not.
+    """
+
+    def __init__(self, pools: Sequence[LabelledSet], shape: TaskShape, seed: int, split: str, period: int = 0) -> None:
         for pool in pools:
             check_possible(pool, shape)
-        self.shape = shape
+        self.shape, self._period = shape, period
         self._state = _split_mix(tf.constant(zlib.crc32(split.encode()) << 32 | seed, tf.uint64), 0)
         # Classes and rows are numbered through all pools.
         self._pool_sizes = np.array([len(pool.classes) for pool in pools], np.int64)
@@ -81,8 +85,9 @@ class TaskSampler:
         self._order = tf.constant(np.concatenate([pool.order for pool in pools]), tf.int64)
 
     def __call__(self, task_numbers: tf.Tensor) -> Draw:
-        task = _split_mix(self._state, task_numbers)
-        pool_state, class_state, row_state, key_state = (_split_mix(task, purpose) for purpose in range(4))
+        task = _split_mix(self._state, task_numbers % self._period if self._period else task_numbers)
+        pool_state, class_state, row_state, turn_state = (_split_mix(task, purpose) for purpose in (0, 1, 2, 4))
+        key_state = _split_mix(_split_mix(self._state, task_numbers), 3)
         pool_sizes, class_sizes = self._pool_sizes, self._class_sizes
 
         pool_of_class = np.repeat(np.arange(len(pool_sizes)), pool_sizes)
@@ -94,5 +99,6 @@ class TaskSampler:
         places = _choose(row_states, tf.gather(class_sizes, classes), self.shape.shot + self.shape.query)
         places += tf.gather(class_sizes.cumsum() - class_sizes, classes)[..., None]
 
+        turns = _below(_split_mix(turn_state[:, None], tf.range(self.shape.way)), 4)
         key = tf.cast(_below(_split_mix(key_state[:, None], tf.range(2)), 2**32), tf.uint32)
-        return Draw(pool, tf.gather(self._order, places), key)
+        return Draw(pool, tf.gather(self._order, places), turns, key)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from metashot.configs import presets
 from metashot.configs.overrides import default_workdir, override
-from metashot.configs.settings import MAX_SEED, MAX_TASKS, check_choice, check_range
+from metashot.configs.settings import MAX_SEED, MAX_TASKS, Settings, check_choice, check_range
+from metashot.errors import UserError
 
 if TYPE_CHECKING:
     from metashot.data.labelled import Dataset
@@ -15,12 +16,16 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-def _load(name: str, data_dir: PathLike | None, download_anywhere: bool = False) -> tuple["Dataset", Path]:
+def _load(settings: Settings, data_dir: PathLike | None, download_anywhere: bool = False) -> tuple["Dataset", Path]:
+    if settings.dataset == "folder" and not data_dir:
+        raise UserError("--data_dir is missing. Name the folder that holds your class folders.")
+
     from metashot.data.catalogue import load_dataset
     from metashot.data.locations import default_data_root
 
     root = Path(data_dir).expanduser().absolute() if data_dir else default_data_root()
-    return load_dataset(name, root, download=download_anywhere or root == default_data_root()), root
+    download = download_anywhere or root == default_data_root()
+    return load_dataset(settings.dataset, root, download, **settings.data_options), root
 
 
 def prepare(
@@ -28,7 +33,7 @@ def prepare(
 ) -> dict[str, Any]:
     """Download, check and cache a preset's data. Returns its provenance."""
     chosen = override(presets.preset(config), settings or {})
-    return _load(chosen.dataset, data_dir, download_anywhere=True)[0].provenance()
+    return _load(chosen, data_dir, download_anywhere=True)[0].provenance()
 
 
 def train(
@@ -45,7 +50,7 @@ def train(
     varied = {**(settings or {}), **_given(seed=seed)}
     chosen = override(presets.preset(config), {**varied, **_given(steps=steps, batch_size=batch_size)})
     folder = Path(workdir).expanduser() if workdir else default_workdir(config, chosen, list(varied))
-    dataset, root = _load(chosen.dataset, data_dir)
+    dataset, root = _load(chosen, data_dir)
 
     from metashot.training.loop import train_run
 
@@ -73,8 +78,13 @@ def evaluate(
     check_range("--seed", seed, 0, MAX_SEED)
     trained = open_trained(Path(ckpt).expanduser())
     run = trained.checkpoint.run
+    if run.settings.fixed_way and way not in (None, run.settings.way):
+        raise UserError(
+            f"--way={way}: this run's output layer has one unit for each of the {run.settings.way} classes that it was "
+            f"trained to tell apart. Leave --way out, or train with --set=way={way}."
+        )
     tested = override(run.settings, _given(way=way, shot=shot, query=query, inductive=inductive or None))
-    dataset, _ = _load(run.settings.dataset, data_dir or run.data_dir)
+    dataset, _ = _load(run.settings, data_dir or trained.data_dir)
 
     from metashot.reports.papers import compare_with_paper
     from metashot.training.scoring import score_run

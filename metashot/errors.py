@@ -16,5 +16,5 @@ class Interrupted(KeyboardInterrupt):
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:
     """A sentence that suggests the nearest name, with a space before it, or nothing if none is near."""
-    nearest = difflib.get_close_matches(typed.lower(), list(known), n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(typed.lower(), list(known), n=1, cutoff=0.45)
     return f" Did you mean {nearest[0]}?" if nearest else ""

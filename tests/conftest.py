@@ -48,7 +48,8 @@ def refused(capsys):
     def run(*arguments):
         capsys.readouterr()
         assert main([str(argument) for argument in arguments]) == 1
-        (message,) = capsys.readouterr().err.splitlines()
+        *notices, message = capsys.readouterr().err.splitlines()
+        assert all(notice.startswith(("Downloading", "Decoding")) for notice in notices)
         return message
 
     return run

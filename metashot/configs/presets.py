@@ -1,12 +1,57 @@
 """Named settings. Each states only its differences."""
 
 from dataclasses import replace
+from typing import Any
 
-from metashot.configs.settings import AwgimSettings, Settings
+from metashot.configs.settings import AwgimSettings, MamlSettings, MetaSgdSettings, ReptileSettings, Settings
 from metashot.errors import UserError, did_you_mean
 
 _awgim_1shot = AwgimSettings()
 _awgim_5shot = AwgimSettings(shot=5, batch_size=32, learning_rate=1e-3, tasks_per_group=1)
+
+# AML's Table 1. The stock networks of its Tables 4 and 5 have none of this.
+_AML: dict[str, Any] = {"filters": 64, "neck": "gate", "dropout": 0.2, "l2": 1e-5}
+_small_aml = MetaSgdSettings(**_AML, inner_rate=0.1, clip_value=0.0)
+
+
+def _with_and_without_attention(task: str, **stock: Any) -> dict[str, Settings]:
+    return {
+        f"{method}{suffix}_{task}": replace(settings, neck=neck)
+        for method, settings in stock.items()
+        for suffix, neck in (("", "none"), ("_attention", "gate"))
+    }
+
+
+def _mini(shot: int) -> dict[str, Settings]:
+    task, aml = f"mini_{shot}shot", {**_AML, "shot": shot, "l1": 1e-3}
+    return {
+        f"aml_{task}": MetaSgdSettings(**aml),
+        f"aml_maml_{task}": MamlSettings(**aml),
+        f"oml_{task}": replace(MetaSgdSettings(**aml), neck="conv"),
+        **_with_and_without_attention(
+            task,
+            maml=MamlSettings(shot=shot),
+            metasgd=MetaSgdSettings(shot=shot),
+            reptile=ReptileSettings(shot=shot, test_inner_batch=5 if shot == 1 else 15),
+        ),
+    }
+
+
+def _omniglot(way: int, shot: int) -> dict[str, Settings]:
+    task = f"omniglot_{way}way_{shot}shot"
+    common: dict[str, Any] = {"dataset": "omniglot", "image_size": 28, "way": way, "shot": shot, "clip_value": 0.0}
+    common |= {"steps": 40_000, "batch_size": 32 if way == 5 else 16}
+    stock = {**common, "filters": 64, "downsample": "stride"}
+    rate, steps, test_steps = (0.4, 1, 3) if way == 5 else (0.1, 5, 5)
+    return {
+        f"aml_{task}": replace(_small_aml, **common),
+        **_with_and_without_attention(
+            task,
+            maml=MamlSettings(**stock, inner_rate=rate, inner_steps=steps, test_inner_steps=test_steps),
+            metasgd=MetaSgdSettings(**stock, inner_rate=0.1),
+        ),
+    }
+
 
 PRESETS: dict[str, Settings] = {
     "awgim_mini_1shot": _awgim_1shot,
@@ -23,6 +68,16 @@ PRESETS: dict[str, Settings] = {
         validate_every=100,
         validation_tasks=600,
     ),
+    **_mini(1),
+    **_mini(5),
+    **_omniglot(5, 1),
+    **_omniglot(5, 5),
+    **_omniglot(20, 1),
+    **_omniglot(20, 5),
+    "aml_glyphs": replace(
+        _small_aml, dataset="glyphs", image_size=28, steps=500, validate_every=100, validation_tasks=200
+    ),
+    "aml_folder": MetaSgdSettings(**_AML, dataset="folder", l1=1e-3, query=5, steps=10_000),
 }
 
 

@@ -17,7 +17,7 @@ class Evaluator:
         self._predictor, self._way, self._tasks = predictor, source.shape.way, tasks
         self._batch_size = predictor.tasks_per_prediction
         self._batches = source.batches(self._batch_size, math.ceil(tasks / self._batch_size))
-        self.score_batch = tf.function(self._score_batch, jit_compile=True, autograph=False)
+        self.score_batch = tf.function(self._score_batch, jit_compile=predictor.jit_compile, autograph=False)
 
     def _score_batch(self, episodes: Episodes) -> tuple[tf.Tensor, tf.Tensor]:
         adapted = self._predictor.adapt(episodes.support, episodes.support_labels, self._way)

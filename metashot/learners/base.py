@@ -16,11 +16,20 @@ class Update(NamedTuple):
     metrics: dict[str, tf.Tensor]  # scalars, by their TensorBoard tags
 
 
+class Inspection(NamedTuple):
+    """What TensorBoard shows of a few validation tasks."""
+
+    logits: tf.Tensor  # [B,Q,N]
+    scalars: dict[str, tf.Tensor]
+    histograms: dict[str, tf.Tensor]
+
+
 class Predictor(ABC):
     """Classifies the queries of a batch of tasks. It never sees their labels, and changes no variable."""
 
     transductive: bool  # whether a query's logits depend on the other queries of its task
     tasks_per_prediction = 32
+    jit_compile = True  # whether XLA compiles its steps whole
 
     @abstractmethod
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
@@ -35,6 +44,7 @@ class Learner(Predictor):
     """A predictor that can be meta-trained."""
 
     model: keras.Model
+    sequential = False  # whether `update` carries state from each task to the next
 
     @property
     def variables(self) -> dict[str, keras.Variable]:
@@ -52,6 +62,9 @@ class Learner(Predictor):
     @abstractmethod
     def update(self, episodes: Episodes) -> Update:
         """The direction to descend, in training mode. All randomness comes from `episodes.key`."""
+
+    def inspect(self, episodes: Episodes) -> Inspection | None:
+        return None
 
 
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

@@ -5,11 +5,27 @@ from typing import Any
 
 import keras
 
-from metashot.configs.settings import Settings
+from metashot.configs.settings import ConvNetSettings, Settings
 from metashot.learners.awgim import AwgimLearner
 from metashot.learners.base import Learner
+from metashot.learners.meta_sgd import Maml, MetaSgd
+from metashot.learners.reptile import Reptile
+from metashot.models.aml import AmlNetwork
 
-LEARNERS: dict[str, Callable[[Any, tuple[int, ...]], Learner]] = {"awgim": AwgimLearner}
+
+def _network(settings: ConvNetSettings, row_shape: tuple[int, ...], gain: bool, dropout: float) -> AmlNetwork:
+    pool = settings.downsample == "pool"
+    network = AmlNetwork(settings.way, settings.filters, pool, gain, settings.neck, dropout, name="network")
+    network.build((None, *row_shape))
+    return network
+
+
+LEARNERS: dict[str, Callable[[Any, tuple[int, ...]], Learner]] = {
+    "awgim": AwgimLearner,
+    "maml": lambda settings, shape: Maml(settings, _network(settings, shape, False, settings.dropout)),
+    "meta_sgd": lambda settings, shape: MetaSgd(settings, _network(settings, shape, False, settings.dropout)),
+    "reptile": lambda settings, shape: Reptile(settings, _network(settings, shape, gain=True, dropout=0)),
+}
 
 
 def build_learner(settings: Settings, row_shape: tuple[int, ...]) -> Learner:

@@ -10,8 +10,11 @@ from pathlib import Path
 import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
+from metashot.data.episodes import Episodes
 from metashot.errors import UserError
+from metashot.learners.base import Inspection
 from metashot.training.checkpoint import Run
+from metashot.training.episode_picture import draw_episode
 
 
 class Board:
@@ -44,6 +47,15 @@ class Board:
         with self.at(step):
             for tag, value in values.items():
                 tf.summary.scalar(tag, value)
+
+    def inspection(self, step: int, episodes: Episodes, seen: Inspection) -> None:
+        self.scalars(step, seen.scalars)
+        with self.at(step):
+            for tag, values in seen.histograms.items():
+                tf.summary.histogram(tag, values)
+            if episodes.support.shape.rank == 5:  # images, not features
+                first_task = (part[0].numpy() for part in (*episodes[:4], seen.logits))
+                tf.summary.image("episode", draw_episode(*first_task)[None])
 
     def close(self) -> None:
         with suppress(tf.errors.OpError):  # every write was flushed, and any failure reported, in `at`

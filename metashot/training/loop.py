@@ -25,11 +25,12 @@ from metashot.training.step import TrainingStep
 
 # The same for every run, and `evaluate.py`'s default, so that runs are validated on the same tasks.
 VALIDATION_SEED = 0
+_TASKS_SHOWN = 8
 
 
 def training_episodes(settings: Settings, dataset: Dataset) -> EpisodeSource:
     pools = [dataset.splits[split] for split in settings.trained_on]
-    return EpisodeSource(pools, TaskShape(settings.way, settings.shot, settings.query), settings.seed, "train")
+    return EpisodeSource(pools, TaskShape(*settings.training_shape), settings.seed, "train", settings.task_pool)
 
 
 def train_run(preset: str, settings: Settings, dataset: Dataset, data_dir: Path, workdir: Path) -> None:
@@ -40,10 +41,13 @@ class Trainer:
     def __init__(self, run: Run, dataset: Dataset, folder: RunFolder) -> None:
         self.run, self.settings, self.folder = run, run.settings, folder
         self.episodes = training_episodes(self.settings, dataset)
-        validation = EpisodeSource([dataset.splits["val"]], self.episodes.shape, VALIDATION_SEED, "val")
+        shape = TaskShape(self.settings.way, self.settings.shot, self.settings.query)
+        validation = EpisodeSource([dataset.splits["val"]], shape, VALIDATION_SEED, "val")
         self.learner = build_learner(self.settings, dataset.row_shape)
         self.step = TrainingStep(self.learner, self.settings)
         self.validator = Evaluator(self.learner, validation, self.settings.validation_tasks)
+        self._shown = validation.batches(_TASKS_SHOWN, 1)
+        self._inspect = tf.function(self.learner.inspect, autograph=False)
         self.progress = Progress()
         self._state = {"weights": self.learner.variables, "optimizer": self.step.optimizer.variables}
         self._unlogged: list[dict[str, float]] = []
@@ -132,6 +136,9 @@ class Trainer:
         accuracy, ci95 = mean_and_ci95(np.array(per_task))
         progress.validations.append({"step": progress.step, "accuracy": accuracy, "ci95": ci95})
         board.scalars(progress.step, {"accuracy/validation": accuracy})
+        shown = self._shown.get_single_element()
+        if inspection := self._inspect(shown):
+            board.inspection(progress.step, shown, inspection)
         remark = " (on classes that it trains on)" if settings.train_on_val else ""
         # Best goes first: if the process dies between the two, resuming comes here again.
         if not settings.train_on_val and progress.best is progress.validations[-1]:

@@ -1,11 +1,11 @@
-"""The outer optimiser, as AWGIM's authors had it."""
+"""The outer optimisers."""
 
 from collections.abc import Sequence
 
 import keras
 import tensorflow as tf
 
-from metashot.configs.settings import Settings
+from metashot.configs.settings import AdamSettings, ReptileSettings, Settings
 from metashot.learners.base import Learner
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
@@ -18,7 +18,7 @@ class DecoupledAdam:
     scale it, which makes the paper's 1e-6 five thousand times weaker.
     """
 
-    def __init__(self, learner: Learner, settings: Settings) -> None:
+    def __init__(self, learner: Learner, settings: AdamSettings) -> None:
         self._learner, self._settings = learner, settings
         self._schedule = keras.optimizers.schedules.ExponentialDecay(
             settings.learning_rate, settings.decay_every, settings.decay_factor, staircase=True
@@ -49,3 +49,26 @@ class DecoupledAdam:
             decay = self._settings.weight_decay * variable.value
             variable.assign_sub(decay + corrected_rate * mean / (tf.sqrt(square) + _EPSILON))
         return rate
+
+
+class AnnealedSgd:
+    """Reptile's outer step: plain descent, at a rate that falls linearly to zero."""
+
+    def __init__(self, learner: Learner, settings: ReptileSettings) -> None:
+        self._learner = learner
+        self._schedule = keras.optimizers.schedules.PolynomialDecay(settings.learning_rate, settings.anneal_steps, 0.0)
+        self.variables = {"step": tf.Variable(0, dtype=tf.int64)}
+
+    def apply(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
+        rate = self._schedule(self.variables["step"])
+        self.variables["step"].assign_add(1)
+        for gradient, variable in zip(gradients, self._learner.trainable_variables, strict=True):
+            variable.assign_sub(rate * gradient)
+        return rate
+
+
+def build_optimizer(learner: Learner, settings: Settings) -> DecoupledAdam | AnnealedSgd:
+    if isinstance(settings, ReptileSettings):
+        return AnnealedSgd(learner, settings)
+    assert isinstance(settings, AdamSettings)
+    return DecoupledAdam(learner, settings)

@@ -65,6 +65,7 @@ class Trained(NamedTuple):
     """A checkpoint to evaluate, and how it was chosen."""
 
     checkpoint: Checkpoint
+    data_dir: str  # where the run last found its data
     selection: str
     progress: Progress  # of the whole run, which may have gone on past the checkpoint
 
@@ -73,7 +74,7 @@ def open_trained(path: Path) -> Trained:
     """A checkpoint file; or a run's best on validation, unless it trained on the validation classes."""
     if path.is_file():
         checkpoint = Checkpoint.load(path)
-        return Trained(checkpoint, "named", checkpoint.progress)
+        return Trained(checkpoint, checkpoint.run.data_dir, "named", checkpoint.progress)
     folder = RunFolder(path.parent if path.name == "checkpoints" and not (path / "run.json").exists() else path)
     newest = folder.newest()
     if newest is None:
@@ -82,5 +83,5 @@ def open_trained(path: Path) -> Trained:
         state = "holds no checkpoint" if path.exists() else "does not exist"
         raise UserError(f"--ckpt: {path} {state}. Give a run folder{hint} or a checkpoint file in one.")
     if folder.best.exists():
-        return Trained(Checkpoint.load(folder.best), "best on validation", newest.progress)
-    return Trained(newest, "last", newest.progress)
+        return Trained(Checkpoint.load(folder.best), newest.run.data_dir, "best on validation", newest.progress)
+    return Trained(newest, newest.run.data_dir, "last", newest.progress)

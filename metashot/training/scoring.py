@@ -56,7 +56,9 @@ def score_run(
 
     full = PRESETS.get(run.preset, run.settings)
     short_run = progress.step * run.settings.batch_size < full.steps * full.batch_size
-    caveats = list(dict.fromkeys(run.data["caveats"] + data["caveats"]))
+    # A copy of the data that has lost its provenance file must not pass for the published benchmark.
+    data = data if data["origin"] == run.data["origin"] else run.data
+    caveats = list(data["caveats"])
     if short_run:
         caveats.append(
             f"short run: {progress.step:,} steps of {run.settings.batch_size} tasks, "

@@ -6,7 +6,7 @@ from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes
 from metashot.environment import cores
 from metashot.learners.base import Learner, Update
-from metashot.training.optimizer import DecoupledAdam
+from metashot.training.optimizer import build_optimizer
 
 
 def group_size(batch_size: int, most: int) -> int:
@@ -18,9 +18,10 @@ class TrainingStep:
     """Works through a batch in groups of tasks that fit the CPU's cache, then applies their mean update."""
 
     def __init__(self, learner: Learner, settings: Settings) -> None:
-        self.optimizer = DecoupledAdam(learner, settings)
+        self.optimizer = build_optimizer(learner, settings)
         self._tasks_per_group = settings.tasks_per_group
-        self._update_group = tf.function(learner.update, jit_compile=True, autograph=False)
+        self._parallel = 1 if learner.sequential else cores()
+        self._update_group = tf.function(learner.update, jit_compile=learner.jit_compile, autograph=False)
         self._apply = tf.function(self.optimizer.apply, jit_compile=True, autograph=False)
         self.run = tf.function(self._run, autograph=False)
 
@@ -40,7 +41,9 @@ class TrainingStep:
         one_group = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), grouped)
         outputs = self._update_group.get_concrete_function(one_group).structured_outputs
         zeros = tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), outputs)
-        _, total = tf.while_loop(lambda index, _: index < groups, add_group, (0, zeros), parallel_iterations=cores())
+        _, total = tf.while_loop(
+            lambda index, _: index < groups, add_group, (0, zeros), parallel_iterations=self._parallel
+        )
         return tf.nest.map_structure(lambda x: x / groups, total)
 
     def _run(self, episodes: Episodes) -> dict[str, tf.Tensor]:

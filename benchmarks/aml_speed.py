@@ -1,0 +1,91 @@
+"""Second-order Meta-SGD, 5-way 1-shot, beside PyTorch in both its memory formats. Needs `pip install torch`.
+
+Our time includes the input pipeline; PyTorch is handed a ready batch.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import torch
+from absl import app, flags
+
+from benchmarks.aml_torch import TorchMetaSgd, as_tasks
+from benchmarks.timing import median_seconds
+from metashot import environment
+from metashot.configs.presets import PRESETS
+from metashot.configs.settings import MamlSettings
+from metashot.data.episodes import Episodes, EpisodeSource
+from metashot.data.labelled import LabelledSet
+from metashot.data.sampling import TaskShape
+from metashot.files import write_json
+from metashot.learners.registry import build_learner
+from metashot.training.step import TrainingStep
+
+ROUNDS = flags.DEFINE_integer("rounds", 5, "Timings of each form; the median is reported.")
+JSON = flags.DEFINE_string("json", None, "Write the figures here.")
+REQUIRED = {"aml_omniglot_5way_1shot": 1.3, "aml_mini_1shot": 1.1}
+
+
+def _gradient_gap(settings: MamlSettings, episodes: Episodes) -> float:
+    """The largest difference from PyTorch's meta-gradient, as a share of its tensor's largest value."""
+    settings = replace(settings, dropout=0.0)
+    learner = build_learner(settings, tuple(episodes.support.shape[2:]))
+    ours = tf.function(TrainingStep(learner, settings).mean_update)(episodes).gradients
+    variables = {name: variable.numpy() for name, variable in learner.variables.items()}
+    theirs = TorchMetaSgd(settings, variables, True).gradients(as_tasks([part.numpy() for part in episodes[:4]]))
+    return max(float(np.abs(a - b).max() / np.abs(b).max()) for a, b in zip(ours, theirs, strict=True))
+
+
+def measure(preset: str) -> dict[str, Any]:
+    settings = PRESETS[preset]
+    assert isinstance(settings, MamlSettings)
+    omniglot = settings.dataset == "omniglot"
+    shape = (settings.image_size, settings.image_size, 1 if omniglot else 3)
+    rows = np.random.default_rng(0).integers(256, size=(6_400, *shape), dtype=np.uint8)
+    images = LabelledSet(rows, tuple(map(str, range(64))), np.full(64, 100), np.arange(len(rows)), "noise", omniglot)
+    source = EpisodeSource([images], TaskShape(*settings.training_shape), 0, "train")
+    batches, unused = (iter(source.batches(settings.batch_size, 10**7)) for _ in range(2))
+
+    learner = build_learner(settings, shape)
+    step = TrainingStep(learner, settings)
+    variables = {name: variable.numpy() for name, variable in learner.variables.items()}
+    first, last = (TorchMetaSgd(settings, variables, channels_last) for channels_last in (False, True))
+    tasks = as_tasks([part.numpy() for part in next(batches)[:4]])
+    works = {
+        "metashot": lambda: float(step.run(next(batches))["loss/total"]),
+        "PyTorch, channels first": lambda: first.step(tasks),
+        "PyTorch, channels last": lambda: last.step(tasks),
+        "pipeline": lambda: next(unused),
+    }
+    seconds = median_seconds(works, ROUNDS.value, turn_seconds=2)
+    pipeline_share = seconds.pop("pipeline") / seconds["metashot"]
+    rates = {name: settings.batch_size / value for name, value in seconds.items()}
+    return {
+        "preset": preset,
+        "tasks_per_second": rates,
+        "ratio": rates["metashot"] / max(rate for name, rate in rates.items() if name != "metashot"),
+        "pipeline_share": pipeline_share,
+        "gradient_gap": _gradient_gap(settings, next(iter(source.batches(2, 1)))),
+    }
+
+
+def main(_: list[str]) -> None:
+    print(f"{environment.hardware()}; PyTorch {torch.__version__}. Tasks a second.\n")
+    print("| preset | metashot | PyTorch, NCHW | PyTorch, NHWC | ratio | required | pipeline | gradient gap |")
+    print("|---" * 8 + "|")
+    measured = []
+    for preset, required in REQUIRED.items():
+        measured.append(row := measure(preset))
+        cells = [f"{rate:.2f}" for rate in (*row["tasks_per_second"].values(), row["ratio"], required)]
+        cells += [f"{row['pipeline_share']:.2%}", f"{row['gradient_gap']:.0e}"]
+        print("|", " | ".join([preset, *cells]), "|", flush=True)
+    if JSON.value:
+        content = {"format_version": 1, "measured": measured, "torch": str(torch.__version__), **environment.describe()}
+        write_json(Path(JSON.value), content)
+
+
+if __name__ == "__main__":
+    app.run(main)

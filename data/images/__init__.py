@@ -1,0 +1,1 @@
+"""Image data sets: every file form is decoded once into a cache, and read from there."""

@@ -1,0 +1,70 @@
+"""From an image file, however it was saved, to the pixels that a viewer would show."""
+
+import io
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pillow_heif
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from ..errors import DataError
+
+MAX_PIXELS = 300_000_000
+# Not all that Pillow reads: some of its formats start outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
+_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
+}
+
+pillow_heif.register_heif_opener()
+if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below a phone's 200 megapixels
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class Picture(NamedTuple):
+    name: str  # says where it is, in messages
+    content: Path | bytes | np.ndarray
+
+
+class PixelFormat(NamedTuple):
+    size: int
+    channels: int
+    inverted: bool = False
+
+
+def _upright_pixels(image: Image.Image, channels: int) -> Image.Image:
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode == "F":
+        raise ValueError("its pixels are floating-point, so their range is unknown")
+    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip, not scale
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB" if channels == 3 else "L")
+
+
+def _open(content: Path | bytes | np.ndarray) -> Image.Image:
+    if isinstance(content, np.ndarray):
+        return Image.fromarray(content)
+    return Image.open(io.BytesIO(content) if isinstance(content, bytes) else content, formats=_FORMATS)
+
+
+def decode(picture: Picture, wanted: PixelFormat) -> np.ndarray | None:
+    """uint8 [size,size,channels]; or None for a stray file, which neither is an image nor is named as one."""
+    try:
+        with _open(picture.content) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels")
+            resized = _upright_pixels(image, wanted.channels).resize(wanted[:1] * 2, Image.Resampling.LANCZOS)
+    except UnidentifiedImageError:
+        if Path(picture.name).suffix.lower() not in _SUFFIXES:
+            return None
+        raise DataError(f"{picture.name} (not an image)") from None
+    except Exception as error:  # decoders raise many kinds on damaged bytes
+        raise DataError(f"{picture.name} ({error})") from None
+    pixels = np.asarray(resized).reshape(wanted.size, wanted.size, wanted.channels)
+    return 255 - pixels if wanted.inverted else pixels

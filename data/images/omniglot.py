@@ -1,0 +1,92 @@
+"""Omniglot as folders, as its two zips, or as TFDS prepares it. A class is `alphabet/characterNN`."""
+
+import re
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePath
+
+from ..benchmarks import standard_classes
+from ..errors import DataError, some_of
+from ..labelled import SPLITS
+from ..locations import descend
+from .decoding import Picture
+from .form import ClassPictures, Form, files_under, is_hidden
+
+PARTS = ("images_background", "images_evaluation")
+
+
+def _classes(drawings: Iterable[tuple[str, Picture]]) -> Iterator[ClassPictures]:
+    """In Vinyals's split, which is not the split between the two parts."""
+    standard = {name.lower(): (split, name) for split in SPLITS for name in standard_classes("omniglot", split)}
+    members = defaultdict(list)
+    for name, picture in drawings:
+        members[name.lower()].append(picture)
+    if unknown := [members[name][0].name for name in members if name not in standard]:
+        raise DataError(
+            f"These are of no Omniglot character: {some_of(unknown)}. Remove them, or train on your own classes "
+            "with --config=aml_folder."
+        )
+    return (ClassPictures(*standard[name], pictures) for name, pictures in members.items())
+
+
+def _pictures(part: Path) -> Iterator[Picture]:
+    if part.is_dir():
+        yield from (Picture(file.path, Path(file.path)) for file in files_under(part))
+        return
+    try:
+        with zipfile.ZipFile(part) as archive:
+            for member in archive.infolist():
+                if not member.is_dir() and not any(map(is_hidden, PurePath(member.filename).parts)):
+                    yield Picture(f"{part}/{member.filename}", archive.read(member))
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise DataError(f"{part} is truncated or not a zip archive ({error}). Download it again.") from None
+
+
+def folders_or_zips(folder: Path) -> Form | None:
+    found = [descend(folder, part) or descend(folder, f"{part}.zip") for part in PARTS]
+    parts = [path for path in found if path]
+    if len(parts) == 1:
+        raise DataError(f"{folder / PARTS[found.index(None)]} is missing. Put it, or its zip, beside {parts[0].name}.")
+    if not parts and any(folder.glob("*/[Cc]haracter01")):  # both parts poured into one folder
+        parts = [folder]
+
+    def drawings() -> Iterator[tuple[str, Picture]]:
+        for part in parts:
+            for picture in _pictures(part):
+                alphabet, character = PurePath(picture.name).parts[-3:-1]
+                if re.fullmatch(r"character\d+", character, re.IGNORECASE):
+                    yield f"{alphabet}/{character}", picture
+
+    return Form("drawings in folders or zips", parts, lambda: _classes(drawings())) if parts else None
+
+
+def _tfds_drawings(folder: Path) -> Iterator[tuple[str, Picture]]:
+    try:
+        import tensorflow_datasets as tfds
+    except ImportError:
+        raise DataError(
+            f"{folder} is in TFDS's form, which needs `pip install tensorflow-datasets importlib_resources`."
+        ) from None
+    import tensorflow as tf
+
+    try:
+        builder = tfds.builder_from_directory(folder)
+        alphabets = builder.info.features["alphabet"].names
+        # Its other splits, small1 and small2, repeat drawings of train.
+        examples = builder.as_dataset(split="train+test", decoders={"image": tfds.decode.SkipDecoding()})
+        for number, example in enumerate(examples.as_numpy_iterator()):
+            name = f"{alphabets[example['alphabet']]}/character{example['alphabet_char_id'] + 1:02d}"
+            yield name, Picture(f"{folder}/{name}/{number}.png", example["image"])
+    except (tf.errors.OpError, ValueError, KeyError) as error:
+        raise DataError(f"{folder} is not a whole TFDS Omniglot ({error}). Prepare it again.") from None
+
+
+def tfds_records(folder: Path) -> Form | None:
+    versions = sorted(
+        path.parent for path in (*folder.glob("dataset_info.json"), *folder.glob("[0-9]*/dataset_info.json"))
+    )
+    if not versions or not any(versions[-1].glob("omniglot-*")):
+        return None
+    return Form("TFDS records", versions[-1:], lambda: _classes(_tfds_drawings(versions[-1])))

@@ -1,0 +1,88 @@
+"""What the methods that fine-tune a network on each task have in common.
+
+They know the network only through `stateless_call`: rows in, a `Prediction` out.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from metashot.configs.settings import Settings
+from metashot.data.episodes import Episodes
+from metashot.environment import cores
+from metashot.learners.base import Inspection, Learner, Update, accuracy
+from metashot.models.aml import Prediction
+
+Weights = list[tf.Tensor]  # in the order of the network's trainable variables
+
+
+class Adapted(NamedTuple):
+    weights: Weights
+    moments: list[Any]  # the support set's batch statistics in the inductive mode; otherwise empty
+
+
+def for_each_task(function: Callable[..., Any], *batches: Any) -> Any:
+    """Apply a function of one task along the first axis of its arguments, and stack the results."""
+    tasks = tf.nest.flatten(batches)[0].shape[0]
+    if tasks > 1 and not tf.executing_eagerly():
+        function = tf.function(function, autograph=False)  # traced once for all tasks
+    results = [function(*tf.nest.map_structure(lambda x, task=task: x[task], batches)) for task in range(tasks)]
+    return tf.nest.map_structure(lambda *parts: tf.stack(parts), *results)
+
+
+class AdaptiveLearner(Learner):
+    # On a CPU, oneDNN's convolutions are up to four times as fast as XLA's.
+    jit_compile = False
+    tasks_per_prediction = min(cores(), 8)
+
+    def __init__(self, settings: Settings, network: keras.Model) -> None:
+        self.settings, self.model = settings, network
+        self.transductive = not settings.inductive
+
+    @abstractmethod
+    def fine_tune(self, support: tf.Tensor, labels: tf.Tensor) -> Weights:
+        """One task's weights at test time. It changes no variable, and keeps no tape across steps."""
+
+    @abstractmethod
+    def update_task(self, task: Episodes) -> Update:
+        """`update` for one task, whose tensors have no batch axis."""
+
+    def initial_weights(self) -> Weights:
+        return [tf.convert_to_tensor(variable) for variable in self.model.trainable_variables]
+
+    def run(self, weights: Weights, rows: tf.Tensor, moments: Any = None, key: tf.Tensor | None = None) -> Prediction:
+        return self.model.stateless_call(weights, [], rows, moments=moments or None, key=key)[0]
+
+    def ready_for_queries(self, weights: Weights, support: tf.Tensor) -> Adapted:
+        return Adapted(weights, [] if self.transductive else self.run(weights, support).moments)
+
+    def run_queries(self, adapted: Adapted, query: tf.Tensor, key: tf.Tensor | None = None) -> Prediction:
+        return self.run(adapted.weights, query, adapted.moments, key)
+
+    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Adapted:
+        def adapt_task(support: tf.Tensor, labels: tf.Tensor) -> Adapted:
+            return self.ready_for_queries(self.fine_tune(support, labels), support)
+
+        return for_each_task(adapt_task, support, labels)
+
+    def predict(self, adapted: Adapted, query: tf.Tensor) -> tf.Tensor:
+        return for_each_task(self.run_queries, adapted, query).logits
+
+    def update(self, episodes: Episodes) -> Update:
+        return tf.nest.map_structure(lambda x: tf.reduce_mean(x, 0), for_each_task(self.update_task, episodes))
+
+    def inspect(self, episodes: Episodes) -> Inspection:
+        def unadapted(support: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
+            return self.run_queries(self.ready_for_queries(self.initial_weights(), support), query).logits
+
+        before = for_each_task(unadapted, episodes.support, episodes.query)
+        adapted = self.adapt(episodes.support, episodes.support_labels, self.settings.way)
+        after = for_each_task(self.run_queries, adapted, episodes.query)
+        scalars = {
+            "accuracy/before_adaptation": accuracy(before, episodes.query_labels),
+            "accuracy/after_adaptation": accuracy(after.logits, episodes.query_labels),
+        }
+        return Inspection(after.logits, scalars, after.probes)

@@ -1,0 +1,84 @@
+"""AML's network: a ConvNet, channel attention, and an output layer. It sees one task's images at a time.
+
+Keras's `stateless_call` runs any of these layers on weights passed in.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from .convnet import ConvNet, Moments
+from .layers import Shape, linear
+from .noise import dropout, fork
+
+
+class Affine(keras.layers.Layer):
+    def __init__(self, units: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = units
+
+    def build(self, x_shape: Shape) -> None:
+        self.kernel = self.add_weight(shape=(x_shape[-1], self.units), initializer="glorot_uniform", name="kernel")
+        self.bias = self.add_weight(shape=(self.units,), initializer="zeros", name="bias")
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return linear(x, self.kernel) + self.bias
+
+
+class ChannelGate(Affine):
+    """The mask m of Eq. 2: [n,height,width,c] to [n,1,1,c]."""
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.sigmoid(super().call(tf.reduce_mean(x, [1, 2], keepdims=True)))
+
+
+class PointwiseConv(Affine):
+    """What OML has in the gate's place: as many parameters, and no attention."""
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.nn.relu(super().call(x))
+
+
+class Prediction(NamedTuple):
+    logits: tf.Tensor  # [n,N]
+    moments: list[Moments]  # what batch norm used
+    probes: dict[str, tf.Tensor]  # inner values worth a histogram
+
+
+class AmlNetwork(keras.Model):
+    """`neck` is "gate" (AML), "conv" (OML) or "none". A ConvNet that does not pool ends in a spatial mean."""
+
+    def __init__(
+        self, way: int, filters: int, pool: bool, gain: bool, neck: str, dropout_rate: float, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.filters, self.pool, self.dropout_rate = filters, pool, dropout_rate
+        self.convnet = ConvNet(filters, pool, gain, name="convnet")
+        self.gate = ChannelGate(filters, name="gate") if neck == "gate" else None
+        self.pointwise = PointwiseConv(filters, name="pointwise") if neck == "conv" else None
+        self.classifier = Affine(way, name="classifier")
+
+    def build(self, images_shape: Any) -> None:
+        self.convnet.build(images_shape)
+        if neck := self.gate or self.pointwise:
+            neck.build((None, self.filters))
+        positions = (images_shape[1] // 16) * (images_shape[2] // 16) if self.pool else 1
+        self.classifier.build((None, positions * self.filters))
+
+    def call(
+        self, images: tf.Tensor, moments: Sequence[Moments] | None = None, key: tf.Tensor | None = None
+    ) -> Prediction:
+        """`images` are uint8 [n,height,width,channels]; `key` is one task's, [2]."""
+        x, used = self.convnet(tf.cast(images, self.compute_dtype) / 255, moments=moments)
+        probes = {}
+        if self.gate:
+            probes["gate"] = self.gate(x)
+            x *= probes["gate"]
+        if self.pointwise:
+            x = self.pointwise(x)
+        x = tf.reshape(x, [x.shape[0], -1]) if self.pool else tf.reduce_mean(x, [1, 2])
+        if key is not None:
+            x = dropout(x[None], self.dropout_rate, fork(key[None], "classifier"))[0]
+        return Prediction(self.classifier(x), used, probes)

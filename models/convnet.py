@@ -1,0 +1,64 @@
+"""The four-block ConvNet of MAML and AML."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from .layers import Shape
+from .pooling import max_pool_and_moments
+
+Moments = tuple[tf.Tensor, tf.Tensor]  # each channel's mean and variance
+
+
+class ConvBlock(keras.layers.Layer):
+    """3×3 convolution, batch norm, ReLU and 2×2 max-pool; or, without `pool`, a stride of 2.
+
+    It keeps no running statistics. It normalises with the `moments` given, else with the batch's own.
+    """
+
+    def __init__(self, filters: int, pool: bool, gain: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.filters, self.pool, self.has_gain = filters, pool, gain
+
+    def build(self, x_shape: Shape) -> None:
+        # No bias: batch norm would cancel it.
+        self.kernel = self.add_weight(
+            shape=(3, 3, x_shape[-1], self.filters), initializer="glorot_uniform", name="kernel"
+        )
+        self.offset = self.add_weight(shape=(self.filters,), initializer="zeros", name="offset")
+        if self.has_gain:
+            self.gain = self.add_weight(shape=(self.filters,), initializer="ones", name="gain")
+
+    def call(self, x: tf.Tensor, moments: Moments | None = None) -> tuple[tf.Tensor, Moments]:
+        # Pooling first leaves a quarter as much to normalise. That is exact while batch norm is increasing,
+        # so a negative gain's sign moves into the kernel.
+        kernel, gain = self.kernel.value, 1.0
+        if self.has_gain:
+            sign = tf.where(self.gain.value < 0, -tf.ones_like(self.gain), tf.ones_like(self.gain))
+            kernel, gain = kernel * sign, self.gain * sign
+        x = tf.nn.conv2d(x, kernel, 1 if self.pool else 2, "SAME")
+        x, *own = max_pool_and_moments(x) if self.pool else (x, *tf.nn.moments(x, [0, 1, 2]))
+        mean, variance = moments or own
+        scale = gain * tf.math.rsqrt(variance + 1e-3)
+        return tf.nn.relu(x * scale + (self.offset - mean * scale)), (mean, variance)
+
+
+class ConvNet(keras.layers.Layer):
+    def __init__(self, filters: int, pool: bool, gain: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.blocks = [ConvBlock(filters, pool, gain, name=f"block{number}") for number in range(1, 5)]
+
+    def build(self, x_shape: Shape) -> None:
+        for block in self.blocks:
+            block.build(x_shape)
+            x_shape = (*x_shape[:-1], block.filters)
+
+    def call(self, x: tf.Tensor, moments: Sequence[Moments] | None = None) -> tuple[tf.Tensor, list[Moments]]:
+        """The feature map, and the moments that each block used."""
+        used = []
+        for index, block in enumerate(self.blocks):
+            x, block_moments = block(x, moments=moments[index] if moments else None)
+            used.append(block_moments)
+        return x, used

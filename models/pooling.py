@@ -1,0 +1,90 @@
+"""2×2 max-pooling and batch statistics as one operation, with first and second derivatives by hand.
+
+Left to automatic differentiation, these take about ten passes over the largest tensors of the
+network, and cost as much as its convolutions. Here each direction is one or two fused passes.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+
+def _fused(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile with XLA, out of sight of any tape, which would make it return every intermediate."""
+    compiled = tf.function(function, jit_compile=True, autograph=False)
+
+    @functools.wraps(function)
+    def call(*tensors: tf.Tensor) -> Any:
+        tensors = tuple(map(tf.stop_gradient, tensors))
+        return compiled.get_concrete_function(*tensors)(*tensors)
+
+    return call
+
+
+def _corners(x: tf.Tensor) -> list[tf.Tensor]:
+    """The four members of each window. An odd last row or column is in no window."""
+    images, height, width, channels = x.shape
+    even = x[:, : height // 2 * 2, : width // 2 * 2]
+    windows = tf.reshape(even, [images, height // 2, 2, width // 2, 2, channels])
+    return [windows[:, :, row, :, column] for row in (0, 1) for column in (0, 1)]
+
+
+def _channel_mean(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(tf.reshape(x, [-1, x.shape[-1]]), 0)
+
+
+@_fused
+def _forward(x: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    a, b, c, d = _corners(x)
+    top, bottom = tf.maximum(a, b), tf.maximum(c, d)
+    # Of equal values the first wins, so flat backgrounds get one gradient a window, as in TensorFlow's op.
+    winner = tf.cast(tf.where(top >= bottom, tf.where(a >= b, 0, 1), tf.where(c >= d, 2, 3)), tf.int8)
+    mean = _channel_mean(x)
+    return tf.maximum(top, bottom), mean, _channel_mean(tf.square(x - mean)), winner
+
+
+@_fused
+def _backward(
+    x: tf.Tensor, mean: tf.Tensor, winner: tf.Tensor, d_pooled: tf.Tensor, d_mean: tf.Tensor, d_variance: tf.Tensor
+) -> tf.Tensor:
+    images, height, width, channels = x.shape
+    corner = tf.reshape(tf.constant([0, 1, 2, 3], tf.int8), [2, 1, 2, 1])
+    routed = tf.where(winner[:, :, None, :, None] == corner, d_pooled[:, :, None, :, None], tf.zeros([], x.dtype))
+    routed = tf.reshape(routed, [images, height // 2 * 2, width // 2 * 2, channels])
+    routed = tf.pad(routed, [[0, 0], [0, height % 2], [0, width % 2], [0, 0]])
+    count = images * height * width
+    return routed + d_mean / count + (x - mean) * (2 * d_variance / count)
+
+
+@_fused
+def _backward_of_backward(
+    x: tf.Tensor, mean: tf.Tensor, winner: tf.Tensor, d_variance: tf.Tensor, upstream: tf.Tensor
+) -> tuple[tf.Tensor, ...]:
+    """The gradients of `_backward` for x (through the mean too), d_pooled, d_mean and d_variance."""
+    a, b, c, d = _corners(upstream)
+    upstream_mean = _channel_mean(upstream)
+    return (
+        (upstream - upstream_mean) * (2 * d_variance / x.shape[:3].num_elements()),
+        tf.where(winner < 2, tf.where(winner == 0, a, b), tf.where(winner == 2, c, d)),
+        upstream_mean,
+        2 * _channel_mean(upstream * (x - mean)),
+    )
+
+
+@tf.custom_gradient
+def max_pool_and_moments(x: tf.Tensor) -> Any:
+    """For x [n,height,width,c]: the pooled map, and each channel's mean and variance before pooling."""
+    pooled, mean, variance, winner = _forward(x)
+
+    @tf.custom_gradient
+    def gradient(x: tf.Tensor, d_pooled: tf.Tensor, d_mean: tf.Tensor, d_variance: tf.Tensor) -> Any:
+        d_x = _backward(x, mean, winner, d_pooled, d_mean, d_variance)
+        return d_x, lambda upstream: _backward_of_backward(x, mean, winner, d_variance, upstream)
+
+    def first_order(*upstreams: tf.Tensor | None) -> tf.Tensor:
+        outputs = zip(upstreams, (pooled, mean, variance), strict=True)
+        return gradient(x, *(tf.zeros_like(output) if given is None else given for given, output in outputs))
+
+    return (pooled, mean, variance), first_order
