@@ -44,7 +44,7 @@ def _omniglot(way: int, shot: int) -> dict[str, Settings]:
     stock = {**common, "filters": 64, "downsample": "stride"}
     rate, steps, test_steps = (0.4, 1, 3) if way == 5 else (0.1, 5, 5)
     return {
-        f"aml_{task}": replace(_small_aml, **common),
+        f"aml_{task}": replace(_small_aml, **common, tasks_per_group=2 if way == 5 else 1),
         **_with_and_without_attention(
             task,
             maml=MamlSettings(**stock, inner_rate=rate, inner_steps=steps, test_inner_steps=test_steps),
