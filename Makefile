@@ -10,7 +10,7 @@ quickstart: .venv/installed
 	$(BIN)/python evaluate.py --ckpt=runs/awgim_glyphs
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -19,6 +19,8 @@ def compare_with_paper(result: Mapping[str, Any]) -> dict[str, Any] | None:
         return None
     theirs = replace(PRESETS[result["preset"]], **figure.pop("protocol", {}))
     reasons = list(result["caveats"])
+    if theirs.dataset == "omniglot":
+        reasons.append("Omniglot is split by Vinyals's lists, as the paper's random split cannot be made again")
     for name, value in asdict(theirs).items():
         if name not in (*theirs.bookkeeping, "seed", "steps") and result["settings"][name] != value:
             reasons.append(f"trained with {name}={result['settings'][name]}, the paper with {value}")

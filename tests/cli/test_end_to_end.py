@@ -12,6 +12,8 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.xdist_group("installed")
+
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):

@@ -28,6 +28,8 @@ GLYPHS = ("train", "--config=awgim_glyphs")
         ((*GLYPHS, "--set=dataset=mini_feature"), "Did you mean mini_features?"),
         ((*GLYPHS, "--set=way=17"), "val split has 16 classes, too few for way=17"),
         (("train", "--config=awgim_mini_1shot", "--data_dir=nowhere"), "nowhere is not a folder"),
+        (("train", "--config=aml_folder"), "--data_dir is missing"),
+        (("train", "--config=reptile_mini_1shot", "--steps=100001"), "Raise anneal_steps"),
         (("evaluate",), "--ckpt is missing"),
         (("evaluate", "--ckpt=nowhere"), "nowhere does not exist"),
         (("evaluate", "--ckpt=."), "holds no checkpoint"),

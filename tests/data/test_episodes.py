@@ -82,3 +82,9 @@ def test_train_and_val_mix_by_class_count_but_never_within_a_task():
 def test_impossible_episodes_are_refused_with_the_counts(shape, message):
     with pytest.raises(DataError, match=message):
         EpisodeSource([ROWS], shape, 0, "train")
+
+
+def test_tasks_cycle_through_their_pool_with_new_keys():
+    first, second = EpisodeSource([ROWS], SHAPE, 0, "train", period=5).batches(5, 2).as_numpy_iterator()
+    np.testing.assert_array_equal(first.query, second.query)
+    assert not set(first.key.ravel()) & set(second.key.ravel())

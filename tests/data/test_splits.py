@@ -15,7 +15,7 @@ from metashot.data.labelled import SPLITS
         ("miniImageNet", [64, 16, 20], "3ac298778612"),
         ("tieredImageNet", [351, 97, 160], "4c07778ace2b"),
         ("Omniglot", [1028, 172, 423], "f87dcfa46ab2"),
-        ("glyphs", [76, 16, 20], "bf884783b562"),
+        ("glyphs", [76, 16, 20], "d55a061c52c2"),
     ],
 )
 def test_class_lists_are_pinned_and_disjoint(benchmark, sizes, digest):

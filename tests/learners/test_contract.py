@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import metashot
 from metashot.configs.overrides import override
@@ -17,16 +18,23 @@ from metashot.configs.presets import PRESETS
 from metashot.data.catalogue import load_dataset
 from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import LabelledSet
-from metashot.errors import Interrupted
+from metashot.data.sampling import TaskShape
+from metashot.errors import Interrupted, UserError
 from metashot.evaluation.evaluator import Evaluator
 from metashot.evaluation.statistics import mean_and_ci95
 from metashot.learners.registry import LEARNERS, build_learner
 from metashot.training.checkpoint import Run
 from metashot.training.loop import Trainer
 from metashot.training.run_folder import RunFolder
-from tests.helpers import TINY_AWGIM, assert_close, assert_same_run, latest
+from tests.helpers import TINY, TINY_AWGIM, assert_close, assert_same_run, latest
 
-CASES = {"awgim": ("awgim_glyphs", TINY_AWGIM)}
+TINY_IMAGES = {**TINY, "dataset": "glyphs", "image_size": 16, "filters": 4, "tasks_per_group": 1, "validate_every": 8}
+CASES = {
+    "awgim": ("awgim_glyphs", TINY_AWGIM),
+    "meta_sgd": ("aml_glyphs", TINY_IMAGES),
+    "maml": ("aml_maml_mini_1shot", {**TINY_IMAGES, "inner_steps": 2, "test_inner_steps": 3}),
+    "reptile": ("reptile_attention_mini_1shot", {**TINY_IMAGES, "inner_steps": 2, "test_inner_steps": 3}),
+}
 
 
 @dataclass
@@ -37,10 +45,11 @@ class Case:
 
     def __post_init__(self):
         self.settings = override(PRESETS[self.preset], {**self.changes, "steps": 20})
-        self.dataset = load_dataset(self.settings.dataset, self.root)
+        self.dataset = load_dataset(self.settings.dataset, self.root, **self.settings.data_options)
         self.trainer = self.new_trainer("unbroken")
         self.trainer.train()
         self.run = self.trainer.folder.path
+        self.shape = TaskShape(self.settings.way, self.settings.shot, self.settings.query)
         self.episodes = next(iter(self.trainer.episodes.batches(2, 1)))
 
     def new_trainer(self, name):
@@ -53,7 +62,7 @@ class Case:
         return learner
 
 
-@pytest.fixture(scope="module", params=CASES)
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in CASES])
 def case(request, tmp_path_factory):
     return Case(*CASES[request.param], tmp_path_factory.mktemp(request.param))
 
@@ -64,14 +73,35 @@ def test_every_method_has_a_case():
 
 def test_ten_steps_a_stop_and_ten_more_equal_twenty(case):
     broken = case.new_trainer("broken")
-    broken.step.run = lambda episodes, run=broken.step.run: (
-        broken.progress.step == 9 and os.kill(os.getpid(), signal.SIGTERM),
-        run(episodes),
-    )[1]
+    take_step = broken.step.run
+
+    def stop_at_ten(episodes):
+        if broken.progress.step == 9:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return take_step(episodes)
+
+    broken.step.run = stop_at_ten
     with pytest.raises(Interrupted, match="saved at step 10"):
         broken.train()
     case.new_trainer("broken").train()
     assert_same_run(case.run, broken.folder.path)
+
+
+def test_a_nan_in_a_step_stops_the_run_and_spares_its_checkpoint(case, monkeypatch):
+    trainer, saved = case.trainer, latest(case.run).path.read_bytes()
+    take_step, first = trainer.step.run, trainer.learner.trainable_variables[-1]
+
+    def poisoned(episodes):
+        first.assign(first * np.nan)
+        return take_step(episodes)
+
+    monkeypatch.setattr(trainer.step, "run", poisoned)
+    monkeypatch.setattr(trainer, "settings", replace(case.settings, steps=30))
+    with pytest.raises(UserError, match=r"diverged at step 21.* of step 20"):
+        trainer.train()
+    assert latest(case.run).path.read_bytes() == saved
+    latest(case.run).restore("weights", trainer.learner.variables)
+    latest(case.run).restore("optimizer", trainer.step.optimizer.variables)
 
 
 def test_inductive_logits_are_the_same_alone_or_among_others(case):
@@ -89,7 +119,7 @@ def test_evaluation_changes_no_variable_and_random_rows_score_at_chance(case):
     noise = np.random.default_rng(0).uniform(0, real.max(), (2000, *real.shape[1:])).astype(real.dtype)
     rows = LabelledSet(noise, tuple(map(str, range(100))), np.full(100, 20), np.arange(2000), "noise")
     before = [variable.numpy().tobytes() for variable in learner.variables.values()]
-    scores = np.fromiter(Evaluator(learner, EpisodeSource([rows], case.trainer.episodes.shape, 0, "test"), 300), float)
+    scores = np.fromiter(Evaluator(learner, EpisodeSource([rows], case.shape, 0, "test"), 300), float)
     mean, ci95 = mean_and_ci95(scores)
     assert abs(mean - 100 / case.settings.way) < 2 * ci95
     assert [variable.numpy().tobytes() for variable in learner.variables.values()] == before
@@ -124,7 +154,22 @@ def test_a_run_reloads_to_its_best_validation_score(case):
     assert (result["accuracy"], result["checkpoint"]["step"]) == (best["accuracy"], best["step"])
 
 
-def test_another_way_shot_and_query_count(case):
-    result = metashot.evaluate(case.run, tasks=4, way=4, shot=3, query=1, inductive=True)
-    assert [result[key] for key in ("way", "shot", "query", "transductive")] == [4, 3, 1, False]
-    assert set(result["per_task"]) <= {0, 25, 50, 75, 100}
+def test_another_way_shot_and_query_count_work_or_the_refusal_says_why(case):
+    way = case.settings.way if case.settings.fixed_way else 4
+    result = metashot.evaluate(case.run, tasks=4, way=way, shot=3, query=1, inductive=True)
+    assert [result[key] for key in ("way", "shot", "query", "transductive")] == [way, 3, 1, False]
+    assert set(result["per_task"]) <= {round(100 * right / way, 4) for right in range(way + 1)}
+    if case.settings.fixed_way:
+        with pytest.raises(UserError, match=r"--way=4: .* one unit for each of the 3 classes"):
+            metashot.evaluate(case.run, way=4)
+
+
+def test_tensorboard_shows_what_the_method_has(case):
+    events = EventAccumulator(str(case.run / "tensorboard"))
+    events.Reload()
+    expected = {"loss/total", "accuracy/query", "accuracy/validation", "optimizer/gradient_norm"}
+    if case.settings.method != "awgim":
+        expected |= {"episode", "gate", "accuracy/before_adaptation", "accuracy/after_adaptation"}
+    if case.settings.method == "meta_sgd":
+        expected |= {"rates/network.convnet.block1.kernel", "rates/network.classifier.bias"}
+    assert expected <= set(events.Tags()["tensors"])

@@ -3,7 +3,7 @@ from dataclasses import asdict, replace
 import pytest
 
 from metashot.configs.presets import PRESETS
-from metashot.reports.papers import compare_with_paper, paper_figures
+from metashot.reports.papers import compare_with_paper
 
 
 def result(settings=None, **changes):
@@ -34,5 +34,7 @@ def test_each_difference_is_named(changes, reason):
     assert (paper["comparable"], paper["reasons"]) == (False, [reason])
 
 
-def test_every_figure_belongs_to_a_preset():
-    assert paper_figures().keys() <= PRESETS.keys()
+def test_omniglot_is_never_called_comparable_as_its_split_cannot_be_the_papers():
+    name = "aml_omniglot_5way_1shot"
+    paper = compare_with_paper(result() | {"preset": name, "settings": asdict(PRESETS[name]), "steps_trained": 40_000})
+    assert (paper["accuracy"], paper["comparable"], len(paper["reasons"])) == (99.65, False, 1)

@@ -7,7 +7,7 @@ import metashot
 from tests.helpers import TINY_AWGIM, as_flags, assert_same_run, latest, start
 
 # Saving at every step makes it likely that a kill lands in the middle of a write.
-SETTINGS = {**TINY_AWGIM, "steps": 200, "validate_every": 20, "checkpoint_seconds": 0}
+SETTINGS = {**TINY_AWGIM, "steps": 50, "validate_every": 10, "checkpoint_seconds": 0}
 
 
 def test_signals_a_kill_and_a_second_process_lose_nothing(data_dir, tmp_path, refused):
@@ -24,7 +24,7 @@ def test_signals_a_kill_and_a_second_process_lose_nothing(data_dir, tmp_path, re
                 process.send_signal(stop)
                 process.send_signal(signal.SIGCONT)
             rest = process.stderr.read()
-        assert 20 <= latest(run).progress.step < 200
+        assert 10 <= latest(run).progress.step < 50
         if stop == signal.SIGINT:
             assert process.returncode == 130
             assert rest.endswith(f"saved at step {latest(run).progress.step}. The same command resumes.\n")

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from metashot.models.pooling import max_pool_and_moments
+from tests.helpers import assert_close
+
+
+def plain(x):
+    return tf.nn.max_pool2d(x, 2, 2, "VALID"), *tf.nn.moments(x, [0, 1, 2])
+
+
+def value_and_two_derivatives(function, x):
+    with tf.GradientTape() as outer:
+        outer.watch(x)
+        with tf.GradientTape() as inner:
+            inner.watch(x)
+            outputs = function(x)
+            loss = sum(tf.reduce_sum(tf.sin(output + index)) for index, output in enumerate(outputs))
+        first = inner.gradient(loss, x)
+        loss = tf.reduce_sum(tf.cos(first) * x)
+    return *outputs, first, outer.gradient(loss, x)
+
+
+@pytest.mark.parametrize("shape", [(3, 6, 4, 2), (2, 7, 5, 3)])
+@pytest.mark.parametrize("levels", [2, 10**6], ids=["ties", "no ties"])
+def test_it_equals_tensorflows_operations_to_second_order(shape, levels):
+    x = tf.constant(np.random.default_rng(0).integers(levels, size=shape) / levels)
+    ours, theirs = (value_and_two_derivatives(function, x) for function in (max_pool_and_moments, plain))
+    for actual, expected in zip(ours, theirs, strict=True):
+        assert_close(actual, expected, 1e-10)
