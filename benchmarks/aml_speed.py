@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 import torch
@@ -30,13 +31,21 @@ REQUIRED = {"aml_omniglot_5way_1shot": 1.3, "aml_mini_1shot": 1.1}
 
 
 def _gradient_gap(settings: MamlSettings, episodes: Episodes) -> float:
-    """The largest difference from PyTorch's meta-gradient, as a share of its tensor's largest value."""
+    """The largest difference from PyTorch's meta-gradient, as a share of its tensor's largest value.
+
+    In float64: in float32, rounding flips a few ReLUs and pooling windows on either side.
+    """
     settings = replace(settings, dropout=0.0)
+    keras.config.set_dtype_policy("float64")
     learner = build_learner(settings, tuple(episodes.support.shape[2:]))
-    ours = tf.function(TrainingStep(learner, settings).mean_update)(episodes).gradients
+    keras.config.set_dtype_policy("float32")
+    ours = tf.function(learner.update)(episodes).gradients
     variables = {name: variable.numpy() for name, variable in learner.variables.items()}
     theirs = TorchMetaSgd(settings, variables, True).gradients(as_tasks([part.numpy() for part in episodes[:4]]))
-    return max(float(np.abs(a - b).max() / np.abs(b).max()) for a, b in zip(ours, theirs, strict=True))
+    gap = max(float(np.abs(a - b).max() / np.abs(b).max()) for a, b in zip(ours, theirs, strict=True))
+    if not gap < 1e-9:
+        raise SystemExit(f"The two versions do not compute the same step: their gradients differ by {gap:.1e}.")
+    return gap
 
 
 def measure(preset: str) -> dict[str, Any]:
@@ -68,7 +77,7 @@ def measure(preset: str) -> dict[str, Any]:
         "tasks_per_second": rates,
         "ratio": rates["metashot"] / max(rate for name, rate in rates.items() if name != "metashot"),
         "pipeline_share": pipeline_share,
-        "gradient_gap": _gradient_gap(settings, next(iter(source.batches(2, 1)))),
+        "gradient_gap": _gradient_gap(settings, next(iter(source.batches(1, 1)))),
     }
 
 

@@ -31,7 +31,8 @@ class TorchMetaSgd:
         self.optimizer = torch.optim.Adam(self.parameters.values(), settings.learning_rate, foreach=True)
 
     def _loss(self, weights: Mapping[str, torch.Tensor], images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        x = (images.permute(0, 3, 1, 2) / 255).clone(memory_format=self.layout)
+        dtype = weights["network/classifier/bias"].dtype
+        x = (images.permute(0, 3, 1, 2).to(dtype) / 255).clone(memory_format=self.layout)
         for number in range(1, 5):
             block = f"network/convnet/block{number}"
             x = functional.conv2d(x, weights[f"{block}/kernel"], padding=1)

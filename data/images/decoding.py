@@ -36,6 +36,10 @@ class PixelFormat(NamedTuple):
     inverted: bool = False
 
 
+def is_named_as_image(name: str) -> bool:
+    return Path(name).suffix.lower() in _SUFFIXES
+
+
 def _upright_pixels(image: Image.Image, channels: int) -> Image.Image:
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F":
@@ -61,7 +65,7 @@ def decode(picture: Picture, wanted: PixelFormat) -> np.ndarray | None:
                 raise ValueError(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels")
             resized = _upright_pixels(image, wanted.channels).resize(wanted[:1] * 2, Image.Resampling.LANCZOS)
     except UnidentifiedImageError:
-        if Path(picture.name).suffix.lower() not in _SUFFIXES:
+        if not is_named_as_image(picture.name):
             return None
         raise DataError(f"{picture.name} (not an image)") from None
     except Exception as error:  # decoders raise many kinds on damaged bytes

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..errors import DataError
 from ..locations import descend
+from .decoding import is_named_as_image
 from .form import ClassPictures, Form, files_under, pictures_of, subfolders
 
 SPLIT_SPELLINGS = {"train": ("train", "training"), "val": ("val", "validation", "valid"), "test": ("test", "testing")}
@@ -63,7 +64,10 @@ def split_folders(folder: Path) -> Form | None:
 def own_folders(folder: Path) -> Form | None:
     if found := _split_folders(folder):
         return _form(found)
-    return _form({None: folder}) if len(subfolders(folder)) > 1 else None
+    with_images = [inner for inner in subfolders(folder) if any(is_named_as_image(f.name) for f in files_under(inner))]
+    if len(with_images) == 1:  # it only encloses the classes
+        return own_folders(with_images[0])
+    return _form({None: folder}) if with_images else None
 
 
 def divide_classes(stated: list[tuple[str | None, str]], seed: int) -> list[str]:

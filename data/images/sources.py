@@ -129,4 +129,6 @@ OMNIGLOT = ImageSource(
     images=32_460,
     urls=[f"https://github.com/brendenlake/omniglot/raw/master/python/{part}.zip" for part in omniglot.PARTS],
 )
-OWN_FOLDER = ImageSource(None, (csv_lists, own_folders), "one folder of images for each class")
+OWN_FOLDER = ImageSource(
+    None, (csv_lists, own_folders), "one folder of images for each class, and at least six classes"
+)

@@ -9,13 +9,16 @@ import tensorflow as tf
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.learners.base import Predictor
 
+_MOST_LOGITS = 64_000  # larger tasks go fewer at a time, which bounds memory
+
 
 class Evaluator:
     """Tasks 0 to `tasks - 1` of a source. It compiles once, and can be run again as the weights change."""
 
     def __init__(self, predictor: Predictor, source: EpisodeSource, tasks: int) -> None:
         self._predictor, self._way, self._tasks = predictor, source.shape.way, tasks
-        self._batch_size = predictor.tasks_per_prediction
+        way, shot, query = source.shape
+        self._batch_size = max(1, min(predictor.tasks_per_prediction, _MOST_LOGITS // (way * way * (shot + query))))
         self._batches = source.batches(self._batch_size, math.ceil(tasks / self._batch_size))
         self.score_batch = tf.function(self._score_batch, jit_compile=predictor.jit_compile, autograph=False)
 

@@ -116,6 +116,7 @@ def test_a_pickle_of_something_else_is_named(tmp_path):
 def test_own_classes_are_divided_by_seed_and_recorded(tmp_path):
     names = ["train", "test", "Größe", "猫", *(f"class {number}" for number in range(26))]
     samples.write_classes(tmp_path / "enclosing", names, count=1)
+    write(tmp_path / "notes" / "readme.txt", b"a stray folder")
 
     def divided(seed):
         recorded = load("folder", tmp_path, split_seed=seed).provenance()["splits"]
