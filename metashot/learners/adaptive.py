@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes
-from metashot.environment import cores
 from metashot.learners.base import Inspection, Learner, Update, accuracy
 from metashot.models.aml import Prediction
 
@@ -36,7 +35,7 @@ def for_each_task(function: Callable[..., Any], *batches: Any) -> Any:
 class AdaptiveLearner(Learner):
     # On a CPU, oneDNN's convolutions are up to four times as fast as XLA's.
     jit_compile = False
-    tasks_per_prediction = min(cores(), 8)
+    tasks_per_prediction = 2
 
     def __init__(self, settings: Settings, network: keras.Model) -> None:
         self.settings, self.model = settings, network

@@ -44,7 +44,7 @@ class Learner(Predictor):
     """A predictor that can be meta-trained."""
 
     model: keras.Model
-    sequential = False  # whether `update` carries state from each task to the next
+    groups_at_once = 2  # calls of `update` that may overlap, so that one fills the gaps of another
 
     @property
     def variables(self) -> dict[str, keras.Variable]:

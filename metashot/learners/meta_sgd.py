@@ -15,6 +15,8 @@ class Maml(AdaptiveLearner):
 
     def __init__(self, settings: MamlSettings, network: keras.Model) -> None:
         super().__init__(settings, network)
+        if settings.inner_steps > 1:  # each step keeps its activations, and two tasks' would double that memory
+            self.groups_at_once = 1
         # By position among the network's weights. Batch norm's offsets are learned, but not adapted.
         self.rates = {
             index: self._make_rate(variable)

@@ -33,7 +33,7 @@ def mini_batches(rows: int, batch_size: int, count: int, key: tf.Tensor) -> tf.T
 
 class Reptile(AdaptiveLearner):
     settings: ReptileSettings
-    sequential = True
+    groups_at_once = 1  # the inner Adam's state goes on from each task to the next
 
     def __init__(self, settings: ReptileSettings, network: keras.Model) -> None:
         super().__init__(settings, network)

@@ -4,7 +4,6 @@ import tensorflow as tf
 
 from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes
-from metashot.environment import cores
 from metashot.learners.base import Learner, Update
 from metashot.training.optimizer import build_optimizer
 
@@ -20,7 +19,7 @@ class TrainingStep:
     def __init__(self, learner: Learner, settings: Settings) -> None:
         self.optimizer = build_optimizer(learner, settings)
         self._tasks_per_group = settings.tasks_per_group
-        self._parallel = 1 if learner.sequential else cores()
+        self._parallel = learner.groups_at_once
         self._update_group = tf.function(learner.update, jit_compile=learner.jit_compile, autograph=False)
         self._apply = tf.function(self.optimizer.apply, jit_compile=True, autograph=False)
         self.run = tf.function(self._run, autograph=False)

@@ -1,10 +1,10 @@
 """What every learner must do, through the real loop and evaluator. A new method adds one line to `CASES`."""
 
 import gc
-import os
-import signal
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -19,7 +19,7 @@ from metashot.data.catalogue import load_dataset
 from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape
-from metashot.errors import Interrupted, UserError
+from metashot.errors import UserError
 from metashot.evaluation.evaluator import Evaluator
 from metashot.evaluation.statistics import mean_and_ci95
 from metashot.learners.registry import LEARNERS, build_learner
@@ -44,11 +44,18 @@ class Case:
     root: Path
 
     def __post_init__(self):
-        self.settings = override(PRESETS[self.preset], {**self.changes, "steps": 20})
+        self.settings = override(PRESETS[self.preset], {**self.changes, "steps": 20, "checkpoint_seconds": 0})
         self.dataset = load_dataset(self.settings.dataset, self.root, **self.settings.data_options)
         self.trainer = self.new_trainer("unbroken")
-        self.trainer.train()
-        self.run = self.trainer.folder.path
+        self.run, take_step = self.trainer.folder.path, self.trainer.step.run
+
+        def keep_what_a_kill_would_leave(episodes):
+            if self.trainer.progress.step == 10:
+                shutil.copytree(self.run, self.root / "killed")
+            return take_step(episodes)
+
+        with mock.patch.object(self.trainer.step, "run", keep_what_a_kill_would_leave):
+            self.trainer.train()
         self.shape = TaskShape(self.settings.way, self.settings.shot, self.settings.query)
         self.episodes = next(iter(self.trainer.episodes.batches(2, 1)))
 
@@ -71,20 +78,10 @@ def test_every_method_has_a_case():
     assert {PRESETS[preset].method for preset, _ in CASES.values()} == LEARNERS.keys()
 
 
-def test_ten_steps_a_stop_and_ten_more_equal_twenty(case):
-    broken = case.new_trainer("broken")
-    take_step = broken.step.run
-
-    def stop_at_ten(episodes):
-        if broken.progress.step == 9:
-            os.kill(os.getpid(), signal.SIGTERM)
-        return take_step(episodes)
-
-    broken.step.run = stop_at_ten
-    with pytest.raises(Interrupted, match="saved at step 10"):
-        broken.train()
-    case.new_trainer("broken").train()
-    assert_same_run(case.run, broken.folder.path)
+def test_ten_steps_a_kill_and_ten_more_equal_twenty(case):
+    assert latest(case.root / "killed").progress.step == 10
+    case.new_trainer("killed").train()
+    assert_same_run(case.run, case.root / "killed")
 
 
 def test_a_nan_in_a_step_stops_the_run_and_spares_its_checkpoint(case, monkeypatch):

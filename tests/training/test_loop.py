@@ -42,9 +42,9 @@ def test_a_run_on_train_and_val_is_tested_at_its_last_step(train_toy, monkeypatc
     assert (trained.checkpoint.progress.step, trained.selection) == (8, "last")
 
 
-def test_a_validation_cut_short_is_made_up(train_toy, monkeypatch):
+def test_sigterm_saves_and_a_validation_that_it_cut_short_is_made_up(train_toy, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Evaluator, "__iter__", lambda _: iter([os.kill(os.getpid(), signal.SIGINT)]))
+        patch.setattr(Evaluator, "__iter__", lambda _: iter([os.kill(os.getpid(), signal.SIGTERM)]))
         with pytest.raises(Interrupted, match="saved at step 4"):
             train_toy("broken")
     assert_same_run(train_toy("broken"), train_toy("unbroken"))
