@@ -3,6 +3,9 @@
 from metashot.api import evaluate, prepare, train
 from metashot.data.errors import DataError
 from metashot.errors import UserError
+from metashot.runtime import prefer_onednn
 from metashot.version import __version__
 
 __all__ = ["DataError", "UserError", "__version__", "evaluate", "prepare", "train"]
+
+prefer_onednn()

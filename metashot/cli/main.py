@@ -11,6 +11,7 @@ from absl import flags
 from metashot.cli import evaluate, prepare, train
 from metashot.data.errors import DataError
 from metashot.errors import Interrupted, UserError, did_you_mean
+from metashot.runtime import keep_freed_memory
 from metashot.version import __version__
 
 COMMANDS: dict[str, ModuleType] = {"train": train, "evaluate": evaluate, "prepare": prepare}
@@ -60,6 +61,7 @@ def _terminate(number: int, _: object) -> NoReturn:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 1 for a mistake, 128 plus the signal's number when stopped."""
+    keep_freed_memory()
     previous = signal.signal(signal.SIGTERM, _terminate)  # so that a download, say, cleans up after itself
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)

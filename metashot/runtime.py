@@ -1,0 +1,23 @@
+"""Two process-wide choices that make CPU steps faster. Neither needs TensorFlow to be loaded."""
+
+import ctypes
+import os
+import platform
+
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def prefer_onednn() -> None:
+    """TensorFlow enables oneDNN on the newest CPUs only, though its convolutions also win on older ones."""
+    if platform.machine() == "x86_64":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def keep_freed_memory() -> None:
+    """By default glibc returns each large tensor to the kernel, and the next one pays a fault for every page."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_ARENA_MAX, 1)  # the other arenas unmap their free heaps whatever the threshold
+        mallopt(_M_TRIM_THRESHOLD, 2**30)
