@@ -83,6 +83,7 @@ class ToyLearner(Learner):
     """Prototypes under a learned projection. It compiles in a moment, so tests of the loop stay quick."""
 
     transductive = False
+    jit_compile = False
 
     def __init__(self, settings, row_shape):
         self.way = settings.way

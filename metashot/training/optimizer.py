@@ -40,14 +40,22 @@ class DecoupledAdam:
         """Returns the learning rate that it used."""
         rate = self._schedule(self.variables["step"])
         step = tf.cast(self.variables["step"].assign_add(1), tf.float32)
-        corrected_rate = rate * tf.sqrt(1 - _BETA2**step) / (1 - _BETA1**step)
+        powers = {"beta1_power": _BETA1**step, "beta2_power": _BETA2**step}
         for gradient, variable in zip(gradients, self._learner.trainable_variables, strict=True):
-            gradient = self._clip(gradient, variable)
-            mean, square = self.variables[f"mean/{variable.path}"], self.variables[f"square/{variable.path}"]
-            mean.assign_add((gradient - mean) * (1 - _BETA1))
-            square.assign_add((tf.square(gradient) - square) * (1 - _BETA2))
-            decay = self._settings.weight_decay * variable.value
-            variable.assign_sub(decay + corrected_rate * mean / (tf.sqrt(square) + _EPSILON))
+            if self._settings.weight_decay:
+                variable.assign_sub(self._settings.weight_decay * variable.value)
+            # One fused kernel. XLA would fuse the formula too, but takes as long to compile it as the model.
+            tf.raw_ops.ResourceApplyAdam(
+                var=variable.value.handle,
+                m=self.variables[f"mean/{variable.path}"].handle,
+                v=self.variables[f"square/{variable.path}"].handle,
+                grad=self._clip(gradient, variable),
+                lr=rate,
+                beta1=_BETA1,
+                beta2=_BETA2,
+                epsilon=_EPSILON,
+                **powers,
+            )
         return rate
 
 

@@ -21,7 +21,6 @@ class TrainingStep:
         self._tasks_per_group = settings.tasks_per_group
         self._parallel = learner.groups_at_once
         self._update_group = tf.function(learner.update, jit_compile=learner.jit_compile, autograph=False)
-        self._apply = tf.function(self.optimizer.apply, jit_compile=True, autograph=False)
         self.run = tf.function(self._run, autograph=False)
 
     def mean_update(self, episodes: Episodes) -> Update:
@@ -50,5 +49,5 @@ class TrainingStep:
         return {
             **metrics,
             "optimizer/gradient_norm": tf.linalg.global_norm(gradients),
-            "optimizer/learning_rate": self._apply(gradients),
+            "optimizer/learning_rate": self.optimizer.apply(gradients),
         }

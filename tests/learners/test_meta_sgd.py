@@ -37,7 +37,7 @@ def test_the_meta_gradient_matches_finite_differences(steps, inductive, glyph_ta
         start, direction, losses = variable.numpy(), random.normal(size=variable.shape), []
         for offset in (1e-8, -1e-8):
             variable.assign(start + offset * direction)
-            losses.append(update(glyph_task).metrics["loss/total"])
+            losses.append(float(update(glyph_task).metrics["loss/total"]))
         variable.assign(start)
         assert np.sum(gradient * direction) == pytest.approx((losses[0] - losses[1]) / 2e-8, rel=1e-5, abs=2e-6)
 
