@@ -6,8 +6,10 @@ BIN := .venv/bin
 install: .venv/installed
 
 quickstart: .venv/installed
-	$(BIN)/python train.py --config=awgim_glyphs
-	$(BIN)/python evaluate.py --ckpt=runs/awgim_glyphs
+	$(BIN)/python pretrain_representation.py --config=conv4_glyphs
+	$(BIN)/metashot embed --backbone=runs/conv4_glyphs --images=glyphs --out=runs/glyph_features
+	$(BIN)/python train.py --config=raml_glyphs --set=backbone=runs/glyph_features --workdir=runs/raml_glyphs
+	$(BIN)/python evaluate.py --ckpt=runs/raml_glyphs
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from metashot.configs.settings import MamlSettings
+from metashot.configs.settings import InnerLoopSettings
 
 Task = Sequence[torch.Tensor]  # support, its labels, query, its labels
 
@@ -14,7 +14,7 @@ Task = Sequence[torch.Tensor]  # support, its labels, query, its labels
 class TorchMetaSgd:
     """Starts from our learner's variables, under the same names."""
 
-    def __init__(self, settings: MamlSettings, variables: Mapping[str, np.ndarray], channels_last: bool) -> None:
+    def __init__(self, settings: InnerLoopSettings, variables: Mapping[str, np.ndarray], channels_last: bool) -> None:
         self.settings = settings
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         self.parameters = {}
@@ -28,9 +28,9 @@ class TorchMetaSgd:
             for name, rate in self.parameters.items()
             if name.startswith("rates/")
         }
-        self.optimizer = torch.optim.Adam(self.parameters.values(), settings.learning_rate, foreach=True)
+        self.optimizer = torch.optim.Adam(self.parameters.values(), settings.learning_rate, fused=True)
 
-    def _loss(self, weights: Mapping[str, torch.Tensor], images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def _logits(self, weights: Mapping[str, torch.Tensor], images: torch.Tensor) -> torch.Tensor:
         dtype = weights["network/classifier/bias"].dtype
         x = (images.permute(0, 3, 1, 2).to(dtype) / 255).clone(memory_format=self.layout)
         for number in range(1, 5):
@@ -41,8 +41,12 @@ class TorchMetaSgd:
             x = functional.max_pool2d(x, 2).relu()  # the same as ReLU first, and cheaper
         gate = torch.sigmoid(x.mean((2, 3)) @ weights["network/gate/kernel"] + weights["network/gate/bias"])
         x = functional.dropout((x.permute(0, 2, 3, 1) * gate[:, None, None]).flatten(1), self.settings.dropout)
-        logits = x @ weights["network/classifier/kernel"] + weights["network/classifier/bias"]
-        return functional.cross_entropy(logits, labels.long(), reduction="sum") / self.settings.shot
+        return x @ weights["network/classifier/kernel"] + weights["network/classifier/bias"]
+
+    def _loss(self, weights: Mapping[str, torch.Tensor], rows: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return (
+            functional.cross_entropy(self._logits(weights, rows), labels.long(), reduction="sum") / self.settings.shot
+        )
 
     def _backward(self, tasks: Sequence[Task]) -> None:
         self.optimizer.zero_grad()

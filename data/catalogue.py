@@ -6,6 +6,7 @@ from typing import Protocol
 from .embeddings import Embeddings
 from .errors import DataError
 from .glyphs import glyphs
+from .images.large_sets import IMAGENET_900, PLACES2
 from .images.sources import MINI, OMNIGLOT, OWN_FOLDER, TIERED
 from .labelled import Dataset
 
@@ -29,7 +30,15 @@ _SOURCES: dict[str, Source] = {
     "tiered": TIERED,
     "omniglot": OMNIGLOT,
     "folder": OWN_FOLDER,
+    "imagenet900": IMAGENET_900,
+    "places2": PLACES2,
 }
+
+
+def image_set_in(folder: Path) -> str:
+    """Which data set reads this folder. Any class folders or lists, miniImageNet's too, count as a user's own."""
+    sources = {"omniglot": OMNIGLOT, "folder": OWN_FOLDER, "mini": MINI, "tiered": TIERED}
+    return next((name for name, source in sources.items() if folder.is_dir() and source.holds(folder)), "folder")
 
 
 def load_dataset(name: str, root: Path, download: bool = False, **options: int) -> Dataset:

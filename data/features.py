@@ -3,13 +3,14 @@
 import json
 import re
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import numpy as np
 
 from .benchmarks import check_test_classes
 from .errors import DataError, some_of
 from .labelled import SPLITS, Dataset, LabelledSet
+from .leaks import leak_caveats
 from .safe_pickle import as_text, load_pickle
 
 LEO_ORIGIN = "LEO's WRN-28-10 embeddings"
@@ -21,6 +22,10 @@ _KEY = re.compile(r"-?[^-]*-([^-]+)-(.*)", re.DOTALL)
 
 def file_name(split: str) -> str:
     return f"{split}_embeddings.pkl"
+
+
+def make_key(number: int, class_name: str, row_name: str) -> str:
+    return f"{number}-{quote(class_name, errors='surrogateescape').replace('-', '%2D')}-{row_name}"
 
 
 def _checked_rows(array: object, path: Path) -> np.ndarray:
@@ -49,7 +54,7 @@ def _parse_keys(keys: object, rows: int, path: Path) -> tuple[list[str], list[st
         if not match:
             shown = repr(key)[:80] if isinstance(key, str | bytes | int) else f"of type {type(key).__name__}"
             raise DataError(f"{path} has a key {shown}. Write each key as <number>-<class>-<file name>.")
-        class_names.append(unquote(match[1]))
+        class_names.append(unquote(match[1], errors="surrogateescape"))
         row_names.append(match[2])
     return class_names, row_names
 
@@ -71,13 +76,14 @@ def read_split(path: Path, split: str) -> tuple[LabelledSet, bool]:
     return LabelledSet.from_names(rows, *_parse_keys(content["keys"], len(rows), path), str(path)), True
 
 
-def _read_provenance(path: Path) -> tuple[str, set[str] | None]:
+def _read_provenance(path: Path) -> tuple[str, set[str] | None, list[str]]:
+    """The extractor, the classes that it was trained on, and further caveats."""
     try:
         stated = json.loads(path.read_bytes())
-        extractor, trained_on = stated["extractor"], stated.get("trained_on")
-        if not isinstance(extractor, str) or not isinstance(trained_on, list | None):
+        extractor, trained_on, caveats = stated["extractor"], stated.get("trained_on"), stated.get("caveats", [])
+        if not (isinstance(extractor, str) and isinstance(trained_on, list | None) and isinstance(caveats, list)):
             raise TypeError("a field has the wrong type")
-        return extractor, None if trained_on is None else set(trained_on)
+        return extractor, None if trained_on is None else set(map(str, trained_on)), list(map(str, caveats))
     except (ValueError, TypeError, KeyError) as error:
         raise DataError(
             f'{path} cannot be read ({error}). Write it as {{"extractor": "text", "trained_on": ["class", …]}}.'
@@ -96,15 +102,12 @@ def read_features(name: str, benchmark: str, files: dict[str, Path]) -> Dataset:
     splits, named = {}, {}
     for split, path in files.items():
         splits[split], named[split] = read_split(path, split)
-    caveats = []
+    caveats: list[str] = []
     provenance_file = files["train"].with_name("provenance.json")
     if provenance_file.exists():
-        origin, trained_on = _read_provenance(provenance_file)
-        caveats.append(f"stand-in features ({origin.removeprefix('stand-in: ')})")
-        if trained_on is None or not named["test"]:
-            caveats.append("whether the extractor saw the test classes is unknown")
-        elif seen := trained_on & set(splits["test"].classes):
-            caveats.append(f"leak: the extractor was trained on {len(seen)} of the test classes")
+        origin, trained_on, caveats = _read_provenance(provenance_file)
+        caveats.insert(0, f"stand-in features ({origin.removeprefix('stand-in: ')})")
+        caveats += leak_caveats(trained_on, splits["test"].classes if named["test"] else None)
     elif _has_leo_size(benchmark, splits):
         origin = LEO_ORIGIN
     else:

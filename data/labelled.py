@@ -1,15 +1,18 @@
 """Labelled sets: what every file form becomes."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .errors import DataError, some_of
+
+if TYPE_CHECKING:
+    from .images.decoding import Picture
 
 SPLITS = ("train", "val", "test")
 
@@ -25,6 +28,7 @@ class LabelledSet:
     source: str  # for messages
     quarter_turns: bool = False  # whether each class of each task is turned at random
     known_digests: tuple[str, ...] = ()  # a cache keeps them, to spare reading every row
+    pictures: "Callable[[], Iterator[Picture]] | None" = None  # what the rows were decoded from, by rising row number
 
     @classmethod
     def from_names(
@@ -37,6 +41,21 @@ class LabelledSet:
         by_name = np.array(sorted(range(len(rows)), key=lambda row: name_order(row_names[row])), np.int64)
         order = by_name[np.argsort(labels[by_name], kind="stable")]
         return cls(rows, tuple(classes), np.bincount(labels), order, source)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The class number of each entry of `order`."""
+        return np.repeat(np.arange(len(self.classes)), self.counts)
+
+    def subset(self, kept: np.ndarray) -> "LabelledSet":
+        """The rows that a mask over `order` marks, and the classes that still have any."""
+        numbers, counts = np.unique(self.labels[kept], return_counts=True)
+        classes = tuple(self.classes[number] for number in numbers)
+        return replace(self, classes=classes, counts=counts, order=self.order[kept], known_digests=(), pictures=None)
+
+    def mean_row(self) -> np.ndarray:
+        total = sum(rows.sum(0, dtype=np.float64) for rows in self.rows_by_class())
+        return np.asarray(total) / len(self.order)
 
     def rows_by_class(self) -> Iterator[np.ndarray]:
         for numbers in np.split(self.order, np.cumsum(self.counts)[:-1]):
@@ -58,7 +77,7 @@ def name_order(name: str) -> tuple[int, str]:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Three splits that share no class, and where they came from."""
+    """Splits that share no class, and where they came from."""
 
     name: str
     splits: dict[str, LabelledSet]
@@ -66,6 +85,7 @@ class Dataset:
     caveats: list[str] = field(default_factory=list)  # each way in which it is not the published benchmark
     recipe: str | None = None  # identifies generated data, whose pixels may vary with the font renderer
     lists_classes: bool = False  # for splits that no standard defines
+    backbone: dict[str, Any] | None = None  # the provenance of what turned its images into features
 
     def __post_init__(self) -> None:
         for first, second in combinations(self.splits.values(), 2):
@@ -105,4 +125,5 @@ class Dataset:
             "caveats": self.caveats,
             "row_shape": list(self.row_shape),
             "splits": {name: describe(split) for name, split in self.splits.items()},
+            **({"backbone": self.backbone} if self.backbone else {}),
         }

@@ -3,37 +3,53 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from metashot.configs import presets
+from metashot.configs.limits import MAX_SEED, MAX_TASKS, check_choice, check_image_size, check_range
 from metashot.configs.overrides import default_workdir, override
-from metashot.configs.settings import MAX_SEED, MAX_TASKS, Settings, check_choice, check_range
+from metashot.configs.presets import ALL_PRESETS, PRESETS, PRETRAINING_PRESETS, preset
+from metashot.configs.settings import PretrainSettings, RunSettings, Settings
 from metashot.errors import UserError
 
-if TYPE_CHECKING:
-    from metashot.data.labelled import Dataset
-
 PathLike = str | os.PathLike[str]
-
-
-def _load(settings: Settings, data_dir: PathLike | None, download_anywhere: bool = False) -> tuple["Dataset", Path]:
-    if settings.dataset == "folder" and not data_dir:
-        raise UserError("--data_dir is missing. Name the folder that holds your class folders.")
-
-    from metashot.data.catalogue import load_dataset
-    from metashot.data.locations import default_data_root
-
-    root = Path(data_dir).expanduser().absolute() if data_dir else default_data_root()
-    download = download_anywhere or root == default_data_root()
-    return load_dataset(settings.dataset, root, download, **settings.data_options), root
 
 
 def prepare(
     config: str, *, data_dir: PathLike | None = None, settings: Mapping[str, object] | None = None
 ) -> dict[str, Any]:
-    """Download, check and cache a preset's data. Returns its provenance."""
-    chosen = override(presets.preset(config), settings or {})
-    return _load(chosen, data_dir, download_anywhere=True)[0].provenance()
+    """Download, check and cache a preset's data, and its backbone's features. Returns its provenance."""
+    from metashot.inputs import load_inputs
+
+    chosen = override(preset(config, ALL_PRESETS), settings or {})
+    return load_inputs(config, chosen, data_dir, download_anywhere=True).dataset.provenance()
+
+
+def _train(
+    config: str,
+    unchanged: RunSettings,
+    workdir: PathLike | None,
+    data_dir: PathLike | None,
+    budget: Mapping[str, object],
+    varied: Mapping[str, object],
+) -> Path:
+    chosen = override(unchanged, {**varied, **budget})
+    path = Path(workdir).expanduser() if workdir else default_workdir(config, chosen, list(varied))
+
+    from metashot.backbones.backbone import FILE_NAME
+    from metashot.inputs import load_inputs
+    from metashot.training.checkpoint import Run
+    from metashot.training.loop import Trainer
+    from metashot.training.meta_training import MetaTraining
+    from metashot.training.pretraining import Pretraining
+    from metashot.training.run_folder import RunFolder
+
+    folder = RunFolder(path)
+    dataset, root, backbone = load_inputs(config, chosen, data_dir, path if folder.has_begun else None)
+    assert isinstance(chosen, Settings | PretrainSettings)
+    job = MetaTraining(chosen, dataset) if isinstance(chosen, Settings) else Pretraining(chosen, dataset)
+    attachments = {FILE_NAME: backbone.save} if backbone else {}
+    Trainer(Run(config, chosen, dataset.provenance(), str(root)), job, folder, attachments).train()
+    return path
 
 
 def train(
@@ -46,16 +62,40 @@ def train(
     seed: int | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> Path:
-    """Train a preset, or go on with the run in `workdir`. Returns the run folder."""
-    varied = {**(settings or {}), **_given(seed=seed)}
-    chosen = override(presets.preset(config), {**varied, **_given(steps=steps, batch_size=batch_size)})
-    folder = Path(workdir).expanduser() if workdir else default_workdir(config, chosen, list(varied))
-    dataset, root = _load(chosen, data_dir)
+    """Meta-train a preset, or go on with the run in `workdir`. Returns the run folder."""
+    budget, varied = _given(steps=steps, batch_size=batch_size), {**(settings or {}), **_given(seed=seed)}
+    return _train(config, preset(config, PRESETS), workdir, data_dir, budget, varied)
 
-    from metashot.training.loop import train_run
 
-    train_run(config, chosen, dataset, root, folder)
-    return folder
+def pretrain(
+    config: str,
+    *,
+    workdir: PathLike | None = None,
+    data_dir: PathLike | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> Path:
+    """Pre-train a backbone, or go on with the run in `workdir`. Returns the run folder."""
+    budget, varied = _given(steps=steps, batch_size=batch_size), {**(settings or {}), **_given(seed=seed)}
+    return _train(config, preset(config, PRETRAINING_PRESETS), workdir, data_dir, budget, varied)
+
+
+def embed(
+    backbone: PathLike, images: PathLike, out: PathLike, *, image_size: int = 0, split_seed: int = 0
+) -> dict[str, Any]:
+    """Write a backbone's features of `images` to the folder `out`, in LEO's layout. Returns their provenance."""
+    check_image_size("--image_size", image_size)
+    check_range("--split_seed", split_seed, 0, MAX_SEED)
+
+    from metashot.backbones.leo_layout import write_features
+    from metashot.backbones.naming import open_backbone
+    from metashot.inputs import images_to_embed
+
+    opened = open_backbone(os.fspath(backbone)).at_size(image_size)
+    dataset = images_to_embed(os.fspath(images), opened, split_seed)
+    return write_features(dataset, opened, Path(out).expanduser()).provenance()
 
 
 def evaluate(
@@ -78,17 +118,23 @@ def evaluate(
     check_range("--seed", seed, 0, MAX_SEED)
     trained = open_trained(Path(ckpt).expanduser())
     run = trained.checkpoint.run
+    if not isinstance(run.settings, Settings):
+        raise UserError(
+            f"--ckpt: {ckpt} is a pre-training run, which has no learner to score. Meta-train on it first: "
+            f"python train.py --config=raml_mini_1shot --set=backbone={ckpt}"
+        )
     if run.settings.fixed_way and way not in (None, run.settings.way):
         raise UserError(
             f"--way={way}: this run's output layer has one unit for each of the {run.settings.way} classes that it was "
             f"trained to tell apart. Leave --way out, or train with --set=way={way}."
         )
     tested = override(run.settings, _given(way=way, shot=shot, query=query, inductive=inductive or None))
-    dataset, _ = _load(run.settings, data_dir or trained.data_dir)
 
+    from metashot.inputs import load_inputs
     from metashot.reports.papers import compare_with_paper
     from metashot.training.scoring import score_run
 
+    dataset = load_inputs(run.preset, run.settings, data_dir or trained.data_dir, trained.folder).dataset
     result = score_run(trained, tested, dataset, split, tasks, seed)
     return result | {"paper": compare_with_paper(result)}
 

@@ -1,13 +1,19 @@
-"""Writing a file so that a crash or a full disk leaves the old one whole."""
+"""Our file formats, written so that a crash or a full disk leaves the old file whole."""
 
 import json
 import os
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from metashot.errors import UserError
+
+# What reading a damaged archive, or using a record that lacks its fields, raises.
+UNREADABLE_ARCHIVE = (zipfile.BadZipFile, ValueError, KeyError, TypeError, AttributeError, EOFError)
 
 
 @contextmanager
@@ -38,3 +44,15 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     lines = [f"  {json.dumps(name)}: {json.dumps(value, allow_nan=False)}" for name, value in content.items()]
     with replace_atomically(path) as file:
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def write_archive(path: Path, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """An .npz file of plain arrays, one of which is the JSON that describes the rest."""
+    with replace_atomically(path) as file:
+        np.savez(file, allow_pickle=False, record=np.frombuffer(json.dumps(record).encode(), np.uint8), **arrays)
+
+
+def read_archive(path: Path, with_arrays: bool = True) -> tuple[Any, dict[str, np.ndarray]]:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+        arrays = {name: stored[name] for name in stored if name != "record"} if with_arrays else {}
+        return json.loads(stored["record"].tobytes()), arrays

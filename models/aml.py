@@ -41,6 +41,11 @@ class PointwiseConv(Affine):
         return tf.nn.relu(super().call(x))
 
 
+def task_dropout(x: tf.Tensor, rate: float, key: tf.Tensor | None) -> tf.Tensor:
+    """Dropout on one task's rows; `key` is that task's, [2]."""
+    return x if key is None else dropout(x[None], rate, fork(key[None], "classifier"))[0]
+
+
 class Prediction(NamedTuple):
     logits: tf.Tensor  # [n,N]
     moments: list[Moments]  # what batch norm used
@@ -79,6 +84,4 @@ class AmlNetwork(keras.Model):
         if self.pointwise:
             x = self.pointwise(x)
         x = tf.reshape(x, [x.shape[0], -1]) if self.pool else tf.reduce_mean(x, [1, 2])
-        if key is not None:
-            x = dropout(x[None], self.dropout_rate, fork(key[None], "classifier"))[0]
-        return Prediction(self.classifier(x), used, probes)
+        return Prediction(self.classifier(task_dropout(x, self.dropout_rate, key)), used, probes)

@@ -10,6 +10,7 @@ from .layers import Shape
 from .pooling import max_pool_and_moments
 
 Moments = tuple[tf.Tensor, tf.Tensor]  # each channel's mean and variance
+_EPSILON = 1e-3
 
 
 class ConvBlock(keras.layers.Layer):
@@ -34,15 +35,23 @@ class ConvBlock(keras.layers.Layer):
     def call(self, x: tf.Tensor, moments: Moments | None = None) -> tuple[tf.Tensor, Moments]:
         # Pooling first leaves a quarter as much to normalise. That is exact while batch norm is increasing,
         # so a negative gain's sign moves into the kernel.
-        kernel, gain = self.kernel.value, 1.0
+        kernel, gain, sign = self.kernel.value, 1.0, 1.0
         if self.has_gain:
             sign = tf.where(self.gain.value < 0, -tf.ones_like(self.gain), tf.ones_like(self.gain))
             kernel, gain = kernel * sign, self.gain * sign
         x = tf.nn.conv2d(x, kernel, 1 if self.pool else 2, "SAME")
-        x, *own = max_pool_and_moments(x) if self.pool else (x, *tf.nn.moments(x, [0, 1, 2]))
-        mean, variance = moments or own
-        scale = gain * tf.math.rsqrt(variance + 1e-3)
-        return tf.nn.relu(x * scale + (self.offset - mean * scale)), (mean, variance)
+        x, mean, variance = max_pool_and_moments(x) if self.pool else (x, *tf.nn.moments(x, [0, 1, 2]))
+        if moments:
+            mean, variance = moments[0] * sign, moments[1]
+        scale = gain * tf.math.rsqrt(variance + _EPSILON)
+        return tf.nn.relu(x * scale + (self.offset - mean * scale)), (mean * sign, variance)
+
+    def frozen(self, x: tf.Tensor, moments: Moments) -> tf.Tensor:
+        """`call` for a block that pools and has a gain, where no gradient is wanted: batch norm joins the kernel."""
+        mean, variance = moments
+        scale = self.gain * tf.math.rsqrt(variance + _EPSILON)
+        pooled = tf.nn.max_pool2d(tf.nn.conv2d(x, self.kernel * scale, 1, "SAME"), 2, 2, "VALID")
+        return tf.nn.relu(pooled + (self.offset - mean * scale))
 
 
 class ConvNet(keras.layers.Layer):

@@ -8,9 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from metashot.backbones.backbone import Backbone, History
+from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import SPLITS, LabelledSet
 from metashot.learners.base import Learner, Update, accuracy, cross_entropy
 from metashot.models.layers import class_means
+from metashot.models.representations import build_representation
 from metashot.training.checkpoint import Checkpoint
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -64,6 +67,12 @@ def numbered_set(counts, first=0):
     rows = (np.stack([np.arange(len(labels)), labels], 1) + first).astype(np.float32)
     names = tuple(f"class{first + label}" for label in range(len(counts)))
     return LabelledSet(rows, names, np.array(counts), np.arange(len(rows)), "numbered")
+
+
+def random_backbone(channels=1):
+    keras.utils.set_random_seed(0)
+    weights = {v.path: v.numpy() for v in build_representation("conv4", 8, (16, 16, channels)).weights}
+    return Backbone({"name": "conv4", "filters": 8}, PixelFormat(16, channels), History("random", "none", []), weights)
 
 
 def start(script, *flags, **kwargs):

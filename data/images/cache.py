@@ -1,7 +1,7 @@
 """Images decoded once into a file that training maps into memory.
 
-`images/<which sources, at which size>/<their state>/` holds `pixels.u8` and `index.json`. It comes
-into being by one rename, so it is whole or absent.
+`images/<which sources, at which size>/<their state>/` holds `pixels.u8`, in the order in which the pictures
+came, and `index.npz`. It comes into being by one rename, so it is whole or absent.
 """
 
 import hashlib
@@ -10,10 +10,12 @@ import math
 import os
 import shutil
 import sys
+import zipfile
+from array import array
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import chain
+from dataclasses import dataclass
+from itertools import chain, compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,22 +23,48 @@ import numpy as np
 from tqdm import tqdm
 
 from ..errors import DataError, some_of
-from ..labelled import digest
+from ..labelled import LabelledSet, digest
 from ..locations import cache_root
 from ..staging import staging_folder
-from .decoding import Picture, PixelFormat, decode
+from .decoding import Picture, PixelFormat, decode_in_parallel
 from .form import Form, files_under
 
-_VERSION = 1  # raise it when decoding or the layout changes; caches are then rebuilt
-_PICTURES_A_JOB = 10
-_JOBS_AT_ONCE = 64
+_VERSION = 2  # raise it when decoding or the layout changes; caches are then rebuilt
+ClassKey = tuple[str | None, str]  # the split, where the files state it, and the name
 
 
 class CachedClass(NamedTuple):
     split: str | None
     name: str
-    rows: range
+    rows: np.ndarray
     digest: str
+
+
+@dataclass(frozen=True)
+class ImageCache:
+    form: Form
+    rows: np.ndarray
+    classes: list[CachedClass]
+    is_image: np.ndarray  # for each of the form's pictures; the others are stray files
+
+    def labelled_set(self, members: Sequence[CachedClass], source: str, quarter_turns: bool = False) -> LabelledSet:
+        members = sorted(members, key=lambda member: member.name)
+        order = np.concatenate([member.rows for member in members])
+
+        def pictures() -> Iterator[Picture]:
+            images = compress(chain.from_iterable(found.pictures for found in self.form.classes()), self.is_image)
+            return compress(images, np.isin(np.arange(order.max() + 1), order))
+
+        return LabelledSet(
+            self.rows,
+            classes=tuple(member.name for member in members),
+            counts=np.array([len(member.rows) for member in members]),
+            order=order,
+            source=source,
+            quarter_turns=quarter_turns,
+            known_digests=tuple(member.digest for member in members),
+            pictures=pictures,
+        )
 
 
 def _state(sources: Sequence[Path]) -> tuple[str, int]:
@@ -50,78 +78,82 @@ def _state(sources: Sequence[Path]) -> tuple[str, int]:
     return state.hexdigest()[:16], count
 
 
-def _decoded(
-    pool: ThreadPoolExecutor, pictures: Sequence[Picture], wanted: PixelFormat, unreadable: list[str]
-) -> Iterator[np.ndarray]:
-    def job(start: int) -> list[np.ndarray | None]:
-        decoded = []
-        for picture in pictures[start : start + _PICTURES_A_JOB]:
-            try:
-                decoded.append(decode(picture, wanted))
-            except DataError as error:
-                unreadable.append(str(error))
-        return decoded
-
-    starts = range(0, len(pictures), _PICTURES_A_JOB)
-    for first in range(0, len(starts), _JOBS_AT_ONCE):  # in waves, so that memory does not grow with a class
-        wave = pool.map(job, starts[first : first + _JOBS_AT_ONCE])
-        yield from (pixels for pixels in chain.from_iterable(wave) if pixels is not None)
-
-
-def _build(form: Form, wanted: PixelFormat, by_content: bool, files: int, folder: Path) -> None:
+def _write_pixels(form: Form, wanted: PixelFormat, files: int, path: Path) -> tuple[list[ClassKey], np.ndarray]:
+    """The classes, and each picture's class number or, for a stray file, -1. A class may come in several parts."""
     print(f"Decoding the images of {form.sources[0].parent} ({form.description}), once", file=sys.stderr, flush=True)
-    index, unreadable = [], list[str]()
-    total = files if form.sources[-1].is_dir() and files > 100 else None  # an archive does not say how many it holds
-    with (
-        (folder / "pixels.u8").open("wb") as file,
-        ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool,
-        tqdm(total=total, unit="image", disable=None) as bar,
-    ):
-        for split, name, pictures in form.classes():
-            rows = _decoded(pool, pictures, wanted, unreadable)
-            count, content = 0, hashlib.sha256()
-            for pixels in sorted(rows, key=digest) if by_content else rows:
+    numbers, labels, unreadable = dict[ClassKey, int](), array("i"), list[str]()
+
+    def pictures() -> Iterator[Picture]:
+        for split, name, members in form.classes():
+            labels.extend([numbers.setdefault((split, name), len(numbers))] * len(members))
+            yield from members
+
+    total = files if form.file_per_picture else None
+    with path.open("wb") as file:
+        decoded = tqdm(decode_in_parallel(pictures(), wanted), total=total, unit="image", disable=None)
+        for position, pixels in enumerate(decoded):
+            if isinstance(pixels, DataError):
+                unreadable.append(str(pixels))
+            elif pixels is None:
+                labels[position] = -1
+            else:
                 file.write(pixels.data)
-                content.update(pixels.data)
-                count += 1
-                bar.update()
-            if count:
-                index.append((split, name, count, content.hexdigest()))
-            elif not unreadable:
-                bar.write(f"Skipping {name}: it holds no images", sys.stderr)
         file.flush()
         os.fsync(file.fileno())
     if unreadable:
         raise DataError(f"Cannot read {some_of(sorted(unreadable))}. Replace or remove these files.")
-    if not index:
+    if not path.stat().st_size:
         raise DataError(f"There are no images in {some_of(form.sources)}. Point --data_dir at the class folders.")
-    (folder / "index.json").write_text(json.dumps(index))
+    return list(numbers), np.array(labels)
 
 
-def _read(folder: Path, wanted: PixelFormat) -> tuple[np.ndarray, list[CachedClass]] | None:
+def _build(form: Form, wanted: PixelFormat, by_content: bool, files: int, folder: Path) -> None:
+    keys, labels = _write_pixels(form, wanted, files, folder / "pixels.u8")
+    is_image = labels >= 0
+    pixels = np.memmap(folder / "pixels.u8", np.uint8, "r").reshape(is_image.sum(), -1).view(np.ndarray)
+    order = np.argsort(labels[is_image], kind="stable")
+    ends = np.bincount(labels[is_image], minlength=len(keys)).cumsum()
+    classes = []
+    for (split, name), rows in zip(keys, np.split(order, ends[:-1]), strict=True):
+        if not rows.size:
+            print(f"Skipping {name}: it holds no images", file=sys.stderr)
+            continue
+        if by_content:
+            rows[:] = sorted(rows, key=lambda row: digest(pixels[row]))
+        content = hashlib.sha256()
+        for row in rows:
+            content.update(pixels[row].data)
+        classes.append((split, name, len(rows), content.hexdigest()))
+    np.savez(folder / "index.npz", classes=json.dumps(classes), order=order, is_image=is_image)
+
+
+def _read(form: Form, folder: Path, wanted: PixelFormat) -> ImageCache | None:
     try:
+        with (folder / "index.npz").open("rb") as file, np.lib.npyio.NpzFile(file) as index:
+            listed, order, is_image = json.loads(index["classes"].item()), index["order"], index["is_image"]
         classes, end = [], 0
-        for split, name, count, content in json.loads((folder / "index.json").read_bytes()):
-            classes.append(CachedClass(split, name, range(end, end + count), content))
+        for split, name, count, content in listed:
+            classes.append(CachedClass(split, name, order[end : end + count], content))
             end += count
         shape = (end, wanted.size, wanted.size, wanted.channels)
         if (folder / "pixels.u8").stat().st_size != math.prod(shape):
             return None
-        return np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape), classes
-    except (FileNotFoundError, ValueError):
+        return ImageCache(form, np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape), classes, is_image)
+    except (FileNotFoundError, ValueError, zipfile.BadZipFile):
         return None
 
 
-def cached_images(form: Form, wanted: PixelFormat, by_content: bool) -> tuple[np.ndarray, list[CachedClass]]:
-    """All rows, and where each class's lie. `by_content` orders a class's rows by their pixels, not as given."""
+def cached_images(form: Form, wanted: PixelFormat, by_content: bool = False, variant: str = "") -> ImageCache:
+    """`by_content` orders a class's rows by their pixels. `variant` names a form that reads only part of its files."""
     sources = [source.resolve() for source in form.sources]
-    which = hashlib.sha256(ascii((_VERSION, list(map(str, sources)), wanted, by_content)).encode()).hexdigest()[:16]
+    identity = (_VERSION, list(map(str, sources)), wanted, by_content, variant)
+    which = hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
     state, files = _state(sources)
     slot = cache_root() / "images" / which
-    if cached := _read(slot / state, wanted):
+    if cached := _read(form, slot / state, wanted):
         return cached
     with staging_folder(slot.parent, which) as staging:
-        if cached := _read(slot / state, wanted):  # another process built it while this one waited
+        if cached := _read(form, slot / state, wanted):  # another process built it while this one waited
             return cached
         try:
             _build(form, wanted, by_content, files, staging)
@@ -132,6 +164,6 @@ def cached_images(form: Form, wanted: PixelFormat, by_content: bool) -> tuple[np
             ) from None
         shutil.rmtree(slot, ignore_errors=True)  # what older states of these sources left
         slot.mkdir(exist_ok=True)
-        cached = _read(staging.rename(slot / state), wanted)
+        cached = _read(form, staging.rename(slot / state), wanted)
         assert cached
         return cached

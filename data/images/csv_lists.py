@@ -81,4 +81,4 @@ def csv_lists(folder: Path) -> Form | None:
     if not lists or not images:
         return None
     require_all_splits(lists, folder, "{}.csv")
-    return Form("CSV lists", [*lists.values(), images], lambda: _classes(lists, images))
+    return Form("CSV lists", [*lists.values(), images], lambda: _classes(lists, images), file_per_picture=True)

@@ -1,7 +1,11 @@
 """From an image file, however it was saved, to the pixels that a viewer would show."""
 
 import io
+import os
 import warnings
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +22,8 @@ _SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
 }
+_PICTURES_A_JOB = 10
+_JOBS_AT_ONCE = 32
 
 pillow_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below a phone's 200 megapixels
@@ -30,10 +36,19 @@ class Picture(NamedTuple):
     content: Path | bytes | np.ndarray
 
 
+class Crop(NamedTuple):
+    """PyTorch's usual evaluation transform: resize the shorter side, then cut out the centre."""
+
+    fraction: float  # of the shorter side that is kept
+    filter: str  # one of Pillow's
+    rounds_margin: bool  # torchvision rounds half a pixel to even; transformers rounds it down
+
+
 class PixelFormat(NamedTuple):
     size: int
     channels: int
     inverted: bool = False
+    crop: Crop | None = None  # None squeezes the whole image
 
 
 def is_named_as_image(name: str) -> bool:
@@ -51,6 +66,20 @@ def _upright_pixels(image: Image.Image, channels: int) -> Image.Image:
     return image.convert("RGB" if channels == 3 else "L")
 
 
+def _resized(image: Image.Image, size: int, crop: Crop | None) -> Image.Image:
+    if crop is None:
+        return image.resize((size, size), Image.Resampling.LANCZOS)
+    shorter = int(size / crop.fraction)
+
+    def span(length: int) -> tuple[float, float]:
+        resized = shorter * length // min(image.size)
+        margin = round((resized - size) / 2) if crop.rounds_margin else (resized - size) // 2
+        return margin * length / resized, (margin + size) * length / resized
+
+    (left, right), (top, bottom) = map(span, image.size)
+    return image.resize((size, size), Image.Resampling[crop.filter.upper()], (left, top, right, bottom))
+
+
 def _open(content: Path | bytes | np.ndarray) -> Image.Image:
     if isinstance(content, np.ndarray):
         return Image.fromarray(content)
@@ -63,7 +92,7 @@ def decode(picture: Picture, wanted: PixelFormat) -> np.ndarray | None:
         with _open(picture.content) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels")
-            resized = _upright_pixels(image, wanted.channels).resize(wanted[:1] * 2, Image.Resampling.LANCZOS)
+            resized = _resized(_upright_pixels(image, wanted.channels), wanted.size, wanted.crop)
     except UnidentifiedImageError:
         if not is_named_as_image(picture.name):
             return None
@@ -72,3 +101,19 @@ def decode(picture: Picture, wanted: PixelFormat) -> np.ndarray | None:
         raise DataError(f"{picture.name} ({error})") from None
     pixels = np.asarray(resized).reshape(wanted.size, wanted.size, wanted.channels)
     return 255 - pixels if wanted.inverted else pixels
+
+
+def decode_in_parallel(pictures: Iterable[Picture], wanted: PixelFormat) -> Iterator[np.ndarray | DataError | None]:
+    """What `decode` returns or raises for each, in order. It reads a bounded number ahead."""
+
+    def attempt(picture: Picture) -> np.ndarray | DataError | None:
+        try:
+            return decode(picture, wanted)
+        except DataError as error:
+            return DataError(str(error))  # without the traceback, which holds the image
+
+    remaining = iter(pictures)
+    jobs = iter(lambda: list(islice(remaining, _PICTURES_A_JOB)), [])
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        while wave := list(islice(jobs, _JOBS_AT_ONCE)):
+            yield from chain.from_iterable(pool.map(lambda job: list(map(attempt, job)), wave))

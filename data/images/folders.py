@@ -44,7 +44,7 @@ def _form(splits: Mapping[str, Path] | Mapping[None, Path]) -> Form:
                 name = unicodedata.normalize("NFC", class_folder.name)
                 yield ClassPictures(split, name, pictures_of([Path(file.path) for file in files_under(class_folder)]))
 
-    return Form("class folders", list(splits.values()), classes)
+    return Form("class folders", list(splits.values()), classes, file_per_picture=True)
 
 
 def _split_folders(folder: Path) -> dict[str, Path]:

@@ -22,7 +22,8 @@ class Form(NamedTuple):
 
     description: str
     sources: Sequence[Path]  # the files and folders that it is read from
-    classes: Callable[[], Iterator[ClassPictures]]  # called only when there is no cache
+    classes: Callable[[], Iterator[ClassPictures]]  # called only when there is no cache, or for a backbone's own pixels
+    file_per_picture: bool = False  # if so, the progress bar knows its end
 
 
 def is_hidden(name: str) -> bool:

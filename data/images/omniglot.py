@@ -6,11 +6,13 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
+from typing import Any
 
 from ..benchmarks import standard_classes
 from ..errors import DataError, some_of
 from ..labelled import SPLITS
 from ..locations import descend
+from . import tfds
 from .decoding import Picture
 from .form import ClassPictures, Form, files_under, is_hidden
 
@@ -59,34 +61,18 @@ def folders_or_zips(folder: Path) -> Form | None:
                 if re.fullmatch(r"character\d+", character, re.IGNORECASE):
                     yield f"{alphabet}/{character}", picture
 
-    return Form("drawings in folders or zips", parts, lambda: _classes(drawings())) if parts else None
+    if not parts:
+        return None
+    return Form("drawings in folders or zips", parts, lambda: _classes(drawings()), all(map(Path.is_dir, parts)))
 
 
-def _tfds_drawings(folder: Path) -> Iterator[tuple[str, Picture]]:
-    try:
-        import tensorflow_datasets as tfds
-    except ImportError:
-        raise DataError(
-            f"{folder} is in TFDS's form, which needs `pip install tensorflow-datasets importlib_resources`."
-        ) from None
-    import tensorflow as tf
-
-    try:
-        builder = tfds.builder_from_directory(folder)
-        alphabets = builder.info.features["alphabet"].names
-        # Its other splits, small1 and small2, repeat drawings of train.
-        examples = builder.as_dataset(split="train+test", decoders={"image": tfds.decode.SkipDecoding()})
-        for number, example in enumerate(examples.as_numpy_iterator()):
-            name = f"{alphabets[example['alphabet']]}/character{example['alphabet_char_id'] + 1:02d}"
-            yield name, Picture(f"{folder}/{name}/{number}.png", example["image"])
-    except (tf.errors.OpError, ValueError, KeyError) as error:
-        raise DataError(f"{folder} is not a whole TFDS Omniglot ({error}). Prepare it again.") from None
+def _tfds_class(features: Any, example: dict[str, Any]) -> str:
+    return f"{features['alphabet'].int2str(example['alphabet'])}/character{example['alphabet_char_id'] + 1:02d}"
 
 
 def tfds_records(folder: Path) -> Form | None:
-    versions = sorted(
-        path.parent for path in (*folder.glob("dataset_info.json"), *folder.glob("[0-9]*/dataset_info.json"))
-    )
-    if not versions or not any(versions[-1].glob("omniglot-*")):
+    records = tfds.prepared(folder, "omniglot")
+    if not records:
         return None
-    return Form("TFDS records", versions[-1:], lambda: _classes(_tfds_drawings(versions[-1])))
+    # Its other splits, small1 and small2, repeat drawings of train.
+    return Form("TFDS records", [records], lambda: _classes(tfds.labelled_pictures(records, "train+test", _tfds_class)))

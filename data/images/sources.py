@@ -4,15 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from ..benchmarks import check_test_classes
 from ..download import explain_failure, fetch
 from ..errors import DataError
 from ..labelled import SPLITS, Dataset, LabelledSet
 from ..staging import staging_folder
 from . import omniglot, pickles
-from .cache import CachedClass, cached_images
+from .cache import cached_images
 from .csv_lists import csv_lists
 from .decoding import PixelFormat
 from .folders import divide_classes, own_folders, split_folders
@@ -41,6 +39,9 @@ class ImageSource:
     def _form(self, folder: Path) -> Form | None:
         return next(filter(None, (form(folder) for form in self.forms)), None)
 
+    def holds(self, folder: Path) -> bool:
+        return self._form(folder) is not None
+
     def _candidates(self, folder: Path, depth: int = 0) -> Iterator[Path]:
         """Folders named after the benchmark, `folder` itself, and what it merely encloses."""
         inner = subfolders(folder) if depth < _MOST_ENCLOSURES else []
@@ -52,7 +53,7 @@ class ImageSource:
             yield from self._candidates(inner[0], depth + 1)
 
     def find(self, root: Path) -> Path | None:
-        return next(filter(self._form, self._candidates(root)), None) if root.is_dir() else None
+        return next(filter(self.holds, self._candidates(root)), None) if root.is_dir() else None
 
     def by_hand(self, root: Path) -> str:
         folder = root / self.benchmark.lower() if self.benchmark else root
@@ -78,35 +79,25 @@ class ImageSource:
         is_omniglot = self.benchmark == "Omniglot"
         wanted = PixelFormat(options["image_size"], 1 if is_omniglot else 3, inverted=is_omniglot)
         # TFDS keeps no file names, so only their pixels can put Omniglot's drawings in one order in all forms.
-        rows, classes = cached_images(form, wanted, by_content=is_omniglot)
-        stated = [(cached.split, cached.name) for cached in classes]
+        cache = cached_images(form, wanted, by_content=is_omniglot)
+        stated = [(cached.split, cached.name) for cached in cache.classes]
         divided = [split for split, _ in stated] if self.benchmark else divide_classes(stated, options["split_seed"])
 
         def labelled_set(split: str) -> LabelledSet:
-            members = [cached for cached, its_split in zip(classes, divided, strict=True) if its_split == split]
-            return _labelled_set(rows, members, f"the {split} split of {folder}", is_omniglot)
+            members = [cached for cached, its_split in zip(cache.classes, divided, strict=True) if its_split == split]
+            source = f"the {split} split of {folder}"
+            if not members:
+                raise DataError(
+                    f"There are no classes for {source}. Each of the three splits needs classes of its own."
+                )
+            return cache.labelled_set(members, source, quarter_turns=is_omniglot)
 
         splits = {split: labelled_set(split) for split in SPLITS}
         caveats = check_test_classes(self.benchmark, splits) if self.benchmark else []
-        if self.benchmark and len(rows) != self.images:
-            caveats.append(f"{len(rows):,} images, where {self.benchmark} has {self.images:,}")
+        if self.benchmark and len(cache.rows) != self.images:
+            caveats.append(f"{len(cache.rows):,} images, where {self.benchmark} has {self.images:,}")
         origin = f"{self.benchmark or 'own images'}, from {form.description}"
         return Dataset(name, splits, origin, caveats, lists_classes=self.benchmark is None)
-
-
-def _labelled_set(rows: np.ndarray, members: list[CachedClass], source: str, quarter_turns: bool) -> LabelledSet:
-    if not members:
-        raise DataError(f"There are no classes for {source}. Each of the three splits needs classes of its own.")
-    members = sorted(members, key=lambda member: member.name)
-    return LabelledSet(
-        rows,
-        classes=tuple(member.name for member in members),
-        counts=np.array([len(member.rows) for member in members]),
-        order=np.concatenate([np.arange(member.rows.start, member.rows.stop) for member in members]),
-        source=source,
-        quarter_turns=quarter_turns,
-        known_digests=tuple(member.digest for member in members),
-    )
 
 
 _SPLIT_FOLDERS = "train, val and test folders of class folders"

@@ -2,12 +2,14 @@
 
 import os
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 from absl import flags
 
 from metashot.configs.overrides import override
 from metashot.configs.presets import preset
-from metashot.configs.settings import Settings
+from metashot.configs.settings import RunSettings
 from metashot.errors import UserError
 
 
@@ -27,10 +29,21 @@ def setting_changes(values: flags.FlagValues) -> dict[str, str]:
     return changes
 
 
-def chosen_settings(values: flags.FlagValues) -> Settings:
+def chosen_settings(values: flags.FlagValues, presets: Mapping[str, RunSettings]) -> RunSettings:
     if not values.config:
-        raise UserError("--config is missing. Name a preset, such as --config=awgim_glyphs; train --list shows all.")
-    return override(preset(values.config), setting_changes(values))
+        raise UserError("--config is missing. Name a preset; `train --list` and `pretrain --list` show them all.")
+    return override(preset(values.config, presets), setting_changes(values))
+
+
+def print_provenance(data: Mapping[str, Any]) -> None:
+    through = (
+        ", through {name} ({revision}) at {image_size} pixels".format(**data["backbone"]) if "backbone" in data else ""
+    )
+    print(f"{data['name']} is ready: {data['origin']}{through}")
+    for name, split in data["splits"].items():
+        print(f"  {name:<6}{split['classes']:>6,} classes{split['rows']:>10,} rows")
+    for caveat in data["caveats"]:
+        print(f"Note: {caveat}")
 
 
 def import_tensorflow_quietly() -> None:

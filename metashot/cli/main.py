@@ -8,13 +8,19 @@ from typing import NoReturn
 
 from absl import flags
 
-from metashot.cli import evaluate, prepare, train
+from metashot.cli import embed, evaluate, prepare, pretrain, train
 from metashot.data.errors import DataError
 from metashot.errors import Interrupted, UserError, did_you_mean
 from metashot.runtime import keep_freed_memory
 from metashot.version import __version__
 
-COMMANDS: dict[str, ModuleType] = {"train": train, "evaluate": evaluate, "prepare": prepare}
+COMMANDS: dict[str, ModuleType] = {
+    "train": train,
+    "evaluate": evaluate,
+    "pretrain": pretrain,
+    "embed": embed,
+    "prepare": prepare,
+}
 
 
 def _overview() -> str:

@@ -6,16 +6,20 @@ For example: metashot prepare --config=awgim_mini_1shot --data_dir=DIR
 from absl import flags
 
 from metashot import api
-from metashot.cli.common import chosen_settings, define_preset_flags, setting_changes
+from metashot.cli.common import (
+    chosen_settings,
+    define_preset_flags,
+    import_tensorflow_quietly,
+    print_provenance,
+    setting_changes,
+)
+from metashot.configs.presets import ALL_PRESETS
+from metashot.configs.settings import RamlSettings
 
 define_flags = define_preset_flags
 
 
 def run(values: flags.FlagValues) -> None:
-    chosen_settings(values)
-    data = api.prepare(values.config, data_dir=values.data_dir, settings=setting_changes(values))
-    print(f"{data['name']} is ready: {data['origin']}")
-    for name, split in data["splits"].items():
-        print(f"  {name:<6}{split['classes']:>6,} classes{split['rows']:>10,} rows")
-    for caveat in data["caveats"]:
-        print(f"Note: {caveat}")
+    if isinstance(chosen_settings(values, ALL_PRESETS), RamlSettings):
+        import_tensorflow_quietly()
+    print_provenance(api.prepare(values.config, data_dir=values.data_dir, settings=setting_changes(values)))

@@ -7,7 +7,8 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
-from metashot.configs.settings import Settings
+from metashot.configs.presets import Kind
+from metashot.configs.settings import RunSettings
 from metashot.errors import UserError, did_you_mean
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -26,7 +27,7 @@ def _convert(name: str, value: object, kind: Any) -> object:
         raise UserError(f"{name} is {text!r}. Give {_EXPECTED[kind]}.") from None
 
 
-def override(settings: Settings, changes: Mapping[str, object]) -> Settings:
+def override(settings: Kind, changes: Mapping[str, object]) -> Kind:
     """Values may be typed, or text from the command line."""
     kinds = {setting.name: setting.type for setting in fields(settings)}
     for name in changes:
@@ -39,16 +40,17 @@ def override(settings: Settings, changes: Mapping[str, object]) -> Settings:
     return replace(settings, **converted)
 
 
-def differences(first: Settings, second: Settings) -> dict[str, tuple[object, object]]:
+def differences(first: RunSettings, second: RunSettings) -> dict[str, tuple[object, object]]:
     if first.method != second.method:
         return {"method": (first.method, second.method)}
     others = asdict(second)
     return {name: (value, others[name]) for name, value in asdict(first).items() if value != others[name]}
 
 
-def default_workdir(preset: str, settings: Settings, varied: list[str]) -> Path:
+def default_workdir(preset: str, settings: RunSettings, varied: list[str]) -> Path:
     """`runs/PRESET`, with a suffix for each varied setting but `steps`, which only extends a run."""
     suffix = "".join(f"-{name}={getattr(settings, name)}" for name in sorted(set(varied) - {"steps"}))
+    suffix = suffix.replace("=runs/", "=").replace("=hf://", "=").rstrip("/").replace("/", "+")  # in a backbone's name
     if len(suffix) > 150 or not re.fullmatch(r"[\w.=+-]*", suffix):
         suffix = "-" + hashlib.sha256(suffix.encode()).hexdigest()[:12]
     return Path("runs", preset + suffix)

@@ -1,16 +1,29 @@
 """Named settings. Each states only its differences."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
-from metashot.configs.settings import AwgimSettings, MamlSettings, MetaSgdSettings, ReptileSettings, Settings
+from metashot.configs.settings import (
+    AwgimSettings,
+    MamlSettings,
+    MetaSgdSettings,
+    PretrainSettings,
+    RamlSettings,
+    ReptileSettings,
+    RunSettings,
+    Settings,
+)
 from metashot.errors import UserError, did_you_mean
+
+Kind = TypeVar("Kind", bound=RunSettings)
 
 _awgim_1shot = AwgimSettings()
 _awgim_5shot = AwgimSettings(shot=5, batch_size=32, learning_rate=1e-3, tasks_per_group=1)
 
 # AML's Table 1. The stock networks of its Tables 4 and 5 have none of this.
-_AML: dict[str, Any] = {"filters": 64, "neck": "gate", "dropout": 0.2, "l2": 1e-5}
+_REGULARISERS: dict[str, Any] = {"dropout": 0.2, "l2": 1e-5}
+_AML: dict[str, Any] = {"filters": 64, "neck": "gate", **_REGULARISERS}
 _small_aml = MetaSgdSettings(**_AML, inner_rate=0.1, clip_value=0.0)
 
 
@@ -24,10 +37,14 @@ def _with_and_without_attention(task: str, **stock: Any) -> dict[str, Settings]:
 
 def _mini(shot: int) -> dict[str, Settings]:
     task, aml = f"mini_{shot}shot", {**_AML, "shot": shot, "l1": 1e-3}
+    raml = RamlSettings(**_REGULARISERS, shot=shot, l1=1e-3)
     return {
         f"aml_{task}": MetaSgdSettings(**aml),
         f"aml_maml_{task}": MamlSettings(**aml),
         f"oml_{task}": replace(MetaSgdSettings(**aml), neck="conv"),
+        f"raml_{task}": raml,
+        f"raml_maml_{task}": replace(raml, learn_rates=False, inner_steps=5, test_inner_steps=10),
+        f"raml_places2_{task}": raml,
         **_with_and_without_attention(
             task,
             maml=MamlSettings(shot=shot),
@@ -78,10 +95,42 @@ PRESETS: dict[str, Settings] = {
         _small_aml, dataset="glyphs", image_size=28, steps=500, validate_every=100, validation_tasks=200
     ),
     "aml_folder": MetaSgdSettings(**_AML, dataset="folder", l1=1e-3, query=5, steps=10_000),
+    "raml_glyphs": RamlSettings(
+        **_REGULARISERS, dataset="glyphs", inner_rate=0.1, steps=1_000, validate_every=250, validation_tasks=200
+    ),
+    "raml_folder": RamlSettings(**_REGULARISERS, dataset="folder", l1=1e-3, query=5, steps=5_000),
+}
+
+_conv4 = PretrainSettings(
+    architecture="conv4", dataset="mini", steps=6_000, batch_size=64, decay_every=5_000, validate_every=250
+)
+
+PRETRAINING_PRESETS: dict[str, PretrainSettings] = {
+    "resnet50_imagenet900": PretrainSettings(),
+    "resnet50_places2": PretrainSettings(dataset="places2"),
+    "wrn28_mini": PretrainSettings(
+        architecture="wrn28", filters=160, dataset="mini", steps=30_000, batch_size=128, decay_every=12_000
+    ),
+    "conv4_mini": _conv4,
+    "conv4_glyphs": replace(
+        _conv4, dataset="glyphs", image_size=32, filters=32, flip=False, steps=300, decay_every=250, validate_every=100
+    ),
+    "conv4_folder": replace(_conv4, dataset="folder"),
 }
 
 
-def preset(name: str) -> Settings:
-    if name not in PRESETS:
-        raise UserError(f"--config: there is no preset {name!r}.{did_you_mean(name, PRESETS)} --list shows them all.")
-    return PRESETS[name]
+ALL_PRESETS: dict[str, RunSettings] = {**PRESETS, **PRETRAINING_PRESETS}
+
+
+def papers_backbone(preset: str) -> str:
+    """The pre-training preset under a RAML preset's figure in the paper."""
+    return "resnet50_places2" if "places2" in preset else "resnet50_imagenet900"
+
+
+def preset(name: str, among: Mapping[str, Kind]) -> Kind:
+    if name in among:
+        return among[name]
+    for presets, script in ((PRESETS, "train.py"), (PRETRAINING_PRESETS, "pretrain_representation.py")):
+        if name in presets:
+            raise UserError(f"--config: {name} is a preset of another command. Run: python {script} --config={name}")
+    raise UserError(f"--config: there is no preset {name!r}.{did_you_mean(name, among)} --list shows them all.")

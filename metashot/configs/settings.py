@@ -3,44 +3,33 @@
 A stored run that lacks a setting gets the default, so a new setting's default must keep the old behaviour.
 """
 
-from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from dataclasses import dataclass, fields
+from typing import ClassVar
 
-from metashot.errors import UserError, did_you_mean
+from metashot.configs.limits import (
+    IMAGE_SIZES,
+    MAX_ROWS_A_CLASS,
+    MAX_SEED,
+    MAX_TASKS,
+    MAX_WAY,
+    check_choice,
+    check_image_size,
+    check_range,
+    one_of,
+    within,
+)
+from metashot.errors import UserError
 
-MAX_SEED = 2**32 - 1
-MAX_WAY = 1_000
-MAX_ROWS_A_CLASS = 1_000
-MAX_TASKS = 10_000_000
 FEATURE_SETS = ("mini_features", "mini_multiview_features", "tiered_features", "glyphs_features")
 IMAGE_SETS = ("mini", "tiered", "omniglot", "glyphs", "folder")
 
 
-def within(default: float, low: float, high: float = 1e9) -> Any:
-    return field(default=default, metadata={"range": (low, high)})
-
-
-def one_of(*choices: str) -> Any:
-    """The first choice is the default."""
-    return field(default=choices[0], metadata={"choices": choices})
-
-
-def check_range(name: str, value: float, low: float, high: float) -> None:
-    if not low <= value <= high:
-        raise UserError(f"{name} is {value}. Give a value from {low:,.10g} to {high:,.10g}.")
-
-
-def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise UserError(f"{name} is {value!r}.{did_you_mean(value, choices)} Give one of: {', '.join(choices)}.")
-
-
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """What the training loop needs, whichever method it trains."""
+class RunSettings:
+    """What the training loop needs, whatever it trains."""
 
     method: ClassVar[str]
-    fixed_way: ClassVar[bool] = False  # whether the model has one output for each class of a task
+    unit: ClassVar[str]  # what a batch is made of
     # These change what is logged or how work is grouped, not what is learned.
     bookkeeping: ClassVar = ("validate_every", "validation_tasks", "log_every", "checkpoint_seconds", "tasks_per_group")
 
@@ -48,20 +37,16 @@ class Settings:
     way: int = within(5, 2, MAX_WAY)
     shot: int = within(1, 1, MAX_ROWS_A_CLASS)
     query: int = within(15, 1, MAX_ROWS_A_CLASS)
-    train_on_val: bool = False
-    inductive: bool = False
     seed: int = within(0, 0, MAX_SEED)
 
     steps: int = within(50_000, 1)
     batch_size: int = within(64, 1, 4096)
     learning_rate: float = within(2e-4, 0)
-    task_pool: int = within(0, 0)  # training cycles through this many tasks; 0 never repeats one
 
     validate_every: int = within(250, 1)
     validation_tasks: int = within(2_000, 2, MAX_TASKS)
     log_every: int = within(10, 1)
     checkpoint_seconds: float = within(60.0, 0)
-    tasks_per_group: int = within(4, 1, 4096)
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -72,6 +57,28 @@ class Settings:
                 check_choice(setting.name, value, setting.metadata["choices"])
 
     @property
+    def summary(self) -> str:
+        return f"{self.way}-way {self.shot}-shot"
+
+    @property
+    def data_options(self) -> dict[str, int]:
+        """What `load_dataset` needs besides the name."""
+        return {name: getattr(self, name) for name in ("image_size", "split_seed") if hasattr(self, name)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(RunSettings):
+    """Meta-training, by any method."""
+
+    unit: ClassVar[str] = "tasks"
+    fixed_way: ClassVar[bool] = False  # whether the model has one output for each class of a task
+
+    train_on_val: bool = False
+    inductive: bool = False
+    task_pool: int = within(0, 0)  # training cycles through this many tasks; 0 never repeats one
+    tasks_per_group: int = within(4, 1, 4096)
+
+    @property
     def trained_on(self) -> list[str]:
         return ["train", "val"] if self.train_on_val else ["train"]
 
@@ -80,14 +87,9 @@ class Settings:
         """Way, shot and query count of a training task."""
         return self.way, self.shot, self.query
 
-    @property
-    def data_options(self) -> dict[str, int]:
-        """What `load_dataset` needs besides the name."""
-        return {}
-
 
 @dataclass(frozen=True, kw_only=True)
-class AdamSettings(Settings):
+class AdamSettings(RunSettings):
     decay_every: int = within(15_000, 1)
     decay_factor: float = within(0.2, 0, 1)
     weight_decay: float = within(1e-6, 0, 1)
@@ -96,7 +98,7 @@ class AdamSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AwgimSettings(AdamSettings):
+class AwgimSettings(Settings, AdamSettings):
     method: ClassVar[str] = "awgim"
 
     dataset: str = one_of(*FEATURE_SETS)
@@ -115,30 +117,32 @@ class AwgimSettings(AdamSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConvNetSettings(Settings):
-    """The four-block network on raw images."""
+class ImageSettings(Settings):
+    """The methods that start from images, and adapt a network to each task."""
 
     fixed_way: ClassVar[bool] = True
 
     dataset: str = one_of(*IMAGE_SETS)
-    image_size: int = within(84, 16, 512)
     split_seed: int = within(0, 0, MAX_SEED)  # divides a user's classes, if their folders do not
-    filters: int = within(32, 1, 1024)
-    downsample: str = one_of("pool", "stride")
-    neck: str = one_of("none", "gate", "conv")
 
     validate_every: int = within(500, 1)
     validation_tasks: int = within(600, 2, MAX_TASKS)
     tasks_per_group: int = within(1, 1, 4096)
 
-    @property
-    def data_options(self) -> dict[str, int]:
-        return {"image_size": self.image_size, "split_seed": self.split_seed}
+
+@dataclass(frozen=True, kw_only=True)
+class ConvNetSettings(ImageSettings):
+    """The four-block network."""
+
+    image_size: int = within(84, *IMAGE_SIZES)
+    filters: int = within(32, 1, 1024)
+    downsample: str = one_of("pool", "stride")
+    neck: str = one_of("none", "gate", "conv")
 
 
 @dataclass(frozen=True, kw_only=True)
-class MamlSettings(ConvNetSettings, AdamSettings):
-    method: ClassVar[str] = "maml"
+class InnerLoopSettings(ImageSettings, AdamSettings):
+    """MAML's and Meta-SGD's, whichever network they adapt."""
 
     steps: int = within(60_000, 1)
     batch_size: int = within(4, 1, 4096)
@@ -156,6 +160,11 @@ class MamlSettings(ConvNetSettings, AdamSettings):
     dropout: float = within(0.0, 0, 0.99)
     l1: float = within(0.0, 0)
     l2: float = within(0.0, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MamlSettings(InnerLoopSettings, ConvNetSettings):
+    method: ClassVar[str] = "maml"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,6 +207,56 @@ class ReptileSettings(ConvNetSettings):
         return self.way, self.train_shot, 1  # the queries only feed the training curves
 
 
-SETTINGS_BY_METHOD: dict[str, type[Settings]] = {
-    kind.method: kind for kind in (AwgimSettings, MamlSettings, MetaSgdSettings, ReptileSettings)
+@dataclass(frozen=True, kw_only=True)
+class RamlSettings(InnerLoopSettings):
+    method: ClassVar[str] = "raml"
+
+    backbone: str = ""
+    image_size: int = 0  # 0: the backbone's own
+    feature_scale: str = one_of("centred", "norm", "raw")
+    learn_rates: bool = True  # Meta-SGD; otherwise MAML
+
+    inner_steps: int = within(1, 1, 50)
+    test_inner_steps: int = within(0, 0, 10_000)
+    tasks_per_group: int = within(4, 1, 4096)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_image_size("image_size", self.image_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainSettings(AdamSettings):
+    """Supervised pre-training. `way`, `shot` and `query` shape its validation tasks."""
+
+    method: ClassVar[str] = "pretrain"
+    unit: ClassVar[str] = "images"
+
+    dataset: str = one_of("imagenet900", "places2", *IMAGE_SETS)
+    split_seed: int = within(0, 0, MAX_SEED)
+    image_size: int = within(84, *IMAGE_SIZES)
+    flip: bool = True
+    architecture: str = one_of("resnet50", "wrn28", "conv4")
+    filters: int = within(64, 1, 1024)  # of the first stage
+    dropout: float = within(0.2, 0, 0.99)
+    l2: float = within(1e-5, 0)
+
+    steps: int = within(60_000, 1)
+    batch_size: int = within(256, 2, 4096)
+    learning_rate: float = within(1e-3, 0)
+    decay_every: int = within(30_000, 1)
+    decay_factor: float = within(0.1, 0, 1)
+    weight_decay: float = within(0.0, 0, 1)
+    clip_value: float = within(0.0, 0)
+    clip_norm: float = within(0.0, 0)
+    validate_every: int = within(2_000, 1)
+
+    @property
+    def summary(self) -> str:
+        return self.architecture
+
+
+SETTINGS_BY_METHOD: dict[str, type[RunSettings]] = {
+    kind.method: kind
+    for kind in (AwgimSettings, MamlSettings, MetaSgdSettings, ReptileSettings, RamlSettings, PretrainSettings)
 }

@@ -4,7 +4,7 @@ They know the network only through `stateless_call`: rows in, a `Prediction` out
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -23,19 +23,24 @@ class Adapted(NamedTuple):
     moments: list[Any]  # the support set's batch statistics in the inductive mode; otherwise empty
 
 
-def for_each_task(function: Callable[..., Any], *batches: Any) -> Any:
-    """Apply a function of one task along the first axis of its arguments, and stack the results."""
+def _mean(parts: Sequence[tf.Tensor]) -> tf.Tensor:
+    return tf.add_n(parts) / len(parts)
+
+
+def for_each_task(function: Callable[..., Any], *batches: Any, combine: Callable[..., Any] = tf.stack) -> Any:
+    """Apply a function of one task along the first axis of its arguments, and combine the results."""
     tasks = tf.nest.flatten(batches)[0].shape[0]
     if tasks > 1 and not tf.executing_eagerly():
         function = tf.function(function, autograph=False)  # traced once for all tasks
     results = [function(*tf.nest.map_structure(lambda x, task=task: x[task], batches)) for task in range(tasks)]
-    return tf.nest.map_structure(lambda *parts: tf.stack(parts), *results)
+    return tf.nest.map_structure(lambda *parts: combine(parts), *results)
 
 
 class AdaptiveLearner(Learner):
     # On a CPU, oneDNN's convolutions are up to four times as fast as XLA's.
     jit_compile = False
     tasks_per_prediction = 2
+    can_be_inspected = True
 
     def __init__(self, settings: Settings, network: keras.Model) -> None:
         self.settings, self.model = settings, network
@@ -53,7 +58,8 @@ class AdaptiveLearner(Learner):
         return [tf.convert_to_tensor(variable) for variable in self.model.trainable_variables]
 
     def run(self, weights: Weights, rows: tf.Tensor, moments: Any = None, key: tf.Tensor | None = None) -> Prediction:
-        return self.model.stateless_call(weights, [], rows, moments=moments or None, key=key)[0]
+        frozen = [variable.value for variable in self.model.non_trainable_variables]
+        return self.model.stateless_call(weights, frozen, rows, moments=moments or None, key=key)[0]
 
     def ready_for_queries(self, weights: Weights, support: tf.Tensor) -> Adapted:
         return Adapted(weights, [] if self.transductive else self.run(weights, support).moments)
@@ -71,7 +77,7 @@ class AdaptiveLearner(Learner):
         return for_each_task(self.run_queries, adapted, query).logits
 
     def update(self, episodes: Episodes) -> Update:
-        return tf.nest.map_structure(lambda x: tf.reduce_mean(x, 0), for_each_task(self.update_task, episodes))
+        return for_each_task(self.update_task, episodes, combine=_mean)
 
     def inspect(self, episodes: Episodes) -> Inspection:
         def unadapted(support: tf.Tensor, query: tf.Tensor) -> tf.Tensor:

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from metashot.data.episodes import Episodes
+from metashot.data.labelled import LabelledSet
 
 
 class Update(NamedTuple):
@@ -45,6 +46,7 @@ class Learner(Predictor):
 
     model: keras.Model
     groups_at_once = 2  # calls of `update` that may overlap, so that one fills the gaps of another
+    can_be_inspected = False
 
     @property
     def variables(self) -> dict[str, keras.Variable]:
@@ -55,6 +57,9 @@ class Learner(Predictor):
     def trainable_variables(self) -> list[keras.Variable]:
         return [variable for variable in self.variables.values() if variable.trainable]
 
+    def calibrate(self, train: LabelledSet) -> None:
+        """Set any variables that are statistics of the training split, before the first step."""
+
     def stacks_tensors(self, variable: keras.Variable) -> bool:
         """Whether each slice along the first axis counts as a tensor of its own when clipping."""
         return False
@@ -63,8 +68,8 @@ class Learner(Predictor):
     def update(self, episodes: Episodes) -> Update:
         """The direction to descend, in training mode. All randomness comes from `episodes.key`."""
 
-    def inspect(self, episodes: Episodes) -> Inspection | None:
-        return None
+    def inspect(self, episodes: Episodes) -> Inspection:
+        raise NotImplementedError
 
 
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

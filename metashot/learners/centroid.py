@@ -3,7 +3,6 @@
 import numpy as np
 import tensorflow as tf
 
-from metashot.data.labelled import LabelledSet
 from metashot.learners.base import Predictor
 from metashot.models.layers import class_means
 
@@ -13,9 +12,8 @@ class NearestCentroid(Predictor):
 
     transductive = False
 
-    def __init__(self, train: LabelledSet) -> None:
-        total = sum(rows.sum(0, dtype=np.float64) for rows in train.rows_by_class())
-        self._mean = tf.constant(np.ravel(total) / len(train.order), tf.float32)
+    def __init__(self, mean_row: np.ndarray) -> None:
+        self._mean = tf.constant(np.ravel(mean_row), tf.float32)
 
     def _directions(self, rows: tf.Tensor) -> tf.Tensor:
         return tf.math.l2_normalize(tf.cast(tf.reshape(rows, [*rows.shape[:2], -1]), tf.float32) - self._mean, -1)

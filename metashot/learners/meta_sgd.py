@@ -3,7 +3,7 @@
 import keras
 import tensorflow as tf
 
-from metashot.configs.settings import MamlSettings
+from metashot.configs.settings import InnerLoopSettings
 from metashot.data.episodes import Episodes
 from metashot.learners.adaptive import AdaptiveLearner, Weights
 from metashot.learners.base import Inspection, Update, accuracy, cross_entropy
@@ -11,9 +11,9 @@ from metashot.models.noise import fork
 
 
 class Maml(AdaptiveLearner):
-    settings: MamlSettings
+    settings: InnerLoopSettings
 
-    def __init__(self, settings: MamlSettings, network: keras.Model) -> None:
+    def __init__(self, settings: InnerLoopSettings, network: keras.Model) -> None:
         super().__init__(settings, network)
         if settings.inner_steps > 1:  # each step keeps its activations, and two tasks' would double that memory
             self.groups_at_once = 1

@@ -9,6 +9,7 @@ from metashot.configs.settings import ConvNetSettings, Settings
 from metashot.learners.awgim import AwgimLearner
 from metashot.learners.base import Learner
 from metashot.learners.meta_sgd import Maml, MetaSgd
+from metashot.learners.raml import build_raml
 from metashot.learners.reptile import Reptile
 from metashot.models.aml import AmlNetwork
 
@@ -25,6 +26,7 @@ LEARNERS: dict[str, Callable[[Any, tuple[int, ...]], Learner]] = {
     "maml": lambda settings, shape: Maml(settings, _network(settings, shape, False, settings.dropout)),
     "meta_sgd": lambda settings, shape: MetaSgd(settings, _network(settings, shape, False, settings.dropout)),
     "reptile": lambda settings, shape: Reptile(settings, _network(settings, shape, gain=True, dropout=0)),
+    "raml": build_raml,
 }
 
 

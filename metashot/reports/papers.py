@@ -6,7 +6,8 @@ from dataclasses import asdict, replace
 from importlib.resources import files
 from typing import Any
 
-from metashot.configs.presets import PRESETS
+from metashot.configs.presets import PRESETS, papers_backbone
+from metashot.configs.settings import RamlSettings
 
 
 def paper_figures() -> dict[str, Any]:
@@ -21,12 +22,16 @@ def compare_with_paper(result: Mapping[str, Any]) -> dict[str, Any] | None:
     reasons = list(result["caveats"])
     if theirs.dataset == "omniglot":
         reasons.append("Omniglot is split by Vinyals's lists, as the paper's random split cannot be made again")
+    on_features = isinstance(theirs, RamlSettings)
+    if on_features and (ours := result["data"]["backbone"]["name"]) != papers_backbone(result["preset"]):
+        reasons.append(f"the backbone is {ours}, the paper's {papers_backbone(result['preset'])}")
     for name, value in asdict(theirs).items():
-        if name not in (*theirs.bookkeeping, "seed", "steps") and result["settings"][name] != value:
+        if name not in (*theirs.bookkeeping, "seed", "steps", "backbone") and result["settings"][name] != value:
             reasons.append(f"trained with {name}={result['settings'][name]}, the paper with {value}")
     if result["steps_trained"] > theirs.steps:
         reasons.append(f"trained for {result['steps_trained']:,} steps, the paper for {theirs.steps:,}")
-    protocol = {"split": "test", "way": theirs.way, "shot": theirs.shot, "query": theirs.query, "transductive": True}
+    protocol = {"split": "test", "way": theirs.way, "shot": theirs.shot, "query": theirs.query}
+    protocol["transductive"] = not on_features
     for name, value in protocol.items():
         if result[name] != value:
             reasons.append(f"tested with {name}={result[name]}, the paper with {value}")

@@ -6,6 +6,7 @@ from typing import Any
 
 def summarize(result: Mapping[str, Any]) -> str:
     baseline, paper, checkpoint = result["baseline"], result["paper"], result["checkpoint"]
+    backbone = result["data"].get("backbone")
     mode = "transductive" if result["transductive"] else "inductive"
 
     def row(name: str, figure: Mapping[str, Any]) -> str:
@@ -15,6 +16,7 @@ def summarize(result: Mapping[str, Any]) -> str:
         "{preset}: {tasks:,} {split} tasks, {way}-way {shot}-shot, {query} queries a class, ".format(**result) + mode,
         f"Checkpoint of step {checkpoint['step']:,} ({checkpoint['selection']}); "
         f"{result['steps_trained']:,} steps trained on {'+'.join(result['trained_on'])}",
+        *(["Backbone {name} ({revision}) at {image_size} pixels".format(**backbone)] if backbone else []),
         "",
         row("accuracy (%)", result),
         row(baseline["name"], baseline),

@@ -1,7 +1,5 @@
 """The checkpoint format: one .npz file of plain arrays, one of which is JSON that describes the run."""
 
-import json
-import zipfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -9,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from metashot.configs.settings import SETTINGS_BY_METHOD, Settings
+from metashot.configs.settings import SETTINGS_BY_METHOD, RunSettings
 from metashot.errors import UserError
-from metashot.files import replace_atomically
+from metashot.files import UNREADABLE_ARCHIVE, read_archive, write_archive
 
 FORMAT_VERSION = 1
 
@@ -21,12 +19,20 @@ class Run:
     """What is trained, and on which data."""
 
     preset: str
-    settings: Settings
+    settings: RunSettings
     data: dict[str, Any]  # the data set's provenance
     data_dir: str
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "method": self.settings.method, **asdict(self)}
+
+    def shortfall(self, steps: int, full: RunSettings, name: str = "short run") -> list[str]:
+        """A caveat if `steps` of this run are less than the budget of `full`."""
+        size, unit = self.settings.batch_size, self.settings.unit
+        caveat = (
+            f"{name}: {steps:,} steps of {size} {unit}, where the full budget is {full.steps:,} of {full.batch_size}"
+        )
+        return [caveat] if steps * size < full.steps * full.batch_size else []
 
     def check_data(self, data: Mapping[str, Any], where: Path) -> None:
         def summary(provenance: Mapping[str, Any], split: str) -> str:
@@ -34,6 +40,11 @@ class Run:
             template = "{classes} classes, {rows} rows of {shape}, fingerprint {fingerprint}"
             return template.format(shape=shape, **provenance["splits"][split])
 
+        if data.get("backbone") != self.data.get("backbone"):
+            raise UserError(
+                f"{where} was trained on another backbone: {self.data.get('backbone')}, not {data.get('backbone')}. "
+                "Put its own backbone.npz back in the run folder."
+            )
         for split in self.data["splits"]:
             if summary(self.data, split) != summary(data, split):
                 raise UserError(
@@ -49,7 +60,7 @@ class Progress:
 
     step: int = 0
     seconds: float = 0.0
-    validations: list[dict[str, float]] = field(default_factory=list)  # step, accuracy, ci95
+    validations: list[dict[str, float]] = field(default_factory=list)  # step, accuracy, ci95, …
     environments: list[dict[str, Any]] = field(default_factory=list)  # each machine and commit that trained it
 
     @property
@@ -69,16 +80,12 @@ class Checkpoint:
     arrays: dict[str, np.ndarray]
 
     def save(self) -> None:
-        record = json.dumps({**self.run.to_json(), "progress": asdict(self.progress)})
-        with replace_atomically(self.path) as file:
-            np.savez(file, allow_pickle=False, record=np.frombuffer(record.encode(), np.uint8), **self.arrays)
+        write_archive(self.path, {**self.run.to_json(), "progress": asdict(self.progress)}, self.arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
         try:
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
-                arrays = dict(stored)
-            record = json.loads(arrays.pop("record").tobytes())
+            record, arrays = read_archive(path)
             kind = SETTINGS_BY_METHOD.get(record.get("method"))
             if (
                 record["format_version"] > FORMAT_VERSION
@@ -88,7 +95,7 @@ class Checkpoint:
                 raise UserError(f"{path} was written by a newer metashot. Upgrade metashot to open it.")
             run = Run(record["preset"], kind(**record["settings"]), record["data"], record["data_dir"])
             return cls(path, run, Progress(**record["progress"]), arrays)
-        except (zipfile.BadZipFile, ValueError, KeyError, TypeError, AttributeError, EOFError) as error:
+        except UNREADABLE_ARCHIVE as error:
             raise UserError(
                 f"{path} is damaged, or not a metashot checkpoint ({error}). Copy it again. If its run has another "
                 "checkpoint, remove this one, and the other will be used."

@@ -1,55 +1,32 @@
-"""The one meta-training loop."""
+"""The one training loop."""
 
 import time
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from metashot import environment
-from metashot.configs.settings import Settings
-from metashot.data.episodes import Episodes, EpisodeSource
-from metashot.data.labelled import Dataset
-from metashot.data.sampling import TaskShape
 from metashot.errors import Interrupted, UserError
-from metashot.evaluation.evaluator import Evaluator
-from metashot.evaluation.statistics import mean_and_ci95
-from metashot.learners.registry import build_learner
 from metashot.training.board import Board
 from metashot.training.checkpoint import Checkpoint, Progress, Run
 from metashot.training.console import ProgressDisplay, say
+from metashot.training.job import Job
 from metashot.training.run_folder import RunFolder
 from metashot.training.signals import deferred_signals
-from metashot.training.step import TrainingStep
-
-# The same for every run, and `evaluate.py`'s default, so that runs are validated on the same tasks.
-VALIDATION_SEED = 0
-_TASKS_SHOWN = 8
-
-
-def training_episodes(settings: Settings, dataset: Dataset) -> EpisodeSource:
-    pools = [dataset.splits[split] for split in settings.trained_on]
-    return EpisodeSource(pools, TaskShape(*settings.training_shape), settings.seed, "train", settings.task_pool)
-
-
-def train_run(preset: str, settings: Settings, dataset: Dataset, data_dir: Path, workdir: Path) -> None:
-    Trainer(Run(preset, settings, dataset.provenance(), str(data_dir)), dataset, RunFolder(workdir)).train()
 
 
 class Trainer:
-    def __init__(self, run: Run, dataset: Dataset, folder: RunFolder) -> None:
-        self.run, self.settings, self.folder = run, run.settings, folder
-        self.episodes = training_episodes(self.settings, dataset)
-        shape = TaskShape(self.settings.way, self.settings.shot, self.settings.query)
-        validation = EpisodeSource([dataset.splits["val"]], shape, VALIDATION_SEED, "val")
-        self.learner = build_learner(self.settings, dataset.row_shape)
-        self.step = TrainingStep(self.learner, self.settings)
-        self.validator = Evaluator(self.learner, validation, self.settings.validation_tasks)
-        self._shown = validation.batches(_TASKS_SHOWN, 1)
-        self._inspect = tf.function(self.learner.inspect, autograph=False)
+    def __init__(
+        self, run: Run, job: Job, folder: RunFolder, attachments: Mapping[str, Callable[[Path], None]]
+    ) -> None:
+        """`attachments` write, by name, the further files that the run folder needs to stand alone."""
+        self.run, self.settings, self.job, self.folder = run, run.settings, job, folder
         self.progress = Progress()
-        self._state = {"weights": self.learner.variables, "optimizer": self.step.optimizer.variables}
+        self._attachments = attachments
         self._unlogged: list[dict[str, float]] = []
 
     def train(self) -> None:
@@ -65,10 +42,10 @@ class Trainer:
                         "Start a run with a lower rate, by --set=learning_rate=…"
                     ) from None
                 except tf.errors.ResourceExhaustedError:
-                    raise UserError("Out of memory. Lower tasks_per_group, batch_size, way, shot or query.") from None
+                    raise UserError(f"Out of memory. Lower {self.job.memory_settings}.") from None
         if signals:
             raise Interrupted(signals[0], f"Stopped and saved at step {self.progress.step}. The same command resumes.")
-        best = None if self.settings.train_on_val else self.progress.best
+        best = self.progress.best if self.job.selects_best else None
         chosen = f" Best on validation: {best['accuracy']:.2f}% at step {best['step']}." if best else ""
         say(f"Trained {self.progress.step} steps in {self.progress.seconds:.0f} s.{chosen}")
 
@@ -76,17 +53,20 @@ class Trainer:
         checkpoint = self.folder.begin(self.run)
         if checkpoint:
             self.progress = checkpoint.progress
-            for group, variables in self._state.items():
+            for group, variables in self.job.state.items():
                 checkpoint.restore(group, variables)
         self._saved_step, self._saved_time = self.progress.step, time.monotonic()
         here = environment.describe()
         if here not in self.progress.environments:
             self.progress.environments.append(here)
-        parameters = self.learner.model.count_params()
+        parameters = self.job.model.count_params()
         say(f"{self.run.preset}: {parameters:,} parameters, on {self.settings.dataset}; {here['hardware']}")
         for caveat in self.run.data["caveats"]:
             say(f"Note: {caveat}")
         say(f"{f'Resuming at step {self.progress.step}' if checkpoint else 'Starting'} in {self.folder.path}")
+        for name, write in self._attachments.items():
+            if not checkpoint or not (self.folder.path / name).exists():
+                write(self.folder.path / name)
         if not checkpoint:
             self._save(self.folder.latest)
 
@@ -94,14 +74,14 @@ class Trainer:
         settings, progress = self.settings, self.progress
         self._validate_if_due(board, signals)  # a signal may have cut the last one short
         with closing(ProgressDisplay(progress.step, settings.steps)) as display:
-            batches = iter(self.episodes.batches(settings.batch_size, settings.steps, first=progress.step))
+            batches = iter(self.job.batches(progress.step))
             while progress.step < settings.steps and not signals:
                 started = time.monotonic()
                 metrics = self._take_step(next(batches))
                 self._unlogged.append({**metrics, "seconds": time.monotonic() - started})
                 if progress.step % settings.log_every == 0 or progress.step == settings.steps:
                     self._log(board)
-                status = f"loss {metrics['loss/total']:.3f}, accuracy {metrics['accuracy/query']:.1f}%"
+                status = f"loss {metrics['loss/total']:.3f}, accuracy {metrics[self.job.accuracy_tag]:.1f}%"
                 display.advance(progress.step, status)
                 self._validate_if_due(board, signals)
                 if time.monotonic() - self._saved_time >= settings.checkpoint_seconds:
@@ -109,8 +89,8 @@ class Trainer:
         if progress.step != self._saved_step:
             self._save(self.folder.latest)
 
-    def _take_step(self, episodes: Episodes) -> dict[str, float]:
-        metrics = {tag: float(value) for tag, value in self.step.run(episodes).items()}
+    def _take_step(self, batch: Any) -> dict[str, float]:
+        metrics = {tag: float(value) for tag, value in self.job.take_step(batch).items()}
         self.progress.step += 1
         for tag, value in metrics.items():
             if not np.isfinite(value):
@@ -119,7 +99,7 @@ class Trainer:
 
     def _log(self, board: Board) -> None:
         means = {tag: float(np.mean([metrics[tag] for metrics in self._unlogged])) for tag in self._unlogged[0]}
-        means["speed/tasks_per_second"] = self.settings.batch_size / means.pop("seconds")
+        means[f"speed/{self.settings.unit}_per_second"] = self.settings.batch_size / means.pop("seconds")
         board.scalars(self.progress.step, means)
         self._unlogged.clear()
 
@@ -128,29 +108,24 @@ class Trainer:
         due = progress.step % settings.validate_every == 0 or progress.step == settings.steps
         if not due or progress.step == 0 or progress.is_validated:
             return
-        per_task = []
-        for score in self.validator:
-            if signals:
-                return
-            per_task.append(score)
-        accuracy, ci95 = mean_and_ci95(np.array(per_task))
-        progress.validations.append({"step": progress.step, "accuracy": accuracy, "ci95": ci95})
+        scores = self.job.validate(board, progress.step, lambda: bool(signals))
+        if scores is None:
+            return
+        progress.validations.append({"step": progress.step, **scores})
+        accuracy, ci95 = scores.pop("accuracy"), scores.pop("ci95")
         board.scalars(progress.step, {"accuracy/validation": accuracy})
-        shown = self._shown.get_single_element()
-        if inspection := self._inspect(shown):
-            board.inspection(progress.step, shown, inspection)
-        remark = " (on classes that it trains on)" if settings.train_on_val else ""
+        line = f"step {progress.step}: validation accuracy {accuracy:.2f} ± {ci95:.2f}%{self.job.validation_remark}"
         # Best goes first: if the process dies between the two, resuming comes here again.
-        if not settings.train_on_val and progress.best is progress.validations[-1]:
+        if self.job.selects_best and progress.best is progress.validations[-1]:
             self._save(self.folder.best)
-            remark = ", the best so far"
+            line += ", the best so far"
         self._save(self.folder.latest)
-        say(f"step {progress.step}: validation accuracy {accuracy:.2f} ± {ci95:.2f}%{remark}")
+        say("; ".join([line, *(f"{name} {value:.2f}%" for name, value in scores.items())]))
 
     def _save(self, path: Path) -> None:
         arrays = {
             f"{group}/{name}": np.asarray(variable.numpy())
-            for group, variables in self._state.items()
+            for group, variables in self.job.state.items()
             for name, variable in variables.items()
         }
         if not all(np.isfinite(array).all() for array in arrays.values()):

@@ -1,6 +1,6 @@
 """The outer optimisers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import keras
 import tensorflow as tf
@@ -18,13 +18,18 @@ class DecoupledAdam:
     scale it, which makes the paper's 1e-6 five thousand times weaker.
     """
 
-    def __init__(self, learner: Learner, settings: AdamSettings) -> None:
-        self._learner, self._settings = learner, settings
+    def __init__(
+        self,
+        trainable: Sequence[keras.Variable],
+        settings: AdamSettings,
+        stacks_tensors: Callable[[keras.Variable], bool] = lambda _: False,
+    ) -> None:
+        self._trainable, self._settings, self._stacks_tensors = trainable, settings, stacks_tensors
         self._schedule = keras.optimizers.schedules.ExponentialDecay(
             settings.learning_rate, settings.decay_every, settings.decay_factor, staircase=True
         )
         self.variables = {"step": tf.Variable(0, dtype=tf.int64)}
-        for variable in learner.trainable_variables:
+        for variable in trainable:
             for moment in ("mean", "square"):
                 self.variables[f"{moment}/{variable.path}"] = tf.Variable(tf.zeros_like(variable))
 
@@ -32,7 +37,7 @@ class DecoupledAdam:
         if limit := self._settings.clip_value:
             gradient = tf.clip_by_value(gradient, -limit, limit)
         if limit := self._settings.clip_norm:
-            axes = list(range(int(self._learner.stacks_tensors(variable)), variable.ndim))
+            axes = list(range(int(self._stacks_tensors(variable)), variable.ndim))
             gradient = tf.clip_by_norm(gradient, limit, axes)
         return gradient
 
@@ -41,7 +46,7 @@ class DecoupledAdam:
         rate = self._schedule(self.variables["step"])
         step = tf.cast(self.variables["step"].assign_add(1), tf.float32)
         powers = {"beta1_power": _BETA1**step, "beta2_power": _BETA2**step}
-        for gradient, variable in zip(gradients, self._learner.trainable_variables, strict=True):
+        for gradient, variable in zip(gradients, self._trainable, strict=True):
             if self._settings.weight_decay:
                 variable.assign_sub(self._settings.weight_decay * variable.value)
             # One fused kernel. XLA would fuse the formula too, but takes as long to compile it as the model.
@@ -79,4 +84,4 @@ def build_optimizer(learner: Learner, settings: Settings) -> DecoupledAdam | Ann
     if isinstance(settings, ReptileSettings):
         return AnnealedSgd(learner, settings)
     assert isinstance(settings, AdamSettings)
-    return DecoupledAdam(learner, settings)
+    return DecoupledAdam(learner.trainable_variables, settings, learner.stacks_tensors)

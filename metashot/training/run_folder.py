@@ -36,6 +36,10 @@ class RunFolder:
         finally:
             lock.release()
 
+    @property
+    def has_begun(self) -> bool:
+        return self.latest.exists() or self.best.exists()
+
     def newest(self) -> Checkpoint | None:
         return next((Checkpoint.load(path) for path in (self.latest, self.best) if path.exists()), None)
 
@@ -69,8 +73,12 @@ class Trained(NamedTuple):
     selection: str
     progress: Progress  # of the whole run, which may have gone on past the checkpoint
 
+    @property
+    def folder(self) -> Path:
+        return self.checkpoint.path.absolute().parent.parent
 
-def open_trained(path: Path) -> Trained:
+
+def open_trained(path: Path, flag: str = "--ckpt") -> Trained:
     """A checkpoint file; or a run's best on validation, unless it trained on the validation classes."""
     if path.is_file():
         checkpoint = Checkpoint.load(path)
@@ -79,9 +87,9 @@ def open_trained(path: Path) -> Trained:
     newest = folder.newest()
     if newest is None:
         inside = sorted(str(found.parent) for found in path.glob("*/run.json"))
-        hint = f", such as {inside[0]}," if inside else " (train.py's --workdir)"
+        hint = f", such as {inside[0]}," if inside else " (the --workdir of its training)"
         state = "holds no checkpoint" if path.exists() else "does not exist"
-        raise UserError(f"--ckpt: {path} {state}. Give a run folder{hint} or a checkpoint file in one.")
+        raise UserError(f"{flag}: {path} {state}. Give a run folder{hint} or a checkpoint file in one.")
     if folder.best.exists():
         return Trained(Checkpoint.load(folder.best), newest.run.data_dir, "best on validation", newest.progress)
     return Trained(newest, newest.run.data_dir, "last", newest.progress)

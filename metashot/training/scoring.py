@@ -45,25 +45,20 @@ def score_run(
     """`tested` is the run's settings, with the way, shot, query count and mode to test in."""
     checkpoint, progress = trained.checkpoint, trained.progress
     run, data = checkpoint.run, dataset.provenance()
+    assert isinstance(run.settings, Settings)
     run.check_data(data, checkpoint.path)
     source = EpisodeSource([dataset.splits[split]], TaskShape(tested.way, tested.shot, tested.query), seed, split)
     learner = build_learner(tested, dataset.row_shape)
     checkpoint.restore("weights", learner.variables)
 
     ours = _per_task(run.preset, learner, source, tasks)
-    baseline = _per_task("nearest centroid", NearestCentroid(dataset.splits["train"]), source, tasks)
+    baseline = _per_task("nearest centroid", NearestCentroid(dataset.splits["train"].mean_row()), source, tasks)
     difference, difference_ci95 = mean_and_ci95(ours - baseline)
 
-    full = PRESETS.get(run.preset, run.settings)
-    short_run = progress.step * run.settings.batch_size < full.steps * full.batch_size
+    shortfall = run.shortfall(progress.step, PRESETS.get(run.preset, run.settings))
     # A copy of the data that has lost its provenance file must not pass for the published benchmark.
     data = data if data["origin"] == run.data["origin"] else run.data
-    caveats = list(data["caveats"])
-    if short_run:
-        caveats.append(
-            f"short run: {progress.step:,} steps of {run.settings.batch_size} tasks, "
-            f"where the full budget is {full.steps:,} of {full.batch_size}"
-        )
+    caveats = [*data["caveats"], *shortfall]
     if split in run.settings.trained_on:
         caveats.append(f"the model was trained on the {split} classes")
     return {
@@ -84,7 +79,7 @@ def score_run(
             **_scores(baseline),
         },
         "steps_trained": progress.step,
-        "short_run": short_run,
+        "short_run": bool(shortfall),
         "trained_on": run.settings.trained_on,
         "checkpoint": {"step": checkpoint.progress.step, "selection": trained.selection},
         "settings": asdict(run.settings),

@@ -27,6 +27,8 @@ class TrainingStep:
         tasks = episodes.support.shape[0]
         size = group_size(tasks, self._tasks_per_group)
         groups = tasks // size
+        if groups == 1:
+            return self._update_group(episodes)
         grouped = tf.nest.map_structure(lambda x: tf.reshape(x, [groups, size, *x.shape[1:]]), episodes)
 
         def update(index: tf.Tensor | int) -> Update:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from metashot.configs.overrides import default_workdir, override
-from metashot.configs.presets import PRESETS
+from metashot.configs.presets import PRESETS, PRETRAINING_PRESETS
 from metashot.learners.registry import build_learner
 from metashot.reports.papers import paper_figures
 
@@ -93,9 +93,36 @@ def test_aml_presets_are_the_papers(name):
     assert build_learner(PRESETS[name], shape).model.count_params() == parameters
 
 
+RAML_ROWS = {
+    f"raml{variant}_mini_{shot}shot": {"shot": shot, **changes}
+    for shot in (1, 5)
+    for variant, changes in (("", {}), ("_places2", {}), ("_maml", {"learn_rates": False, **_inner(0.01, 5, 10)}))
+}
+
+
+@pytest.mark.parametrize("name", RAML_ROWS)
+def test_raml_presets_are_the_papers(name):
+    assert learned_settings(name) == {
+        **{**_IMAGES, **_OUTER, **_inner(0.01, 1, 0), "dataset": "mini", "way": 5, "steps": 60_000, "batch_size": 4},
+        **{"clip_value": 10, "dropout": 0.2, "l1": 1e-3, "l2": 1e-5, "learn_rates": True},
+        **{"backbone": "", "image_size": 0, "feature_scale": "centred", **RAML_ROWS[name]},
+    }
+
+
+@pytest.mark.parametrize("dataset", ["imagenet900", "places2"])
+def test_the_resnet50_presets_are_the_papers(dataset):
+    paper = {"dataset": dataset, "architecture": "resnet50", "image_size": 84, "batch_size": 256, "learning_rate": 1e-3}
+    paper |= {"decay_every": 30_000, "decay_factor": 0.1}
+    assert paper.items() <= asdict(PRETRAINING_PRESETS[f"resnet50_{dataset}"]).items()
+
+
 def test_every_preset_of_a_paper_is_pinned_and_has_its_figure():
-    pinned = {*AML_ROWS, *(f"awgim_{data}_{shot}shot" for data in ("mini", "tiered") for shot in (1, 5))}
-    assert PRESETS.keys() - {"awgim_glyphs", "aml_glyphs", "aml_folder"} == pinned == paper_figures().keys()
+    pinned = {*AML_ROWS, *RAML_ROWS, *(f"awgim_{data}_{shot}shot" for data in ("mini", "tiered") for shot in (1, 5))}
+    assert (
+        PRESETS.keys() - {"awgim_glyphs", "aml_glyphs", "aml_folder", "raml_glyphs", "raml_folder"}
+        == pinned
+        == paper_figures().keys()
+    )
 
 
 def test_text_becomes_the_settings_type():

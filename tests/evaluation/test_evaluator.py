@@ -24,5 +24,5 @@ def test_centroid_scores_equal_a_task_by_task_computation(data_dir):
     for task in source.batches(1, 45).as_numpy_iterator():
         centroids = unit(unit(task.support[0] - mean).reshape(4, 3, -1).mean(1))
         expected.append(100 * np.mean((unit(task.query[0] - mean) @ centroids.T).argmax(1) == task.query_labels[0]))
-    assert list(Evaluator(NearestCentroid(splits["train"]), source, 45)) == pytest.approx(expected)
+    assert list(Evaluator(NearestCentroid(splits["train"].mean_row()), source, 45)) == pytest.approx(expected)
     assert len(set(expected)) > 3

@@ -66,7 +66,7 @@ def test_loss_terms_and_gradients(vectors, compiled):
 def test_weights_after_four_steps(vectors):
     learner, episodes = load(vectors)
     settings = replace(learner.settings, learning_rate=1e-3, decay_every=2, weight_decay=1e-3, tasks_per_group=1)
-    update = learner.update
+    update, learner.jit_compile = learner.update, False  # the test above compiles it
     learner.update = lambda episodes: update(episodes._replace(key=None))
     step = TrainingStep(learner, settings)
     for _ in range(4):

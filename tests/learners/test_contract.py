@@ -15,18 +15,19 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 import metashot
 from metashot.configs.overrides import override
 from metashot.configs.presets import PRESETS
-from metashot.data.catalogue import load_dataset
 from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape
 from metashot.errors import UserError
 from metashot.evaluation.evaluator import Evaluator
 from metashot.evaluation.statistics import mean_and_ci95
+from metashot.inputs import load_inputs
 from metashot.learners.registry import LEARNERS, build_learner
 from metashot.training.checkpoint import Run
 from metashot.training.loop import Trainer
+from metashot.training.meta_training import MetaTraining
 from metashot.training.run_folder import RunFolder
-from tests.helpers import TINY, TINY_AWGIM, assert_close, assert_same_run, latest
+from tests.helpers import TINY, TINY_AWGIM, assert_close, assert_same_run, latest, random_backbone
 
 TINY_IMAGES = {**TINY, "dataset": "glyphs", "image_size": 16, "filters": 4, "tasks_per_group": 1, "validate_every": 8}
 CASES = {
@@ -34,6 +35,7 @@ CASES = {
     "meta_sgd": ("aml_glyphs", TINY_IMAGES),
     "maml": ("aml_maml_mini_1shot", {**TINY_IMAGES, "inner_steps": 2, "test_inner_steps": 3}),
     "reptile": ("reptile_attention_mini_1shot", {**TINY_IMAGES, "inner_steps": 2, "test_inner_steps": 3}),
+    "raml": ("raml_glyphs", {**TINY, "validate_every": 8, "tasks_per_group": 1}),
 }
 
 
@@ -45,20 +47,23 @@ class Case:
 
     def __post_init__(self):
         self.settings = override(PRESETS[self.preset], {**self.changes, "steps": 20, "checkpoint_seconds": 0})
-        self.dataset = load_dataset(self.settings.dataset, self.root, **self.settings.data_options)
+        if self.settings.method == "raml":
+            random_backbone().save(self.root / "backbone.npz")
+            self.settings = replace(self.settings, backbone=str(self.root))
+        self.dataset = load_inputs(self.preset, self.settings, self.root).dataset
         run = Run(self.preset, self.settings, self.dataset.provenance(), str(self.root))
-        self.trainer = Trainer(run, self.dataset, RunFolder(self.root / "unbroken"))
-        self.run, take_step = self.trainer.folder.path, self.trainer.step.run
+        self.trainer = Trainer(run, MetaTraining(self.settings, self.dataset), RunFolder(self.root / "unbroken"), {})
+        self.run, take_step = self.trainer.folder.path, self.trainer.job.step.run
 
         def keep_what_a_kill_would_leave(episodes):
             if self.trainer.progress.step == 10:
                 shutil.copytree(self.run, self.root / "killed")
             return take_step(episodes)
 
-        with mock.patch.object(self.trainer.step, "run", keep_what_a_kill_would_leave):
+        with mock.patch.object(self.trainer.job.step, "run", keep_what_a_kill_would_leave):
             self.trainer.train()
         self.shape = TaskShape(self.settings.way, self.settings.shot, self.settings.query)
-        self.episodes = next(iter(self.trainer.episodes.batches(2, 1)))
+        self.episodes = next(iter(self.trainer.job.episodes.batches(2, 1)))
 
     def trained_learner(self, **changes):
         learner = build_learner(replace(self.settings, **changes), self.dataset.row_shape)
@@ -85,19 +90,20 @@ def test_ten_steps_a_kill_and_ten_more_equal_twenty(case, monkeypatch):
 
 def test_a_nan_in_a_step_stops_the_run_and_spares_its_checkpoint(case, monkeypatch):
     trainer, saved = case.trainer, latest(case.run).path.read_bytes()
-    take_step, first = trainer.step.run, trainer.learner.trainable_variables[-1]
+    take_step, first = trainer.job.step.run, trainer.job.learner.trainable_variables[-1]
 
     def poisoned(episodes):
         first.assign(first * np.nan)
         return take_step(episodes)
 
-    monkeypatch.setattr(trainer.step, "run", poisoned)
-    monkeypatch.setattr(trainer, "settings", replace(case.settings, steps=30))
+    monkeypatch.setattr(trainer.job.step, "run", poisoned)
+    for holder in (trainer, trainer.job):
+        monkeypatch.setattr(holder, "settings", replace(case.settings, steps=30))
     with pytest.raises(UserError, match=r"diverged at step 21.* of step 20"):
         trainer.train()
     assert latest(case.run).path.read_bytes() == saved
-    latest(case.run).restore("weights", trainer.learner.variables)
-    latest(case.run).restore("optimizer", trainer.step.optimizer.variables)
+    latest(case.run).restore("weights", trainer.job.learner.variables)
+    latest(case.run).restore("optimizer", trainer.job.step.optimizer.variables)
 
 
 def test_inductive_logits_are_the_same_alone_or_among_others(case):
@@ -106,8 +112,8 @@ def test_inductive_logits_are_the_same_alone_or_among_others(case):
         learner = case.trained_learner(inductive=inductive)
         adapted = learner.adapt(support, labels, case.settings.way)
         together, alone = learner.predict(adapted, query)[:, 2:3], learner.predict(adapted, query[:, 2:3])
-        assert learner.transductive != inductive
-        assert np.allclose(alone, together, rtol=0, atol=1e-5 * np.abs(together).max()) == inductive
+        assert learner.transductive == (not inductive and case.settings.method != "raml")
+        assert np.allclose(alone, together, rtol=0, atol=1e-5 * np.abs(together).max()) != learner.transductive
 
 
 def test_evaluation_changes_no_variable_and_random_rows_score_at_chance(case):
@@ -123,25 +129,25 @@ def test_evaluation_changes_no_variable_and_random_rows_score_at_chance(case):
 
 def test_the_grouped_compiled_update_equals_the_whole_batch_run_eagerly(case):
     plain = case.trained_learner().update(case.episodes)
-    latest(case.run).restore("weights", case.trainer.learner.variables)
-    tuned = tf.function(case.trainer.step.mean_update)(case.episodes)
+    latest(case.run).restore("weights", case.trainer.job.learner.variables)
+    tuned = tf.function(case.trainer.job.step.mean_update)(case.episodes)
     for ours, expected in zip(tf.nest.flatten(tuned), tf.nest.flatten(plain), strict=True):
         assert_close(ours, expected, 1e-4)
 
 
 def test_one_trace_and_flat_memory_over_hundreds_of_steps(case):
     def memory_after(steps):
-        for episodes in case.trainer.episodes.batches(case.settings.batch_size, steps):
-            case.trainer.step.run(episodes)
+        for episodes in case.trainer.job.episodes.batches(case.settings.batch_size, steps):
+            case.trainer.job.step.run(episodes)
         for _ in range(steps // 50):
-            list(case.trainer.validator)
+            list(case.trainer.job.validator)
         gc.collect()
         return psutil.Process().memory_info().rss
 
     warm = memory_after(20)
     assert memory_after(200) - warm < 10e6
-    assert case.trainer.step.run.experimental_get_tracing_count() == 1
-    assert case.trainer.validator.score_batch.experimental_get_tracing_count() == 1
+    assert case.trainer.job.step.run.experimental_get_tracing_count() == 1
+    assert case.trainer.job.validator.score_batch.experimental_get_tracing_count() == 1
 
 
 def test_a_run_reloads_to_its_best_validation_score(case):
@@ -165,7 +171,9 @@ def test_tensorboard_shows_what_the_method_has(case):
     events.Reload()
     expected = {"loss/total", "accuracy/query", "accuracy/validation", "optimizer/gradient_norm"}
     if case.settings.method != "awgim":
-        expected |= {"episode", "gate", "accuracy/before_adaptation", "accuracy/after_adaptation"}
+        expected |= {"gate", "accuracy/before_adaptation", "accuracy/after_adaptation"}
+    if len(case.dataset.row_shape) == 3:
+        expected |= {"episode"}
     if case.settings.method == "meta_sgd":
         expected |= {"rates/network.convnet.block1.kernel", "rates/network.classifier.bias"}
     assert expected <= set(events.Tags()["tensors"])

@@ -19,7 +19,8 @@ def learner_for(kind=MetaSgdSettings, **changes):
 
 
 def values(learner):
-    return {name: tf.constant(variable.numpy()) for name, variable in learner.variables.items()}
+    """In float64. In float32 the plain form's batch norm rounds near-equal values together, and pools the wrong one."""
+    return {name: tf.cast(variable.numpy(), tf.float64) for name, variable in learner.variables.items()}
 
 
 def assert_all_close(actual, expected, tolerance):

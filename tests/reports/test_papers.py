@@ -38,3 +38,16 @@ def test_omniglot_is_never_called_comparable_as_its_split_cannot_be_the_papers()
     name = "aml_omniglot_5way_1shot"
     paper = compare_with_paper(result() | {"preset": name, "settings": asdict(PRESETS[name]), "steps_trained": 40_000})
     assert (paper["accuracy"], paper["comparable"], len(paper["reasons"])) == (99.65, False, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "backbone", "comparable"),
+    [
+        ("raml_mini_1shot", "resnet50_imagenet900", True),
+        ("raml_mini_1shot", "conv4_mini", False),
+        ("raml_places2_mini_1shot", "resnet50_imagenet900", False),
+    ],
+)
+def test_raml_is_comparable_only_on_the_papers_backbone(name, backbone, comparable):
+    ours = {"preset": name, "settings": asdict(replace(PRESETS[name], backbone="runs/any")), "transductive": False}
+    assert compare_with_paper(result(**{"data": {"backbone": {"name": backbone}}}) | ours)["comparable"] == comparable

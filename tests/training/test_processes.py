@@ -3,7 +3,10 @@
 import signal
 import time
 
-import metashot
+from metashot.data.catalogue import load_dataset
+from metashot.training.loop import Trainer
+from metashot.training.meta_training import MetaTraining
+from metashot.training.run_folder import RunFolder
 from tests.helpers import TINY_AWGIM, as_flags, assert_same_run, latest, start
 
 # Saving at every step makes it likely that a kill lands in the middle of a write.
@@ -28,6 +31,8 @@ def test_signals_a_kill_and_a_second_process_lose_nothing(data_dir, tmp_path, re
         if stop == signal.SIGINT:
             assert process.returncode == 130
             assert rest.endswith(f"saved at step {latest(run).progress.step}. The same command resumes.\n")
-    for workdir in (run, tmp_path / "unbroken"):
-        metashot.train("awgim_mini_1shot", workdir=workdir, data_dir=data_dir, settings=SETTINGS)
+    stored = latest(run).run
+    job = MetaTraining(stored.settings, load_dataset(stored.settings.dataset, data_dir))
+    for workdir in (tmp_path / "unbroken", run):
+        Trainer(stored, job, RunFolder(workdir), {}).train()
     assert_same_run(run, tmp_path / "unbroken")

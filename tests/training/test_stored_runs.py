@@ -4,15 +4,18 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from metashot.backbones.naming import open_backbone
+from metashot.data.catalogue import load_dataset
 from metashot.learners.registry import build_learner
 from metashot.training.checkpoint import Checkpoint
 from metashot.training.optimizer import build_optimizer
+from metashot.training.pretraining import Pretraining
 from tests.helpers import ROOT, assert_close
 
 STORED = ROOT / "tests" / "stored"
 
 
-@pytest.mark.parametrize("name", ["awgim_v1", "maml_v1", "meta_sgd_v1", "reptile_v1"])
+@pytest.mark.parametrize("name", ["awgim_v1", "maml_v1", "meta_sgd_v1", "reptile_v1", "raml_v1"])
 def test_a_stored_checkpoint_opens_whole(name):
     checkpoint, task = Checkpoint.load(STORED / f"{name}.npz"), np.load(STORED / f"{name}_task.npz")
     settings = checkpoint.run.settings
@@ -23,3 +26,18 @@ def test_a_stored_checkpoint_opens_whole(name):
     assert sum(map(len, state.values())) == len(checkpoint.arrays)
     adapted = learner.adapt(tf.constant(task["support"]), tf.constant(task["labels"]), settings.way)
     assert_close(learner.predict(adapted, tf.constant(task["query"])), task["logits"], 1e-3)
+
+
+def test_a_stored_pretraining_checkpoint_opens_whole():
+    checkpoint = Checkpoint.load(STORED / "pretrain_v1.npz")
+    state = Pretraining(checkpoint.run.settings, load_dataset("glyphs", STORED, image_size=16)).state
+    for group, variables in state.items():
+        checkpoint.restore(group, variables)
+    assert sum(map(len, state.values())) == len(checkpoint.arrays)
+
+
+@pytest.mark.parametrize("name", ["backbone_v1", "pretrain_v1"])
+def test_a_stored_backbone_gives_its_features_and_is_still_the_one_that_its_run_names(name):
+    backbone, stored = open_backbone(str(STORED / f"{name}.npz")), np.load(STORED / "backbone_v1_images.npz")
+    assert_close(backbone(stored["images"]), stored["features"], 1e-4)
+    assert backbone.digest == Checkpoint.load(STORED / "raml_v1.npz").run.data["backbone"]["digest"]

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from metashot.data.images import cache
+from metashot.data.images import decoding
 from tests.data.images.samples import CLASSES, content, images, load, png, write, write_split_folders
 from tests.helpers import ROOT
 
@@ -21,7 +21,7 @@ def cached_files(folder):
 
 def test_images_are_decoded_once_and_mapped(folder, monkeypatch):
     first = content(load("mini", folder))
-    monkeypatch.setattr(cache, "decode", lambda *_: pytest.fail("decoded again"))
+    monkeypatch.setattr(decoding, "decode", lambda *_: pytest.fail("decoded again"))
     again = load("mini", folder)
     assert content(again) == first
     assert isinstance(again.splits["train"].rows, np.memmap)
@@ -36,7 +36,7 @@ def test_changed_sources_are_noticed_and_the_old_cache_goes(folder):
         assert images(name)[0].tobytes() in seen[-1]["val"][1]
     path.unlink()
     assert content(load("mini", folder)) == seen[0]
-    assert [path.name for path in cached_files(folder)] == ["index.json", "pixels.u8"]
+    assert [path.name for path in cached_files(folder)] == ["index.npz", "pixels.u8"]
 
 
 def test_an_interrupted_or_damaged_cache_is_built_again(folder, monkeypatch):
@@ -44,7 +44,7 @@ def test_an_interrupted_or_damaged_cache_is_built_again(folder, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "decode", interrupt)
+        patch.setattr(decoding, "decode", interrupt)
         with pytest.raises(KeyboardInterrupt):
             load("mini", folder)
     assert cached_files(folder) == []

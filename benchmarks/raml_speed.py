@@ -1,0 +1,111 @@
+"""Pre-training, embedding and RAML's meta-step, beside PyTorch at its better memory format. Needs `pip install torch`.
+
+Our training times include the input pipeline; PyTorch is handed a ready batch.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from absl import app, flags
+
+from benchmarks import raml_torch
+from benchmarks.aml_torch import as_tasks
+from benchmarks.timing import Work, median_seconds
+from metashot import environment
+from metashot.backbones.backbone import Backbone, History
+from metashot.backbones.public import public_backbone
+from metashot.configs.presets import PRESETS, PRETRAINING_PRESETS
+from metashot.configs.settings import RamlSettings
+from metashot.data.images.decoding import PixelFormat
+from metashot.data.labelled import Dataset, LabelledSet
+from metashot.files import write_json
+from metashot.models.representations import build_representation
+from metashot.training.meta_training import MetaTraining
+from metashot.training.pretraining import Pretraining
+
+ROUNDS = flags.DEFINE_integer("rounds", 5, "Timings of each form; the median is reported.")
+ONLY = flags.DEFINE_string("only", "", "Measure only the rows whose name contains this.")
+JSON = flags.DEFINE_string("json", None, "Write the figures here.")
+_LAYOUTS = (torch.contiguous_format, torch.channels_last)
+_CLASSES = 64
+Contest = tuple[Work, list[Work]]  # ours, and PyTorch's forms
+
+
+def _images(count: int, size: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(256, size=(count, size, size, 3), dtype=np.uint8)
+
+
+def _labelled(rows: np.ndarray, split: str) -> LabelledSet:
+    classes = tuple(f"{split}{number}" for number in range(_CLASSES))
+    return LabelledSet(rows, classes, np.full(_CLASSES, len(rows) // _CLASSES), np.arange(len(rows)), "noise")
+
+
+def _steps(job: MetaTraining | Pretraining) -> Work:
+    batches = iter(job.batches(0))
+    return lambda: float(job.take_step(next(batches))["loss/total"])
+
+
+def pretraining(preset: str, batch_size: int) -> Contest:
+    settings = replace(PRETRAINING_PRESETS[preset], batch_size=batch_size)
+    job = Pretraining(settings, Dataset("noise", {"train": _labelled(_images(20 * _CLASSES, 84), "train")}, "noise"))
+    images = _images(batch_size, 84)
+    return _steps(job), [raml_torch.pretraining_step(settings, images, _CLASSES, layout) for layout in _LAYOUTS]
+
+
+def embedding(name: str, size: int) -> Contest:
+    if name.startswith("hf://"):
+        backbone = public_backbone(name).at_size(size)
+    else:
+        weights = {v.path: v.numpy() for v in build_representation(name, 64, (size, size, 3)).weights}
+        backbone = Backbone({"name": name, "filters": 64}, PixelFormat(size, 3), History(name, "", None), weights)
+    images = _images(32, size)
+    build = raml_torch.conv4 if name == "conv4" else partial(raml_torch.resnet50, stem_pool=name.startswith("hf://"))
+    return lambda: backbone(images), [raml_torch.embedding(build(), images, layout) for layout in _LAYOUTS]
+
+
+def meta_step(preset: str) -> Contest:
+    settings = PRESETS[preset]
+    assert isinstance(settings, RamlSettings)
+    rows = np.random.default_rng(0).random((2, 20 * _CLASSES, 2048), np.float32)
+    splits = {split: _labelled(part, split) for split, part in zip(("train", "val"), rows, strict=True)}
+    job = MetaTraining(settings, Dataset("noise", splits, "noise"))
+    variables = {variable.path: variable.numpy() for variable in job.learner.trainable_variables}
+    theirs = raml_torch.TorchRaml(settings, variables, channels_last=False)
+    support, support_labels, query, query_labels = next(iter(job.batches(0)))[:4]
+    scaled = (job.model.scale(support), support_labels, job.model.scale(query), query_labels)
+    tasks = as_tasks([part.numpy() for part in scaled])
+    return _steps(job), [lambda: theirs.step(tasks)]
+
+
+CONTESTS: dict[str, tuple[Callable[[], Contest], float]] = {
+    "pre-training Conv-4, 64 images": (partial(pretraining, "conv4_mini", 64), 1),
+    "pre-training ResNet-50, 16 images": (partial(pretraining, "resnet50_imagenet900", 16), 1),
+    "embedding by Conv-4, 32 images": (partial(embedding, "conv4", 84), 1),
+    "embedding by the public ResNet-50, 32 of 128²": (partial(embedding, "hf://timm/resnet50.a1_in1k", 128), 1),
+    "RAML's step, 1-shot, 4 tasks": (partial(meta_step, "raml_mini_1shot"), 2),
+    "RAML's step, 5-shot, 4 tasks": (partial(meta_step, "raml_mini_5shot"), 2),
+}
+
+
+def main(_: list[str]) -> None:
+    print(f"{environment.hardware()}; PyTorch {torch.__version__}. Seconds a call.\n")
+    print("| work | metashot | PyTorch | ratio | required |\n" + "|---" * 5 + "|")
+    measured = []
+    for name, (contest, required) in CONTESTS.items():
+        if ONLY.value in name:
+            work, rivals = contest()
+            seconds = median_seconds({"ours": work, **{str(i): rival for i, rival in enumerate(rivals)}}, ROUNDS.value)
+            ours, theirs = seconds.pop("ours"), min(seconds.values())
+            measured.append({"work": name, "seconds": {"metashot": ours, "PyTorch": theirs}, "ratio": theirs / ours})
+            print(f"| {name} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.2f} | {required} |", flush=True)
+    if JSON.value:
+        content = {"format_version": 1, "measured": measured, "torch": str(torch.__version__), **environment.describe()}
+        write_json(Path(JSON.value), content)
+
+
+if __name__ == "__main__":
+    app.run(main)

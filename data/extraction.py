@@ -1,0 +1,102 @@
+"""A frozen backbone's features of a data set: computed once, in a cache that training maps into memory."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from filelock import FileLock
+from tqdm import tqdm
+
+from .errors import DataError
+from .images.decoding import Picture, PixelFormat, decode_in_parallel
+from .labelled import LabelledSet
+from .locations import cache_root
+
+_BATCH = 32
+_LINES_FOR_A_LOG: dict[str, Any] = {
+    "bar_format": "{n:,}/{total:,} images, {remaining} left\n",
+    "mininterval": 30,
+    "maxinterval": 60,
+    "delay": 30,
+}
+
+
+class Extractor(Protocol):
+    @property
+    def pixels(self) -> PixelFormat: ...
+    @property
+    def digest(self) -> str: ...  # changes whenever its features would
+    def __call__(self, images: np.ndarray) -> np.ndarray: ...
+
+
+def source_pictures(images: LabelledSet) -> Iterator[Picture]:
+    """What each row was made from, by rising row number."""
+    if images.pictures:
+        return images.pictures()
+    return (Picture(f"{number}.png", images.rows[number].squeeze()) for number in np.sort(images.order))
+
+
+def _batches(images: LabelledSet, wanted: PixelFormat, first: int) -> Iterator[np.ndarray]:
+    decoded = decode_in_parallel(islice(source_pictures(images), first, None), wanted)
+    while batch := list(islice(decoded, _BATCH)):
+        if error := next((pixels for pixels in batch if isinstance(pixels, DataError)), None):
+            raise DataError(f"Cannot read {error}. Replace or remove this file.")
+        yield np.array(batch)
+
+
+def _features(extractor: Extractor, pixels: np.ndarray) -> np.ndarray:
+    """Every batch is padded to one size, which needs one compilation."""
+    return extractor(np.resize(pixels, (_BATCH, *pixels.shape[1:])))[: len(pixels)]
+
+
+def _extract(images: LabelledSet, extractor: Extractor, partial: Path) -> None:
+    """Append to what an interrupted process left. Whole batches only, so the result is the same."""
+    size, channels = extractor.pixels[:2]
+    row_bytes = _features(extractor, np.zeros((1, size, size, channels), np.uint8)).nbytes
+    total = len(images.order)
+    with partial.open("ab") as file:
+        done = file.tell() // (row_bytes * _BATCH) * _BATCH
+        file.truncate(done * row_bytes)
+        resuming = f", resuming at {done:,}" if done else ""
+        print(f"Embedding {images.source} ({total:,} images), once{resuming}", file=sys.stderr, flush=True)
+        style = {} if sys.stderr.isatty() else _LINES_FOR_A_LOG
+        with tqdm(initial=done, total=total, unit="image", **style) as bar:
+            for pixels in _batches(images, extractor.pixels, done):
+                features = _features(extractor, pixels)
+                if not np.isfinite(features).all():
+                    raise DataError(f"The backbone gives NaN or infinite features for {images.source}. Use another.")
+                file.write(features.tobytes())
+                file.flush()
+                bar.update(len(features))
+        os.fsync(file.fileno())
+
+
+def extracted(images: LabelledSet, extractor: Extractor) -> LabelledSet:
+    """The same classes, order and digests, so the same tasks, with features for rows."""
+    order = np.searchsorted(np.sort(images.order), images.order)
+    key = hashlib.sha256("".join([extractor.digest, *images.class_digests]).encode() + order.tobytes())
+    path = cache_root() / "features" / f"{key.hexdigest()[:32]}.f32"
+    try:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if not path.exists():  # another process may have made it while this one waited
+                    _extract(images, extractor, path.with_suffix(".partial"))
+                    path.with_suffix(".partial").rename(path)
+        rows = np.memmap(path, np.float32, "r").reshape(len(order), -1)
+    except OSError as error:
+        raise DataError(
+            f"Could not build the feature cache in {path.parent}: {error}. If that disk is full, free some space "
+            "or set METASHOT_CACHE."
+        ) from None
+    except ValueError:
+        raise DataError(f"{path} is damaged. Remove it, and it will be made again.") from None
+    return replace(
+        images, rows=rows, order=order, known_digests=images.class_digests, quarter_turns=False, pictures=None
+    )

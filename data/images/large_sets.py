@@ -1,0 +1,114 @@
+"""ImageNet and Places2, which only pre-training uses: one training split, as raw folders or from TFDS."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..benchmarks import standard_classes
+from ..errors import DataError, some_of
+from ..labelled import SPLITS, Dataset
+from ..leaks import is_wordnet_id
+from ..locations import descend
+from . import tfds
+from .cache import cached_images
+from .decoding import PixelFormat, is_named_as_image
+from .form import ClassPictures, Form, files_under, pictures_of, subfolders
+
+_TRAINING_FOLDERS = ("train", "ILSVRC2012_img_train", "ILSVRC/Data/CLS-LOC/train", "data_256", "data_large")
+_MOST_ENCLOSURES = 3
+
+
+def _imagenet_folders(train: Path) -> Iterator[tuple[str, Path]]:
+    folders = subfolders(train)
+    if others := [folder for folder in folders if not is_wordnet_id(folder.name.lower()) and _has_images(folder)]:
+        raise DataError(
+            f"{some_of(others)}: not named by a WordNet id such as n01440764, so miniImageNet's classes cannot be "
+            "told from the rest. Rename or remove these folders."
+        )
+    return ((folder.name.lower(), folder) for folder in folders if is_wordnet_id(folder.name.lower()))
+
+
+def _places_folders(train: Path, folder: Path | None = None) -> Iterator[tuple[str, Path]]:
+    """Its archives nest classes to uneven depths: `a/airfield`, but `c/church/indoor`."""
+    for inner in subfolders(folder or train):
+        if subfolders(inner):
+            yield from _places_folders(train, inner)
+        else:
+            yield re.sub(r"^\w/", "", inner.relative_to(train).as_posix()), inner
+
+
+def _has_images(folder: Path) -> bool:
+    return any(is_named_as_image(file.name) for file in files_under(folder))
+
+
+def _mini_classes() -> set[str]:
+    return {name for split in SPLITS for name in standard_classes("miniImageNet", split)}
+
+
+@dataclass(frozen=True)
+class LargeSet:
+    title: str
+    prefixes: tuple[str, ...]  # of the folder that holds it in a data root
+    tfds_name: str
+    class_folders: Callable[[Path], Iterator[tuple[str, Path]]]
+    classes: int
+    left_out: Callable[[], set[str]] = set
+    is_public = False
+
+    def _training_folder(self, folder: Path) -> Path | None:
+        inside = (descend(folder, *name.split("/")) for name in _TRAINING_FOLDERS)
+        found = next((path for path in inside if path and path.is_dir()), None)
+        holds_classes = folder.name.lower() in map(str.lower, _TRAINING_FOLDERS) or any(
+            is_wordnet_id(inner.name.lower()) for inner in subfolders(folder)
+        )
+        return (self._training_folder(found) or found) if found else folder if holds_classes else None
+
+    def find(self, root: Path, depth: int = 0) -> Path | None:
+        if not root.is_dir() or depth > _MOST_ENCLOSURES:
+            return None
+        if found := tfds.prepared(root, self.tfds_name) or self._training_folder(root):
+            return found
+        inner = subfolders(root)
+        named = [folder for folder in inner if folder.name.lower().startswith(self.prefixes)]
+        enclosed = inner if depth and len(inner) == 1 else []
+        return next(filter(None, (self.find(folder, depth + 1) for folder in named or enclosed)), None)
+
+    def by_hand(self, root: Path) -> str:
+        return (
+            f"{self.title} is not downloaded for you. Put its class folders in {root / self.prefixes[0] / 'train'}, "
+            f"or name the folder in which TFDS has prepared {self.tfds_name}."
+        )
+
+    def download(self, root: Path) -> None:
+        raise DataError(self.by_hand(root))
+
+    def _form(self, folder: Path) -> Form:
+        left_out = self.left_out()
+
+        def records() -> Iterator[ClassPictures]:
+            pictures = tfds.labelled_pictures(folder, "train", lambda kinds, row: kinds["label"].int2str(row["label"]))
+            return (ClassPictures("train", name, [picture]) for name, picture in pictures if name not in left_out)
+
+        def folders() -> Iterator[ClassPictures]:
+            for name, inner in self.class_folders(folder):
+                if name not in left_out:
+                    yield ClassPictures("train", name, pictures_of([Path(file.path) for file in files_under(inner)]))
+
+        if tfds.prepared(folder, self.tfds_name):
+            return Form("TFDS records", [folder], records)
+        return Form("class folders", [folder], folders, file_per_picture=True)
+
+    def read(self, name: str, folder: Path, **options: int) -> Dataset:
+        form = self._form(folder)
+        cache = cached_images(form, PixelFormat(options["image_size"], 3), variant=name)
+        train = cache.labelled_set(cache.classes, str(folder))
+        count = len(train.classes)
+        caveats = [f"{count:,} classes, where {self.title} has {self.classes:,}"] if count != self.classes else []
+        return Dataset(name, {"train": train}, f"{self.title}, from {form.description}", caveats)
+
+
+IMAGENET_900 = LargeSet(
+    "ImageNet without miniImageNet", ("imagenet", "ilsvrc"), "imagenet2012", _imagenet_folders, 900, _mini_classes
+)
+PLACES2 = LargeSet("Places365-Standard", ("places",), "places365_small", _places_folders, 365)

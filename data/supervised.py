@@ -1,0 +1,68 @@
+"""Augmented batches for supervised pre-training: a pure function of (seed, step)."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from .labelled import LabelledSet
+
+_MOST_HELD_OUT = 50
+
+
+class ImageBatch(NamedTuple):
+    images: tf.Tensor  # uint8 [B,height,width,channels]
+    labels: tf.Tensor  # [B]
+    key: tf.Tensor  # [B,2], for each image's dropout mask
+
+
+def spread_over_classes(pool: LabelledSet, wanted: np.ndarray) -> np.ndarray:
+    """A mask over `pool.order` that marks `wanted[c]` evenly spaced rows of class c."""
+    return np.concatenate(
+        [
+            np.isin(np.arange(count), np.linspace(0, count, taken, endpoint=False).astype(int))
+            for count, taken in zip(pool.counts, wanted, strict=True)
+        ]
+    )
+
+
+def held_out(pool: LabelledSet) -> np.ndarray:
+    """A mask over `pool.order`: 5% of each class, at least 2 and at most 50; none of a class of under 4."""
+    return spread_over_classes(pool, np.where(pool.counts < 4, 0, np.clip(pool.counts // 20, 2, _MOST_HELD_OUT)))
+
+
+class ImageBatches:
+    """Each epoch is one permutation of the rows. Images shift by up to `shift` pixels, and may be mirrored."""
+
+    def __init__(self, pool: LabelledSet, batch_size: int, seed: int, shift: int, flip: bool) -> None:
+        self._pool, self._labels = pool, pool.labels.astype(np.int32)
+        self._batch_size, self._seed, self._shift, self._flip = batch_size, seed, shift, flip
+        self._permutation = lru_cache(2)(self._permute)
+
+    def _permute(self, epoch: int) -> np.ndarray:
+        return np.random.RandomState([self._seed, 0, epoch]).permutation(len(self._labels))
+
+    def _batch(self, step: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        count, shift = self._batch_size, self._shift
+        places = (divmod(position, len(self._labels)) for position in range(step * count, (step + 1) * count))
+        chosen = [self._permutation(epoch)[place] for epoch, place in places]
+        images = np.asarray(self._pool.rows[self._pool.order[chosen]])
+        padded = np.pad(images, [(0, 0), (shift, shift), (shift, shift), (0, 0)], "reflect")
+
+        random = np.random.RandomState([self._seed, 1, step])  # NumPy keeps this generator's stream fixed
+        corners, mirrored = random.randint(2 * shift + 1, size=(count, 2)), random.rand(count) < 0.5
+        for index, (top, left) in enumerate(corners):
+            crop = padded[index, top : top + images.shape[1], left : left + images.shape[2]]
+            images[index] = crop[:, ::-1] if self._flip and mirrored[index] else crop
+        return images, self._labels[chosen], random.randint(2**32, size=(count, 2), dtype=np.uint32)
+
+    def __call__(self, count: int, first: int = 0) -> tf.data.Dataset:
+        """Batches `first` to `count - 1`."""
+        shapes = [(self._batch_size, *shape) for shape in (self._pool.rows.shape[1:], (), (2,))]
+
+        def batch(step: tf.Tensor) -> ImageBatch:
+            parts = tf.numpy_function(self._batch, [step], (tf.uint8, tf.int32, tf.uint32), stateful=False)
+            return ImageBatch(*map(tf.ensure_shape, parts, shapes))
+
+        return tf.data.Dataset.range(first, count).map(batch).prefetch(2)

@@ -1,0 +1,1 @@
+"""Frozen networks that turn images into features: our own pre-trained ones, and public ones."""

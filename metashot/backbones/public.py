@@ -1,0 +1,103 @@
+"""Public backbones from the Hugging Face hub, converted by keras-hub once and then kept in our cache.
+
+keras-hub's own preprocessing is not its originals', so that is read from each model's files.
+"""
+
+import json
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from filelock import FileLock
+from PIL import Image
+
+from metashot.backbones.backbone import Backbone, History
+from metashot.data.benchmarks import standard_classes
+from metashot.data.images.decoding import Crop, PixelFormat
+from metashot.data.locations import cache_root
+from metashot.errors import UserError
+from metashot.models.hub import ARGUMENTS, weights_of
+
+PREFIX = "hf://"
+CHECKED = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "facebook/dinov2-small")
+_SETTINGS_FILES = ["config.json", "preprocessor_config.json"]
+_SUPPORTED = f"timm's ResNets and DINOv2 work, such as {', '.join(PREFIX + name for name in CHECKED)}."
+
+
+class _Recipe(NamedTuple):
+    architecture: str
+    pixels: PixelFormat
+    mean: list[float]
+    std: list[float]
+    trained_on: list[str] | None
+
+
+def _timm_resnet(config: Mapping[str, Any]) -> _Recipe:
+    stated = config["pretrained_cfg"]
+    pixels = PixelFormat(stated["input_size"][-1], 3, crop=Crop(stated["crop_pct"], stated["interpolation"], True))
+    # A longer tag, such as fb_swsl_ig1b_ft_in1k, names more data than ImageNet-1k.
+    only_imagenet = re.fullmatch(r"[a-z0-9]+_in1k", stated.get("tag", ""))
+    trained_on = standard_classes("ImageNet", "train") if only_imagenet else None
+    return _Recipe("ResNetBackbone", pixels, stated["mean"], stated["std"], trained_on)
+
+
+def _dinov2(stated: Mapping[str, Any]) -> _Recipe:
+    size = stated["crop_size"]["height"]
+    crop = Crop(size / stated["size"]["shortest_edge"], Image.Resampling(stated["resample"]).name.lower(), False)
+    return _Recipe("DINOV2Backbone", PixelFormat(size, 3, crop=crop), stated["image_mean"], stated["image_std"], None)
+
+
+def _recipe(name: str, folder: Path) -> _Recipe:
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        if "class_name" not in config:  # which would make keras-hub build whatever the file names
+            if re.fullmatch(r"resnet(18|26|34|50|101|152)", config.get("architecture", "")):
+                return _timm_resnet(config)
+            if config.get("model_type") == "dinov2":
+                return _dinov2(json.loads((folder / "preprocessor_config.json").read_bytes()))
+    except (FileNotFoundError, KeyError, ValueError) as error:
+        raise UserError(f"{name} does not state its architecture and preprocessing ({error}). {_SUPPORTED}") from None
+    raise UserError(f"{name} is of an architecture that metashot does not read. {_SUPPORTED}")
+
+
+def _download(name: str, revision: str | None, files: list[str]) -> Path:
+    """The folder is named after the commit."""
+    import huggingface_hub
+
+    try:
+        repository = name.removeprefix(PREFIX).partition("@")[0]
+        return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=files))
+    except Exception as error:  # it passes on those of its HTTP and transfer libraries
+        raise UserError(
+            f"Could not download {name} ({str(error).strip().partition(chr(10))[0]}). Check the name and the network. "
+            f"To work offline, copy {cache_root() / 'backbones'} from a machine that has used it."
+        ) from None
+
+
+def _convert(name: str) -> Backbone:
+    print(f"Downloading {name}, once", file=sys.stderr, flush=True)
+    folder = _download(name, name.partition("@")[2] or None, _SETTINGS_FILES)
+    recipe = _recipe(name, folder)
+    if not (_download(name, folder.name, ["model.safetensors"]) / "model.safetensors").exists():
+        raise UserError(f"{name} has no model.safetensors, and other weight files can run code. {_SUPPORTED}")
+
+    import keras_hub
+
+    model = getattr(keras_hub.models, recipe.architecture).from_preset(str(folder))
+    arguments = {argument: model.get_config()[argument] for argument in ARGUMENTS[recipe.architecture]}
+    architecture = {"name": recipe.architecture, **arguments, "mean": recipe.mean, "std": recipe.std}
+    history = History(name.partition("@")[0], folder.name, recipe.trained_on)
+    return Backbone(architecture, recipe.pixels, history, weights_of(model))
+
+
+def public_backbone(name: str) -> Backbone:
+    """`name` is hf://OWNER/MODEL, with @REVISION if wanted. Once cached, it uses no network."""
+    path = cache_root() / "backbones" / f"{quote(name.removeprefix(PREFIX), safe='@')}.npz"
+    if not path.exists():
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
+                _convert(name).save(path)
+    return Backbone.load(path)

@@ -1,0 +1,20 @@
+"""Pre-train a backbone on labelled images. The same command again resumes it.
+
+For example: python pretrain_representation.py --config=conv4_mini
+"""
+
+import shlex
+
+from absl import flags
+
+from metashot import api
+from metashot.cli.training import define_training_flags, list_or_train
+from metashot.configs.presets import PRETRAINING_PRESETS
+
+define_flags = define_training_flags
+
+
+def run(values: flags.FlagValues) -> None:
+    if folder := list_or_train(values, PRETRAINING_PRESETS, api.pretrain):
+        quoted = shlex.quote(str(folder))
+        print(f"To use it: --set=backbone={quoted} with a raml preset, or metashot embed --backbone={quoted}")

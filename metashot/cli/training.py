@@ -1,0 +1,38 @@
+"""What `train` and `pretrain` share: their flags, and the listing of presets."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+from absl import flags
+
+from metashot.cli.common import chosen_settings, define_preset_flags, import_tensorflow_quietly, setting_changes
+from metashot.configs.settings import RunSettings
+
+
+def define_training_flags(values: flags.FlagValues) -> None:
+    define_preset_flags(values)
+    flags.DEFINE_string("workdir", None, "The run folder. Default: runs/PRESET.", flag_values=values)
+    flags.DEFINE_integer("steps", None, "Train up to this step; a larger one extends a run.", flag_values=values)
+    flags.DEFINE_integer("batch_size", None, "Tasks a step; in pre-training, images.", flag_values=values)
+    flags.DEFINE_integer("seed", None, "Sets the initial weights, training batches and noise.", flag_values=values)
+    flags.DEFINE_bool("list", False, "List the presets; with --config, that preset's settings.", flag_values=values)
+
+
+def list_or_train(
+    values: flags.FlagValues, presets: Mapping[str, RunSettings], train: Callable[..., Path]
+) -> Path | None:
+    """Returns the run folder, if it trained."""
+    if values.list and not values.config:
+        width = max(map(len, presets))
+        for name, preset in presets.items():
+            budget = f"{preset.steps:,} steps of {preset.batch_size} {preset.unit}"
+            print(f"{name:<{width}}  {preset.dataset}, {preset.summary}, {budget}")
+        return None
+    settings = chosen_settings(values, presets)
+    if values.list:
+        print("\n".join(f"{name}={value}" for name, value in asdict(settings).items()))
+        return None
+    import_tensorflow_quietly()
+    given = {name: values[name].value for name in ("workdir", "data_dir", "steps", "batch_size", "seed")}
+    return train(values.config, **given, settings=setting_changes(values))

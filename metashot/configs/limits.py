@@ -1,0 +1,37 @@
+"""The limits of settings and flags, and the messages for a value outside them."""
+
+from dataclasses import field
+from typing import Any
+
+from metashot.errors import UserError, did_you_mean
+
+MAX_SEED = 2**32 - 1
+MAX_WAY = 1_000
+MAX_ROWS_A_CLASS = 1_000
+MAX_TASKS = 10_000_000
+IMAGE_SIZES = (16, 518)
+
+
+def within(default: float, low: float, high: float = 1e9) -> Any:
+    return field(default=default, metadata={"range": (low, high)})
+
+
+def one_of(*choices: str) -> Any:
+    """The first choice is the default."""
+    return field(default=choices[0], metadata={"choices": choices})
+
+
+def check_range(name: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        raise UserError(f"{name} is {value}. Give a value from {low:,.10g} to {high:,.10g}.")
+
+
+def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise UserError(f"{name} is {value!r}.{did_you_mean(value, choices)} Give one of: {', '.join(choices)}.")
+
+
+def check_image_size(name: str, size: int) -> None:
+    """0 stands for a backbone's own size."""
+    if size:
+        check_range(name, size, *IMAGE_SIZES)

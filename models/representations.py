@@ -1,0 +1,134 @@
+"""The networks that we pre-train. Each maps uint8 images [n,height,width,channels] to features [n,d].
+
+With `training`, batch norm uses the batch's statistics and moves its running ones; otherwise it uses those.
+"""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from .convnet import ConvNet, Moments
+from .layers import Shape
+
+_MOMENTUM = 0.9
+
+
+class RunningMoments(keras.layers.Layer):
+    def build(self, x_shape: Shape) -> None:
+        self.mean = self.add_weight(shape=x_shape[-1:], initializer="zeros", trainable=False, name="mean")
+        self.variance = self.add_weight(shape=x_shape[-1:], initializer="ones", trainable=False, name="variance")
+
+    def track(self, moments: Moments) -> None:
+        for running, seen in zip((self.mean, self.variance), moments, strict=True):
+            running.assign_add((1 - _MOMENTUM) * (seen - running))
+
+
+class BatchNorm(RunningMoments):
+    """On TensorFlow's fused kernel. Keras's layer is made of separate operations, each a pass over the map."""
+
+    def __init__(self, first_gain: str = "ones", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.first_gain = first_gain
+
+    def build(self, x_shape: Shape) -> None:
+        super().build(x_shape)
+        self.gain = self.add_weight(shape=x_shape[-1:], initializer=self.first_gain, name="gain")
+        self.offset = self.add_weight(shape=x_shape[-1:], initializer="zeros", name="offset")
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        running = () if training else (self.mean.value, self.variance.value)
+        x, mean, variance = tf.compat.v1.nn.fused_batch_norm(
+            x, self.gain.value, self.offset.value, *running, epsilon=1e-4, is_training=training
+        )
+        if training:
+            self.track((mean, variance))
+        return x
+
+    def compute_output_shape(self, x_shape: Shape) -> Shape:
+        return x_shape
+
+
+class Conv(keras.layers.Layer):
+    def __init__(self, filters: int, size: int, stride: int = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.filters, self.size, self.stride = filters, size, stride
+
+    def build(self, x_shape: Shape) -> None:
+        shape = (self.size, self.size, x_shape[-1], self.filters)
+        self.kernel = self.add_weight(shape=shape, initializer="he_normal", name="kernel")
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.nn.conv2d(x, self.kernel.value, self.stride, "SAME")
+
+    def compute_output_shape(self, x_shape: Any) -> Shape:
+        return None, *(-(-length // self.stride) for length in x_shape[1:3]), self.filters
+
+
+class Conv4(keras.layers.Layer):
+    """The four-block ConvNet, flattened: 1,600 features for 64 filters at 84×84."""
+
+    def __init__(self, filters: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.filters, self.convnet = filters, ConvNet(filters, pool=True, gain=True, name="convnet")
+        self.running = [RunningMoments(name=f"moments{number}") for number in range(1, 5)]
+
+    def build(self, x_shape: Shape) -> None:
+        self.convnet.build(x_shape)
+        for running in self.running:
+            running.build((self.filters,))
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if training:
+            x, seen = self.convnet(x)
+            for running, moments in zip(self.running, seen, strict=True):
+                running.track(moments)
+        else:
+            for block, running in zip(self.convnet.blocks, self.running, strict=True):
+                x = block.frozen(x, (running.mean.value, running.variance.value))
+        return tf.reshape(x, [-1, x.shape[1:].num_elements()])
+
+    def compute_output_shape(self, x_shape: Any) -> Shape:
+        return None, (x_shape[1] // 16) * (x_shape[2] // 16) * self.filters
+
+
+def _conv_norm(x: Any, name: str, filters: int, size: int, stride: int = 1, first_gain: str = "ones") -> Any:
+    return BatchNorm(first_gain, name=f"{name}_norm")(Conv(filters, size, stride, name=name)(x))
+
+
+def _resnet50(x: Any, filters: int) -> Any:
+    """He et al. (2016), with no max-pool in the stem: 84×84 images end as 6×6 maps of 32 · `filters`."""
+    x = keras.ops.relu(_conv_norm(x, "stem", filters, 7, 2))
+    for stage, blocks in enumerate((3, 4, 6, 3)):
+        width = filters * 2**stage
+        for block in range(blocks):
+            name, stride = f"stage{stage + 1}_block{block + 1}", 2 if stage and not block else 1
+            shortcut = x if block else _conv_norm(x, f"{name}_shortcut", 4 * width, 1, stride)
+            x = keras.ops.relu(_conv_norm(x, f"{name}_narrow", width, 1))
+            x = keras.ops.relu(_conv_norm(x, f"{name}_conv", width, 3, stride))
+            # Each block starts as the identity (Goyal et al., 2017).
+            x = keras.ops.relu(shortcut + _conv_norm(x, f"{name}_widen", 4 * width, 1, first_gain="zeros"))
+    return keras.ops.mean(x, (1, 2))
+
+
+def _wrn28(x: Any, filters: int) -> Any:
+    """Zagoruyko and Komodakis (2016). 160 filters make WRN-28-10, with 640 features."""
+    x = Conv(16, 3, name="stem")(x)
+    for stage in range(3):
+        width = filters * 2**stage
+        for block in range(4):
+            name, stride = f"stage{stage + 1}_block{block + 1}", 2 if stage and not block else 1
+            active = keras.ops.relu(BatchNorm(name=f"{name}_norm")(x))
+            shortcut = x if block else Conv(width, 1, stride, name=f"{name}_shortcut")(active)
+            x = keras.ops.relu(_conv_norm(active, f"{name}_first", width, 3, stride))
+            x = shortcut + Conv(width, 3, name=f"{name}_second")(x)
+    return keras.ops.mean(keras.ops.relu(BatchNorm(name="last_norm")(x)), (1, 2))
+
+
+ARCHITECTURES = {"conv4": lambda x, filters: Conv4(filters, name="conv4")(x), "resnet50": _resnet50, "wrn28": _wrn28}
+
+
+def build_representation(architecture: str, filters: int, image_shape: tuple[int, ...]) -> keras.Model:
+    images = keras.Input(image_shape, dtype="uint8")
+    features = ARCHITECTURES[architecture](keras.ops.cast(images, keras.config.floatx()) / 255, filters)
+    return keras.Model(images, features, name=architecture)

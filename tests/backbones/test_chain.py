@@ -1,0 +1,124 @@
+"""From pixels to a score: pre-training, embedding and RAML, through the commands."""
+
+import json
+import shutil
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import metashot
+from metashot.backbones.backbone import Backbone
+from metashot.backbones.naming import open_backbone
+from metashot.cli.main import main
+from metashot.data.catalogue import load_dataset
+from metashot.data.episodes import EpisodeSource
+from metashot.data.sampling import TaskShape
+from metashot.inputs import load_inputs
+from metashot.learners.raml import RamlMaml
+from metashot.learners.registry import build_learner
+from tests.data.images import samples
+from tests.helpers import as_flags, assert_close, latest, random_backbone
+
+pytestmark = pytest.mark.xdist_group("chain")
+
+
+def succeed(*arguments):
+    assert main([str(argument) for argument in arguments]) == 0
+
+
+@pytest.fixture(scope="module", autouse=True)
+def uncompiled():
+    """The contract test has the compiled form."""
+    with mock.patch.object(RamlMaml, "jit_compile", False):
+        yield
+
+
+@pytest.fixture(scope="module")
+def chain(tmp_path_factory):
+    """The pre-training run is moved away before RAML's second half."""
+    root = tmp_path_factory.mktemp("chain")
+    small = as_flags({"image_size": 16, "filters": 16, "learning_rate": 0.01, "validation_tasks": 20})
+    succeed("pretrain", "--config=conv4_glyphs", f"--workdir={root / 'gone'}", "--steps=80", *small)
+    settings = as_flags({"backbone": root / "gone", "validation_tasks": 4, "inner_rate": 0.3, "learning_rate": 0.03})
+    raml = ["train", "--config=raml_glyphs", f"--workdir={root / 'raml'}", *settings]
+    succeed(*raml, "--steps=20", "--batch_size=1")
+    (root / "gone").rename(root / "pretrained")
+    succeed(*raml, "--steps=100", "--batch_size=1")
+    return root
+
+
+def test_raml_learns_and_its_result_says_what_it_stands_on(chain):
+    result = metashot.evaluate(chain / "raml", tasks=50)
+    assert min(result["accuracy"], result["baseline"]["accuracy"]) > 50
+    assert (result["data"]["backbone"]["name"], result["transductive"]) == ("conv4_glyphs", False)
+    assert result["data"]["splits"] == load_dataset("glyphs", chain, image_size=16).provenance()["splits"]
+    caveats = "\n".join(result["caveats"])
+    assert "short pre-training: 80 steps of 64 images" in caveats
+    assert "pre-trained with filters=16, where conv4_glyphs has 32" in caveats
+    assert "leak" not in caveats
+
+
+def test_meta_training_leaves_the_backbone_bit_equal(chain):
+    before, after = latest(chain / "pretrained").arrays, Backbone.load(chain / "raml/backbone.npz").weights
+    assert len(after) == 20
+    assert all(before[f"weights/{name}"].tobytes() == array.tobytes() for name, array in after.items())
+
+
+def test_cached_features_give_the_logits_of_the_backbone_in_the_loop(chain):
+    checkpoint = latest(chain / "raml")
+    features, _, backbone = load_inputs("raml_glyphs", checkpoint.run.settings, None, chain / "raml")
+    learner, model = build_learner(checkpoint.run.settings, features.row_shape), backbone.build()
+    checkpoint.restore("weights", learner.variables)
+
+    def logits(dataset, represent):
+        task = EpisodeSource([dataset.splits["test"]], TaskShape(5, 1, 3), 0, "test").batches(1, 1).get_single_element()
+        support, query = (represent(rows[0])[None] for rows in (task.support, task.query))
+        return learner.predict(learner.adapt(support, task.support_labels, 5), query)
+
+    assert_close(logits(features, tf.identity), logits(load_dataset("glyphs", chain, image_size=16), model), 1e-4)
+
+
+def test_embedded_features_load_for_awgim_and_keep_their_backbone(chain, tmp_path):
+    succeed("embed", f"--backbone={chain / 'pretrained'}", "--images=glyphs", f"--out={tmp_path}")
+    loaded = load_dataset("mini_features", tmp_path)
+    ramls = load_inputs("raml_glyphs", latest(chain / "raml").run.settings, None, chain / "raml").dataset
+    for name, split in ramls.splits.items():
+        ours = dict(zip(loaded.splits[name].classes, map(bytes, loaded.splits[name].rows_by_class()), strict=True))
+        assert ours == dict(zip(split.classes, map(bytes, split.rows_by_class()), strict=True))
+    assert loaded.caveats[0].startswith("stand-in features (conv4_glyphs (step 80) at 16 pixels")
+    assert any(caveat.startswith("short pre-training") for caveat in loaded.caveats)
+    assert open_backbone(str(tmp_path)).digest == ramls.backbone["digest"]
+
+
+def test_embedding_a_folder_states_a_leak_and_overwrites_nothing_else(tmp_path, refused, capsys):
+    names = ["Anglo-Saxon", "100%", "crème brûlée", "a", "b", "c"]
+    images, backbone = samples.write_classes(tmp_path / "photos", names, 2), random_backbone(channels=3)
+    replace(backbone, history=replace(backbone.history, trained_on=names)).save(tmp_path / "model.npz")
+    command = ["embed", f"--backbone={tmp_path / 'model.npz'}", f"--images={images}", f"--out={tmp_path / 'out'}"]
+    for _ in range(2):
+        succeed(*command)
+    leak = "leak: the extractor was trained on 2 of the test classes"
+    assert leak in capsys.readouterr().out
+    loaded = load_dataset("mini_features", tmp_path / "out")
+    assert leak in loaded.caveats
+    assert sorted(name for split in loaded.splits.values() for name in split.classes) == sorted(names)
+    provenance = (tmp_path / "out/provenance.json").read_text()
+    assert json.loads(provenance)["trained_on"] == names
+    assert "another backbone or other images" in refused(*command, "--image_size=32")
+    assert (tmp_path / "out/provenance.json").read_text() == provenance
+
+
+def test_a_run_of_the_wrong_kind_or_with_the_wrong_backbone_is_refused(chain, tmp_path, refused):
+    assert "is a pre-training run" in refused("evaluate", f"--ckpt={chain / 'pretrained'}")
+    raml = latest(chain / "raml").path
+    assert "not of pre-training" in refused("embed", f"--backbone={raml}", "--images=glyphs", f"--out={tmp_path}")
+    stored = shutil.copytree(chain / "raml", tmp_path / "raml") / "backbone.npz"
+    own = Backbone.load(stored)
+    replace(own, weights={name: 2 * array for name, array in own.weights.items()}).save(stored)
+    with pytest.raises(metashot.UserError, match="trained on another backbone"):
+        metashot.evaluate(stored.parent)
+    np.savez(stored, record=np.array([{}], object))
+    assert "damaged, or not a metashot backbone" in refused("evaluate", f"--ckpt={stored.parent}")

@@ -1,0 +1,50 @@
+from dataclasses import replace
+
+import numpy as np
+
+from metashot.data.supervised import ImageBatches, held_out
+from tests.helpers import numbered_set
+
+POOL = replace(numbered_set([3, 5, 4]), rows=np.random.default_rng(0).integers(256, size=(12, 6, 6, 3), dtype=np.uint8))
+
+
+def drawn(count, first=0, seed=0, shift=0, flip=False):
+    batches = list(ImageBatches(POOL, 8, seed, shift, flip)(count, first).as_numpy_iterator())
+    return [np.concatenate(part) for part in zip(*batches, strict=True)]
+
+
+def test_each_epoch_has_every_row_once_with_its_label_in_a_new_order():
+    images, labels, _ = drawn(3)
+    number = {row.tobytes(): index for index, row in enumerate(POOL.rows)}
+    epochs = np.reshape([number[image.tobytes()] for image in images], (2, 12))
+    assert (np.sort(epochs) == np.arange(12)).all()
+    assert (epochs[0] != epochs[1]).any()
+    assert (labels == POOL.labels[epochs.ravel()]).all()
+
+
+def test_a_batch_depends_on_the_seed_and_step_alone():
+    whole, resumed, other = (drawn(4, first, seed, 1, True) for first, seed in ((0, 0), (2, 0), (2, 1)))
+    for expected, same, different in zip(whole, resumed, other, strict=True):
+        assert (expected[16:] == same).all()
+        assert (same != different).any()
+
+
+def test_images_are_shifted_and_mirrored():
+    seen = set()
+    for image, plain in zip(drawn(30, shift=1, flip=True)[0], drawn(30)[0], strict=True):
+        (how,) = [
+            (top, left, step)
+            for top in range(3)
+            for left in range(3)
+            for step in (1, -1)
+            if (image[:, ::step][1:5, 1:5] == plain[top : top + 4, left : left + 4]).all()
+        ]
+        seen.add(how)
+    assert len(seen) == 18
+
+
+def test_five_percent_of_a_class_is_held_out_within_limits():
+    pool = numbered_set([3, 4, 600, 1300])
+    kept, spared = pool.subset(~held_out(pool)), pool.subset(held_out(pool))
+    assert dict(zip(spared.classes, spared.counts, strict=True)) == {"class1": 2, "class2": 30, "class3": 50}
+    assert sorted([*kept.order, *spared.order]) == list(pool.order)

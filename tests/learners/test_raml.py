@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from metashot.configs.settings import RamlSettings
+from metashot.data.labelled import LabelledSet
+from metashot.learners.registry import build_learner
+from tests.helpers import assert_close
+from tests.learners.conftest import as_task
+
+ROWS = np.random.default_rng(0).random((3, 5, 6)) * np.array([1, 2, 4])[:, None, None]
+TRAIN = LabelledSet(ROWS.reshape(15, 6), ("a", "b", "c"), np.full(3, 5), np.arange(15), "made up")
+
+
+def plain_logits(weights, x):
+    gated = x * tf.sigmoid(x @ weights["aao/gate/kernel"] + weights["aao/gate/bias"])
+    return gated @ weights["aao/classifier/kernel"] + weights["aao/classifier/bias"]
+
+
+def plain_loss(weights, x, labels):
+    return tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, plain_logits(weights, x))) / 2
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"feature_scale": "norm"}, {"feature_scale": "raw"}, {"learn_rates": False, "inner_steps": 3}],
+)
+def test_the_meta_gradient_equals_the_plain_forms(changes):
+    settings = RamlSettings(way=3, shot=2, inner_rate=0.1, **changes)
+    learner, task = build_learner(settings, (6,)), as_task(ROWS)
+    learner.calibrate(TRAIN)
+    rows = ROWS - ROWS.mean((0, 1)) if settings.feature_scale == "centred" else ROWS
+    norms = np.linalg.norm(rows, axis=-1, keepdims=True)
+    scaled = as_task(rows if settings.feature_scale == "raw" else rows / norms * norms.mean())
+
+    start = {variable.path: tf.constant(variable.numpy()) for variable in learner.trainable_variables}
+    assert len(start) == (8 if settings.learn_rates else 4)
+    with tf.GradientTape() as outer:
+        outer.watch(start)
+        weights = {name: value for name, value in start.items() if name.startswith("aao/")}
+        for _ in range(settings.inner_steps):
+            with tf.GradientTape() as inner:
+                inner.watch(weights)
+                loss = plain_loss(weights, scaled.support, scaled.support_labels)
+            weights = {
+                name: weights[name] - start.get("rates/" + name.replace("/", "."), 0.1) * gradient
+                for name, gradient in inner.gradient(loss, weights).items()
+            }
+        loss = plain_loss(weights, scaled.query, scaled.query_labels)
+    expected = outer.gradient(loss, list(start.values()))
+    for ours, plain in zip(learner.update_task(task).gradients, expected, strict=True):
+        assert_close(ours, plain, 1e-9)
