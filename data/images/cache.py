@@ -12,7 +12,7 @@ import shutil
 import sys
 import zipfile
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, compress
@@ -70,7 +70,8 @@ class ImageCache:
 def _state(sources: Sequence[Path]) -> tuple[str, int]:
     """A digest of every file's name, size and times, and how many files there are."""
     state, count = hashlib.sha256(), 0
-    for file in chain.from_iterable(files_under(source) if source.is_dir() else [source] for source in sources):
+    listed: list[Iterable[os.PathLike[str]]] = [files_under(path) if path.is_dir() else [path] for path in sources]
+    for file in chain.from_iterable(listed):
         with suppress(FileNotFoundError):  # a dead link, which decoding reports
             status = os.stat(file)
             state.update(ascii((os.fspath(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())

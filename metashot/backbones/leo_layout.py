@@ -21,7 +21,7 @@ def _claim(out: Path, images: Dataset, backbone: Backbone) -> None:
     """The provenance goes first, so that a folder never holds features that it does not describe."""
     provenance = {
         "format_version": FORMAT_VERSION,
-        "extractor": f"{backbone}, on {images.origin}",
+        "extractor": str(backbone),
         "caveats": list(dict.fromkeys([*images.caveats, *backbone.history.caveats])),
         "backbone": backbone.digest,
         "images": {name: split["fingerprint"] for name, split in images.provenance()["splits"].items()},
