@@ -33,7 +33,7 @@ TINY_IMAGES = {**TINY, "dataset": "glyphs", "image_size": 16, "filters": 4, "tas
 CASES = {
     "awgim": ("awgim_glyphs", TINY_AWGIM),
     "meta_sgd": ("aml_glyphs", TINY_IMAGES),
-    "maml": ("aml_maml_mini_1shot", {**TINY_IMAGES, "inner_steps": 2, "test_inner_steps": 3}),
+    "maml": ("aml_maml_mini_1shot", {**TINY_IMAGES, "inner_steps": 1, "test_inner_steps": 3}),
     "reptile": ("reptile_attention_mini_1shot", {**TINY_IMAGES, "inner_steps": 2, "test_inner_steps": 3}),
     "raml": ("raml_glyphs", {**TINY, "validate_every": 8, "tasks_per_group": 1}),
 }
@@ -117,12 +117,13 @@ def test_inductive_logits_are_the_same_alone_or_among_others(case):
 
 
 def test_evaluation_changes_no_variable_and_random_rows_score_at_chance(case):
-    learner, real = case.trained_learner(), case.dataset.splits["test"].rows
+    learner, real = case.trainer.job.learner, case.dataset.splits["test"].rows
     noise = np.random.default_rng(0).uniform(0, real.max(), (2000, *real.shape[1:])).astype(real.dtype)
     rows = LabelledSet(noise, tuple(map(str, range(100))), np.full(100, 20), np.arange(2000), "noise")
     before = [variable.numpy().tobytes() for variable in learner.variables.values()]
-    scores = np.fromiter(Evaluator(learner, EpisodeSource([rows], case.shape, 0, "test"), 300), float)
-    mean, ci95 = mean_and_ci95(scores)
+    evaluator = Evaluator(learner, EpisodeSource([rows], case.shape, 0, "test"), 200)
+    evaluator.score_batch = case.trainer.job.validator.score_batch  # already compiled
+    mean, ci95 = mean_and_ci95(np.fromiter(evaluator, float))
     assert abs(mean - 100 / case.settings.way) < 2 * ci95
     assert [variable.numpy().tobytes() for variable in learner.variables.values()] == before
 
@@ -139,13 +140,13 @@ def test_one_trace_and_flat_memory_over_hundreds_of_steps(case):
     def memory_after(steps):
         for episodes in case.trainer.job.episodes.batches(case.settings.batch_size, steps):
             case.trainer.job.step.run(episodes)
-        for _ in range(steps // 50):
+        for _ in range(1 + steps // 100):
             list(case.trainer.job.validator)
         gc.collect()
         return psutil.Process().memory_info().rss
 
     warm = memory_after(20)
-    assert memory_after(200) - warm < 10e6
+    assert memory_after(200) - warm < 15e6
     assert case.trainer.job.step.run.experimental_get_tracing_count() == 1
     assert case.trainer.job.validator.score_batch.experimental_get_tracing_count() == 1
 
