@@ -44,8 +44,10 @@ def _train(name: str, root: Path, preset: str, steps: int) -> Row:
         options = [f"--config={preset}", f"--workdir={workdir}", f"--steps={steps}", "--set=validation_tasks=4"]
         process, lines = _metashot(root, "train", *options), list[str]()
         threading.Thread(target=lines.extend, args=[process.stderr], daemon=True).start()
-        first_step, peak, private = None, 0.0, []
+        ready, first_step, peak, private = None, None, 0.0, []
         while process.poll() is None:
+            if ready is None and any(line.startswith("Starting") for line in lines):
+                ready = time.perf_counter() - started
             if first_step is None and any(line.startswith("step 1/") for line in lines):
                 first_step = time.perf_counter() - started
             if memory := _gigabytes(process.pid):
@@ -56,7 +58,13 @@ def _train(name: str, root: Path, preset: str, steps: int) -> Row:
     if process.returncode:
         raise SystemExit("".join(lines))
     early, late = (float(half.max()) for half in np.array_split(private, 2))
-    return {"run": name, "steps": steps, "first_step_s": first_step, "peak_gb": peak, "private_gb": [early, late]}
+    return {
+        "run": name,
+        "steps": steps,
+        "first_step_s": [ready, first_step],
+        "peak_gb": peak,
+        "private_gb": [early, late],
+    }
 
 
 def _write_features(root: Path, benchmark: str, rows: Sequence[int], protocol: int) -> Path:
@@ -96,8 +104,8 @@ def _build_cache(root: Path, preset: str) -> float:
 
 def features(folder: Path) -> Iterator[Row]:
     mini = _write_features(folder / "mini", "miniImageNet", [38_400, 9_600, 12_000], protocol=4)
-    yield _train("awgim_mini_1shot", mini, "awgim_mini_1shot", 30)
-    yield _train("awgim_mini_5shot", mini, "awgim_mini_5shot", 12)
+    yield _train("awgim_mini_1shot", mini, "awgim_mini_1shot", 12)
+    yield _train("awgim_mini_5shot", mini, "awgim_mini_5shot", 6)
     for protocol in (4, 2):
         tiered = _write_features(folder / f"{protocol}", "tieredImageNet", [448_695, 124_261, 206_209], protocol)
         yield _train(f"awgim_tiered_1shot, pickle protocol {protocol}", tiered, "awgim_tiered_1shot", 4)
@@ -108,10 +116,10 @@ def images(folder: Path) -> Iterator[Row]:
     omniglot = _write_images(folder / "omniglot", "Omniglot", 20, 28)
     mini = _write_images(folder / "mini", "miniImageNet", 60, 84)
     for root, preset, steps in (
-        (omniglot, "aml_omniglot_5way_1shot", 12),
-        (omniglot, "aml_omniglot_20way_5shot", 4),
-        (mini, "aml_mini_5shot", 6),
-        (mini, "aml_maml_mini_5shot", 4),
+        (omniglot, "aml_omniglot_5way_1shot", 6),
+        (omniglot, "aml_omniglot_20way_5shot", 3),
+        (mini, "aml_mini_5shot", 4),
+        (mini, "aml_maml_mini_5shot", 3),
     ):
         _build_cache(root, preset)
         yield _train(preset, root, preset, steps)
@@ -121,12 +129,12 @@ def scaling(folder: Path) -> Iterator[Row]:
     for per_class in (60, 600):
         root = _write_images(folder / f"{per_class}", "miniImageNet", per_class, 84)
         seconds = _build_cache(root, "aml_mini_1shot")
-        yield _train(f"aml_mini_1shot, {100 * per_class:,} images", root, "aml_mini_1shot", 12) | {"cache_s": seconds}
+        yield _train(f"aml_mini_1shot, {100 * per_class:,} images", root, "aml_mini_1shot", 6) | {"cache_s": seconds}
 
 
 def main(_: list[str]) -> None:
     print(f"{environment.hardware()}\n")
-    print("| run | steps | first step done, s | peak, GB | private in each half, GB | building the cache, s |")
+    print("| run | steps | first step begun, done, s | peak, GB | private in each half, GB | building the cache, s |")
     print("|---" * 6 + "|")
     measured = []
     for part in PARTS.value:
@@ -134,8 +142,9 @@ def main(_: list[str]) -> None:
             for row in {"features": features, "images": images, "scaling": scaling}[part](Path(folder)):
                 measured.append(row)
                 private = ", ".join(f"{half:.2f}" for half in row["private_gb"])
+                first_step = ", ".join(f"{seconds:.0f}" for seconds in row["first_step_s"])
                 cache = f"{row['cache_s']:.1f}" if "cache_s" in row else ""
-                cells = [row["run"], row["steps"], round(row["first_step_s"]), f"{row['peak_gb']:.2f}", private, cache]
+                cells = [row["run"], row["steps"], first_step, f"{row['peak_gb']:.2f}", private, cache]
                 print("|", " | ".join(map(str, cells)), "|", flush=True)
     if JSON.value:
         write_json(Path(JSON.value), {"format_version": 1, "measured": measured, **environment.describe()})

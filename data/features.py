@@ -54,9 +54,10 @@ def _parse_keys(keys: object, rows: int, path: Path) -> tuple[list[str], list[st
         if not match:
             shown = repr(key)[:80] if isinstance(key, str | bytes | int) else f"of type {type(key).__name__}"
             raise DataError(f"{path} has a key {shown}. Write each key as <number>-<class>-<file name>.")
-        class_names.append(unquote(match[1], errors="surrogateescape"))
+        class_names.append(match[1])
         row_names.append(match[2])
-    return class_names, row_names
+    decoded = {name: unquote(name, errors="surrogateescape") for name in set(class_names)}
+    return [decoded[name] for name in class_names], row_names
 
 
 def read_split(path: Path, split: str) -> tuple[LabelledSet, bool]:

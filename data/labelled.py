@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xxhash
 
 from .errors import DataError, some_of
 
@@ -63,11 +64,8 @@ class LabelledSet:
 
     @cached_property
     def class_digests(self) -> tuple[str, ...]:
-        return self.known_digests or tuple(map(digest, self.rows_by_class()))
-
-
-def digest(rows: np.ndarray) -> str:
-    return hashlib.sha256(rows.data).hexdigest()
+        # Features are hashed at every start, and SHA-256 takes longer than reading them.
+        return self.known_digests or tuple(xxhash.xxh3_128_hexdigest(rows.data) for rows in self.rows_by_class())
 
 
 def name_order(name: str) -> tuple[int, str]:

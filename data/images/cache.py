@@ -23,7 +23,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..errors import DataError, some_of
-from ..labelled import LabelledSet, digest
+from ..labelled import LabelledSet
 from ..locations import cache_root
 from ..staging import staging_folder
 from .decoding import Picture, PixelFormat, decode_in_parallel
@@ -120,7 +120,7 @@ def _build(form: Form, wanted: PixelFormat, by_content: bool, files: int, folder
             print(f"Skipping {name}: it holds no images", file=sys.stderr)
             continue
         if by_content:
-            rows[:] = sorted(rows, key=lambda row: digest(pixels[row]))
+            rows[:] = sorted(rows, key=lambda row: hashlib.sha256(pixels[row].data).digest())
         content = hashlib.sha256()
         for row in rows:
             content.update(pixels[row].data)
