@@ -15,7 +15,8 @@ def say(message: str) -> None:
 class ProgressDisplay:
     def __init__(self, first: int, last: int) -> None:
         self._first, self._last = first, last
-        self._bar = tqdm(initial=first, total=last, unit="step", disable=None, dynamic_ncols=True, smoothing=0.05)
+        # A terminal that reports no rows, as some containers have, would otherwise hide the bar.
+        self._bar = tqdm(initial=first, total=last, unit="step", disable=None, nrows=24, smoothing=0.05)
         self._line_step, self._line_time = first, time.monotonic()
 
     def advance(self, step: int, status: str) -> None:
