@@ -29,7 +29,7 @@ class Maml(AdaptiveLearner):
 
     def _loss(self, logits: tf.Tensor, labels: tf.Tensor, support_rows: int) -> tf.Tensor:
         """Summed over rows and divided by the shot: the scale that the rates and penalties assume."""
-        return cross_entropy(logits, labels) * (labels.shape[0] * self.settings.way / support_rows)
+        return cross_entropy(logits, labels) * (labels.shape[-1] * self.settings.way / support_rows)
 
     def _inner_step(
         self, weights: Weights, support: tf.Tensor, labels: tf.Tensor, key: tf.Tensor | None = None
@@ -45,8 +45,9 @@ class Maml(AdaptiveLearner):
         return [adapted.get(index, weight) for index, weight in enumerate(weights)]
 
     def _penalty(self, weights: Weights) -> tf.Tensor:
-        flat = tf.concat([tf.reshape(weights[index], [-1]) for index in self.rates], 0)
-        return self.settings.l1 * tf.reduce_sum(tf.abs(flat)) + self.settings.l2 * tf.reduce_sum(tf.square(flat))
+        l1, l2 = self.settings.l1, self.settings.l2
+        penalised = (weights[index] for index in self.rates)
+        return tf.add_n([tf.reduce_sum(l1 * tf.abs(weight) + l2 * tf.square(weight)) for weight in penalised])
 
     def fine_tune(self, support: tf.Tensor, labels: tf.Tensor) -> Weights:
         return tf.while_loop(
@@ -62,7 +63,11 @@ class Maml(AdaptiveLearner):
             weights = self._inner_step(weights, task.support, task.support_labels, fork(task.key, f"inner {step}"))
         adapted = self.ready_for_queries(weights, task.support)
         logits = self.run_queries(adapted, task.query, fork(task.key, "query")).logits
-        query_loss, penalty = self._loss(logits, task.query_labels, task.support.shape[0]), self._penalty(initial)
+        return self._metrics(logits, task, initial)
+
+    def _metrics(self, logits: tf.Tensor, task: Episodes, initial: Weights) -> dict[str, tf.Tensor]:
+        query_loss = self._loss(logits, task.query_labels, task.support_labels.shape[-1])
+        penalty = self._penalty(initial)
         return {
             "loss/total": query_loss + penalty,
             "loss/query_ce": query_loss,

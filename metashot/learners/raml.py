@@ -1,11 +1,17 @@
 """RAML: the learners of AML, adapting the AAO module on a frozen backbone's features."""
 
 import numpy as np
+import tensorflow as tf
 
 from metashot.configs.settings import RamlSettings
+from metashot.data.episodes import Episodes
 from metashot.data.labelled import LabelledSet
+from metashot.learners.adaptive import Weights
+from metashot.learners.base import Update
 from metashot.learners.meta_sgd import Maml, MetaSgd
 from metashot.models.aao import AaoModule
+from metashot.models.layers import linear
+from metashot.models.noise import dropout, fork
 
 
 class RamlMaml(Maml):
@@ -29,6 +35,48 @@ class RamlMaml(Maml):
 
 class Raml(RamlMaml, MetaSgd):
     """With a learned rate for each parameter."""
+
+    def _measure_together(self, episodes: Episodes) -> dict[str, tf.Tensor]:
+        """The mean of `measure` at one inner step, with fewer passes over the gate's kernel.
+
+        Its inner gradient is supportᵀ · slopes, of rank N·K. So the inner tape stops at the slopes, and all tasks'
+        support sets meet the kernel in one product.
+        """
+        tasks, support_rows = episodes.support_labels.shape
+        initial = self.initial_weights()
+        gate_kernel, *small = initial
+        gate_rates, *small_rates = self.rates.values()
+        support, query = self.model.scale(episodes.support), self.model.scale(episodes.query)
+
+        def classify(x: tf.Tensor, product: tf.Tensor, weights: Weights, stream: str) -> tf.Tensor:
+            gate_bias, kernel, bias = weights
+            gated = x * tf.sigmoid(product + gate_bias[:, None])
+            return (
+                dropout(gated, self.settings.dropout, fork(fork(episodes.key, stream), "classifier")) @ kernel
+                + bias[:, None]
+            )
+
+        product, copies = linear(support, gate_kernel), [tf.stack([weight] * tasks) for weight in small]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch([product, copies])
+            loss = tasks * self._loss(
+                classify(support, product, copies, "inner 0"), episodes.support_labels, support_rows
+            )
+        slopes, gradients = tape.gradient(loss, [product, copies])
+        adapted = [
+            copy - tf.convert_to_tensor(rate) * gradient
+            for copy, rate, gradient in zip(copies, small_rates, gradients, strict=True)
+        ]
+        kernels = (gate_kernel - gate_rates * (tf.transpose(support[task]) @ slopes[task]) for task in range(tasks))
+        product = tf.stack([query[task] @ kernel for task, kernel in enumerate(kernels)])
+        return self._metrics(classify(query, product, adapted, "query"), episodes, initial)
+
+    def update(self, episodes: Episodes) -> Update:
+        if self.settings.inner_steps > 1 or self.settings.first_order:
+            return super().update(episodes)
+        with tf.GradientTape() as tape:
+            metrics = self._measure_together(episodes)
+        return Update(tape.gradient(metrics["loss/total"], self.trainable_variables), metrics)
 
 
 def build_raml(settings: RamlSettings, row_shape: tuple[int, ...]) -> RamlMaml:

@@ -51,3 +51,14 @@ def test_the_meta_gradient_equals_the_plain_forms(changes):
     expected = outer.gradient(loss, list(start.values()))
     for ours, plain in zip(learner.update_task(task).gradients, expected, strict=True):
         assert_close(ours, plain, 1e-9)
+
+
+@pytest.mark.usefixtures("float64")
+def test_the_low_rank_step_equals_task_by_task_adaptation_with_dropout_on():
+    learner = build_learner(RamlSettings(way=3, shot=2, inner_rate=0.1, dropout=0.2, l1=1e-3, l2=1e-2), (6,))
+    for variable in learner.trainable_variables:
+        variable.assign_add(np.random.default_rng(0).normal(0, 0.03, variable.shape))
+    tasks = [as_task(ROWS), as_task(ROWS[::-1] ** 2)._replace(key=tf.constant([1, 2], tf.uint32))]
+    ours = learner.update(tf.nest.map_structure(lambda *parts: tf.stack(parts), *tasks))
+    for actual, first, second in zip(*map(tf.nest.flatten, (ours, *map(learner.update_task, tasks))), strict=True):
+        assert_close(actual, (first + second) / 2, 1e-9)
