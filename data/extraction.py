@@ -7,24 +7,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from filelock import FileLock
-from tqdm import tqdm
 
 from .errors import DataError
 from .images.decoding import Picture, PixelFormat, decode_in_parallel
 from .labelled import LabelledSet
 from .locations import cache_root
+from .progress import image_bar
 
 _BATCH = 32
-_LINES_FOR_A_LOG: dict[str, Any] = {
-    "bar_format": "{n:,}/{total:,} images, {remaining} left\n",
-    "mininterval": 30,
-    "maxinterval": 60,
-    "delay": 30,
-}
 
 
 class Extractor(Protocol):
@@ -65,8 +59,7 @@ def _extract(images: LabelledSet, extractor: Extractor, partial: Path) -> None:
         file.truncate(done * row_bytes)
         resuming = f", resuming at {done:,}" if done else ""
         print(f"Embedding {images.source} ({total:,} images), once{resuming}", file=sys.stderr, flush=True)
-        style = {} if sys.stderr.isatty() else _LINES_FOR_A_LOG
-        with tqdm(initial=done, total=total, unit="image", **style) as bar:
+        with image_bar(total, done) as bar:
             for pixels in _batches(images, extractor.pixels, done):
                 features = _features(extractor, pixels)
                 if not np.isfinite(features).all():

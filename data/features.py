@@ -116,4 +116,4 @@ def read_features(name: str, benchmark: str, files: dict[str, Path]) -> Dataset:
         caveats.append("features of unknown origin: not the size of LEO's, and with no provenance.json")
     if named["test"]:
         caveats += check_test_classes(benchmark, splits)
-    return Dataset(name, splits, origin, caveats)
+    return Dataset(name, splits, origin, caveats, folder=files["train"].parent)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -84,6 +85,7 @@ class Dataset:
     recipe: str | None = None  # identifies generated data, whose pixels may vary with the font renderer
     lists_classes: bool = False  # for splits that no standard defines
     backbone: dict[str, Any] | None = None  # the provenance of what turned its images into features
+    folder: Path | None = None  # of feature files, beside which their backbone may lie
 
     def __post_init__(self) -> None:
         for first, second in combinations(self.splits.values(), 2):

@@ -1,11 +1,24 @@
 """Few-shot image classification in TensorFlow 2 and Keras 3. The names in `__all__` are the public API."""
 
+from typing import TYPE_CHECKING
+
 from metashot.api import embed, evaluate, prepare, pretrain, train
 from metashot.data.errors import DataError
 from metashot.errors import UserError
 from metashot.runtime import prefer_onednn
 from metashot.version import __version__
 
-__all__ = ["DataError", "UserError", "__version__", "embed", "evaluate", "prepare", "pretrain", "train"]
+if TYPE_CHECKING:
+    from metashot.classifier.estimator import Classifier
+
+__all__ = ["Classifier", "DataError", "UserError", "__version__", "embed", "evaluate", "prepare", "pretrain", "train"]
 
 prefer_onednn()
+
+
+def __getattr__(name: str) -> object:
+    if name != "Classifier":
+        raise AttributeError(f"module 'metashot' has no attribute {name!r}")
+    from metashot.classifier.estimator import Classifier  # it loads TensorFlow, which `--help` must not
+
+    return Classifier

@@ -35,8 +35,7 @@ def _train(
     chosen = override(unchanged, {**varied, **budget})
     path = Path(workdir).expanduser() if workdir else default_workdir(config, chosen, list(varied))
 
-    from metashot.backbones.backbone import FILE_NAME
-    from metashot.inputs import load_inputs
+    from metashot.inputs import attachments, load_inputs
     from metashot.training.checkpoint import Run
     from metashot.training.loop import Trainer
     from metashot.training.meta_training import MetaTraining
@@ -44,11 +43,11 @@ def _train(
     from metashot.training.run_folder import RunFolder
 
     folder = RunFolder(path)
-    dataset, root, backbone = load_inputs(config, chosen, data_dir, path if folder.has_begun else None)
+    inputs = load_inputs(config, chosen, data_dir, path if folder.has_begun else None)
+    dataset = inputs.dataset
     assert isinstance(chosen, Settings | PretrainSettings)
     job = MetaTraining(chosen, dataset) if isinstance(chosen, Settings) else Pretraining(chosen, dataset)
-    attachments = {FILE_NAME: backbone.save} if backbone else {}
-    Trainer(Run(config, chosen, dataset.provenance(), str(root)), job, folder, attachments).train()
+    Trainer(Run(config, chosen, dataset.provenance(), str(inputs.root)), job, folder, attachments(inputs)).train()
     return path
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,10 +11,22 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from metashot.data.staging import staging_folder
 from metashot.errors import UserError
 
 # What reading a damaged archive, or using a record that lacks its fields, raises.
 UNREADABLE_ARCHIVE = (zipfile.BadZipFile, ValueError, KeyError, TypeError, AttributeError, EOFError)
+
+
+@contextmanager
+def _explain_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"Could not write {path}: {error.strerror}. What was saved before is intact. "
+            "Free some disk space or make the folder writable, then run the same command again."
+        ) from None
 
 
 @contextmanager
@@ -22,7 +35,7 @@ def replace_atomically(path: Path) -> Iterator[BinaryIO]:
         raise UserError(f"Could not write {path}: it is a folder or a device. Name a file.")
     target = path.resolve()
     partial = target.with_name(f".{target.name}.partial")
-    try:
+    with _explain_failure(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
@@ -32,11 +45,25 @@ def replace_atomically(path: Path) -> Iterator[BinaryIO]:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(
-            f"Could not write {path}: {error.strerror}. What was saved before is intact. "
-            "Free some disk space or make the folder writable, then run the same command again."
-        ) from None
+
+
+@contextmanager
+def replace_folder(path: Path) -> Iterator[Path]:
+    """An empty folder to fill, which then takes the place of `path`."""
+    target = path.resolve()
+    # Two folders cannot swap in one step. A kill between the two leaves the old one whole, under this name.
+    previous = target.with_name(f".{target.name}.previous")
+    with _explain_failure(path), staging_folder(target.parent, target.name) as staging:
+        yield staging
+        try:
+            if target.exists():
+                shutil.rmtree(previous, ignore_errors=True)
+                target.rename(previous)
+            staging.rename(target)
+        finally:
+            if previous.exists() and not target.exists():
+                previous.rename(target)
+        shutil.rmtree(previous, ignore_errors=True)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

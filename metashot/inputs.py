@@ -1,6 +1,7 @@
 """From a run's settings to its data: finding it, and putting it through the backbone if there is one."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -72,6 +73,18 @@ def load_inputs(
         splits = {name: split for name, split in dataset.splits.items() if name != "test"}
         dataset = replace(dataset, splits=splits, lists_classes=True)
     return Inputs(dataset, root)
+
+
+def attachments(inputs: Inputs) -> dict[str, Callable[[Path], None]]:
+    """What a run folder needs to see pixels later: the backbone under its features, if that is at hand."""
+    from metashot.backbones.backbone import FILE_NAME, Backbone
+
+    if inputs.backbone:
+        return {FILE_NAME: inputs.backbone.save}
+    folder = inputs.dataset.folder
+    if folder and (folder / FILE_NAME).is_file():
+        return {FILE_NAME: lambda path: Backbone.load(folder / FILE_NAME).save(path)}
+    return {}
 
 
 def images_to_embed(images: str, backbone: "Backbone", split_seed: int) -> Dataset:

@@ -3,11 +3,12 @@
 import io
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pillow_heif
@@ -24,6 +25,7 @@ _SUFFIXES = {
 }
 _PICTURES_A_JOB = 10
 _JOBS_AT_ONCE = 32
+Made = TypeVar("Made")
 
 pillow_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below a phone's 200 megapixels
@@ -33,7 +35,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 class Picture(NamedTuple):
     name: str  # says where it is, in messages
-    content: Path | bytes | np.ndarray
+    content: Path | bytes | np.ndarray | Image.Image
 
 
 class Crop(NamedTuple):
@@ -80,35 +82,60 @@ def _resized(image: Image.Image, size: int, crop: Crop | None) -> Image.Image:
     return image.resize((size, size), Image.Resampling[crop.filter.upper()], (left, top, right, bottom))
 
 
-def _open(content: Path | bytes | np.ndarray) -> Image.Image:
+def to_pixels(image: Image.Image, wanted: PixelFormat) -> np.ndarray:
+    """uint8 [size,size,channels], of an image that `read_picture` gave."""
+    pixels = np.asarray(_resized(image, wanted.size, wanted.crop)).reshape(wanted.size, wanted.size, wanted.channels)
+    return 255 - pixels if wanted.inverted else pixels
+
+
+def _open(content: Path | bytes | np.ndarray | Image.Image) -> AbstractContextManager[Image.Image]:
+    if isinstance(content, Image.Image):
+        return nullcontext(content)
     if isinstance(content, np.ndarray):
         return Image.fromarray(content)
     return Image.open(io.BytesIO(content) if isinstance(content, bytes) else content, formats=_FORMATS)
 
 
-def decode(picture: Picture, wanted: PixelFormat) -> np.ndarray | None:
-    """uint8 [size,size,channels]; or None for a stray file, which neither is an image nor is named as one."""
+def is_image(path: Path) -> bool:
+    """By its name or, failing that, its first bytes. A damaged image is one too."""
+    try:
+        if not is_named_as_image(path.name):
+            Image.open(path, formats=_FORMATS).close()
+    except (UnidentifiedImageError, FileNotFoundError):
+        return False
+    except Exception:  # reading it will say what is wrong
+        return True
+    return True
+
+
+def read_picture(picture: Picture, channels: int, use: Callable[[Image.Image], Made]) -> Made | None:
+    """What `use` makes of the upright image; or None for a stray file, which neither is one nor is named as one."""
     try:
         with _open(picture.content) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels")
-            resized = _resized(_upright_pixels(image, wanted.channels), wanted.size, wanted.crop)
+            is_callers = image is picture.content
+            return use(_upright_pixels(image.copy() if is_callers else image, channels))
     except UnidentifiedImageError:
         if not is_named_as_image(picture.name):
             return None
         raise DataError(f"{picture.name} (not an image)") from None
+    except Image.DecompressionBombError:
+        raise DataError(f"{picture.name} (past the limit of {MAX_PIXELS:,} pixels)") from None
     except Exception as error:  # decoders raise many kinds on damaged bytes
-        raise DataError(f"{picture.name} ({error})") from None
-    pixels = np.asarray(resized).reshape(wanted.size, wanted.size, wanted.channels)
-    return 255 - pixels if wanted.inverted else pixels
+        raise DataError(f"{picture.name} ({getattr(error, 'strerror', None) or str(error).strip()})") from None
 
 
-def decode_in_parallel(pictures: Iterable[Picture], wanted: PixelFormat) -> Iterator[np.ndarray | DataError | None]:
-    """What `decode` returns or raises for each, in order. It reads a bounded number ahead."""
+def decode(picture: Picture, wanted: PixelFormat) -> np.ndarray | None:
+    return read_picture(picture, wanted.channels, lambda image: to_pixels(image, wanted))
 
-    def attempt(picture: Picture) -> np.ndarray | DataError | None:
+
+def in_parallel(read: Callable[[Picture], Made], pictures: Iterable[Picture]) -> Iterator[Made | DataError]:
+    """What `read` returns or raises for each, in order. It reads a bounded number ahead."""
+
+    def attempt(picture: Picture) -> Made | DataError:
         try:
-            return decode(picture, wanted)
+            return read(picture)
         except DataError as error:
             return DataError(str(error))  # without the traceback, which holds the image
 
@@ -117,3 +144,7 @@ def decode_in_parallel(pictures: Iterable[Picture], wanted: PixelFormat) -> Iter
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
         while wave := list(islice(jobs, _JOBS_AT_ONCE)):
             yield from chain.from_iterable(pool.map(lambda job: list(map(attempt, job)), wave))
+
+
+def decode_in_parallel(pictures: Iterable[Picture], wanted: PixelFormat) -> Iterator[np.ndarray | DataError | None]:
+    return in_parallel(lambda picture: decode(picture, wanted), pictures)

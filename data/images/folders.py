@@ -47,14 +47,14 @@ def _form(splits: Mapping[str, Path] | Mapping[None, Path]) -> Form:
     return Form("class folders", list(splits.values()), classes, file_per_picture=True)
 
 
-def _split_folders(folder: Path) -> dict[str, Path]:
+def find_split_folders(folder: Path) -> dict[str, Path]:
     # A folder of photos of trains is a class, not a split: a split holds folders.
     found = {split: path for split, path in find_split_paths(folder).items() if path.is_dir() and subfolders(path)}
     return found if "train" in found and len(found) > 1 else {}
 
 
 def split_folders(folder: Path) -> Form | None:
-    found = _split_folders(folder)
+    found = find_split_folders(folder)
     if not found:
         return None
     require_all_splits(found, folder)
@@ -62,7 +62,7 @@ def split_folders(folder: Path) -> Form | None:
 
 
 def own_folders(folder: Path) -> Form | None:
-    if found := _split_folders(folder):
+    if found := find_split_folders(folder):
         return _form(found)
     with_images = [inner for inner in subfolders(folder) if any(is_named_as_image(f.name) for f in files_under(inner))]
     if len(with_images) == 1:  # it only encloses the classes

@@ -67,7 +67,8 @@ class Backbone:
             raise UserError(f"The backbone {self} is damaged ({str(error)[:200]}). Copy or make it again.") from None
 
     @cached_property
-    def _extract(self) -> Callable[[np.ndarray], tf.Tensor]:
+    def extract(self) -> Callable[[np.ndarray | tf.Tensor], tf.Tensor]:
+        """The graph behind `__call__`."""
         model = self.build()
         # As constants, so that TensorFlow folds batch norm into the convolutions.
         values = [[v.numpy() for v in group] for group in (model.trainable_variables, model.non_trainable_variables)]
@@ -75,7 +76,7 @@ class Backbone:
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """Features [n,d] of uint8 images that were decoded to `pixels`."""
-        return self._extract(images).numpy()
+        return self.extract(images).numpy()
 
     def embed(self, images: Dataset) -> Dataset:
         """The same tasks, with features for rows."""

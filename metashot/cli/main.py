@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from absl import flags
 
-from metashot.cli import embed, evaluate, prepare, pretrain, train
+from metashot.cli import embed, evaluate, predict, prepare, pretrain, train
 from metashot.data.errors import DataError
 from metashot.errors import Interrupted, UserError, did_you_mean
 from metashot.runtime import keep_freed_memory
@@ -17,6 +17,7 @@ from metashot.version import __version__
 COMMANDS: dict[str, ModuleType] = {
     "train": train,
     "evaluate": evaluate,
+    "predict": predict,
     "pretrain": pretrain,
     "embed": embed,
     "prepare": prepare,
@@ -29,25 +30,25 @@ def _overview() -> str:
 
 
 def _help(name: str, values: flags.FlagValues) -> str:
-    listed = [f"  {'--' + flag:<14}{values[flag].help.splitlines()[0].rstrip(';')}" for flag in values]
+    listed = [f"  {'--' + flag:<19}{values[flag].help.splitlines()[0].rstrip(';')}" for flag in values]
     return "\n".join([f"usage: metashot {name} [flags]", "", (COMMANDS[name].__doc__ or "").strip(), "", *listed])
 
 
-def _dispatch(arguments: Sequence[str]) -> None:
+def _dispatch(arguments: Sequence[str]) -> int | None:
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         print(_overview())
-        return
+        return None
     name, *rest = arguments
     if name == "--version":
         print(__version__)
-        return
+        return None
     if name not in COMMANDS:
         raise UserError(f"There is no command {name!r}.{did_you_mean(name, COMMANDS)} --help lists them.")
     values = flags.FlagValues()
     COMMANDS[name].define_flags(values)
     if {"-h", "--help"} & set(rest):
         print(_help(name, values))
-        return
+        return None
     try:
         stray = values([name, *rest])[1:]
     except flags.UnrecognizedFlagError as error:
@@ -58,7 +59,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
         raise UserError(f"{str(error).rstrip('.')}. --help describes the flags.") from None
     if stray:
         raise UserError(f"Unexpected argument {stray[0]!r}. Write each flag as --name=value; --help lists them.")
-    COMMANDS[name].run(values)
+    return COMMANDS[name].run(values)
 
 
 def _terminate(number: int, _: object) -> NoReturn:
@@ -66,11 +67,11 @@ def _terminate(number: int, _: object) -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 1 for a mistake, 128 plus the signal's number when stopped."""
+    """Returns the exit status: 1 for a mistake, 2 for skipped photos, 128 plus the signal's number when stopped."""
     keep_freed_memory()
     previous = signal.signal(signal.SIGTERM, _terminate)  # so that a download, say, cleans up after itself
     try:
-        _dispatch(sys.argv[1:] if arguments is None else arguments)
+        return _dispatch(sys.argv[1:] if arguments is None else arguments) or 0
     except (UserError, DataError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
@@ -82,4 +83,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + getattr(stop, "signal_number", signal.SIGINT)
     finally:
         signal.signal(signal.SIGTERM, previous)
-    return 0

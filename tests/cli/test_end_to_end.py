@@ -43,6 +43,7 @@ def project(tmp_path_factory):
 def test_the_wheel_claims_one_name_and_has_its_data_files(project):
     assert {path.name.split("-")[0] for path in (project / "site").iterdir()} == {"metashot", "bin"}
     assert (project / "site/metashot/data/splits/miniimagenet-test.txt").exists()
+    assert (project / "site/metashot/classifier/templates/report.html.jinja").exists()
 
 
 def test_it_learns_and_the_result_file_states_its_protocol(project):

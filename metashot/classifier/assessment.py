@@ -1,0 +1,121 @@
+"""How far a classifier can be trusted, from cross-validation on its own support set."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
+from scipy.stats import beta
+
+from metashot.classifier.heads import Head
+
+_FOLDS = 5
+_SHARPNESS_SPREAD = 0.5  # of its logarithm's normal prior, which decides while there are few photos
+_SUSPICIOUS_ODDS = 10  # another class's probability over that of the photo's own
+
+
+@dataclass(frozen=True)
+class Score:
+    """Predictions against known labels. Classes are numbers."""
+
+    truth: list[int]
+    predicted: list[int]
+    cross_validated: bool = False
+
+    @property
+    def photos(self) -> int:
+        return len(self.truth)
+
+    @property
+    def correct(self) -> int:
+        return int(np.equal(self.truth, self.predicted).sum())
+
+    @property
+    def accuracy(self) -> float:
+        return 100 * self.correct / self.photos
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Clopper and Pearson's, at 95%, in percent. It stays wide when all of few photos are right.
+
+        Cross-validated photos are judged by each other, so their mistakes go together: each class counts one fewer.
+        """
+        trials = self.photos - len(set(self.truth)) * self.cross_validated
+        right, wrong = (trials * photos / self.photos for photos in (self.correct, self.photos - self.correct))
+        low = beta.ppf(0.025, right, wrong + 1) if right else 0
+        high = beta.ppf(0.975, right + 1, wrong) if wrong else 1
+        return 100 * float(low), 100 * float(high)
+
+    @property
+    def counts(self) -> Counter[tuple[int, int]]:
+        """Photos by (true, predicted) class."""
+        return Counter(zip(self.truth, self.predicted, strict=True))
+
+    @property
+    def confusions(self) -> list[tuple[int, int, int]]:
+        """(true class, predicted class, photos), the commonest first."""
+        return [(true, taken, count) for (true, taken), count in self.counts.most_common() if true != taken]
+
+
+class Suspect(NamedTuple):
+    photo: int
+    looks_like: int
+    probability: float
+
+
+@dataclass(frozen=True)
+class Assessment:
+    score: Score | None  # None if no class has two distinct photos
+    sharpness: float  # multiplies the head's logits
+    suspects: list[Suspect]  # photos that look mislabelled, the likeliest first
+    copies: list[tuple[int, int]]  # (photo, the earlier one that it repeats)
+    unchecked: list[int]  # classes with one distinct photo, which cannot be held out
+
+
+def _folds(labels: np.ndarray) -> np.ndarray:
+    """-1 for a class's only photo. Neighbours share a fold, since photos with adjacent names are often a burst."""
+    folds = np.full(len(labels), -1)
+    for label, count in enumerate(np.bincount(labels)):
+        if count > 1:
+            folds[labels == label] = np.arange(count) * min(_FOLDS, count) // count
+    return folds
+
+
+def _sharpness(logits: np.ndarray, labels: np.ndarray) -> float:
+    """Temperature scaling (Guo et al., 2017), with a prior."""
+
+    def cost(logarithm: float) -> float:
+        likelihoods = log_softmax(np.exp(logarithm) * logits, 1)[np.arange(len(labels)), labels]
+        return logarithm**2 / (2 * _SHARPNESS_SPREAD**2) - likelihoods.sum()
+
+    return float(np.exp(minimize_scalar(cost, bounds=(-8, 4), method="bounded").x))
+
+
+def assess(head: Head, rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int]) -> Assessment:
+    # A copy within a class would vouch for its own original.
+    photos = np.array(
+        [photo for photo, label in enumerate(labels) if photo not in copies or labels[copies[photo]] != label]
+    )
+    rows, labels = rows[photos], labels[photos]
+    folds = _folds(labels)
+    unchecked, held_out = labels[folds < 0].tolist(), folds >= 0
+    if not held_out.any():
+        return Assessment(None, 1.0, [], list(copies.items()), unchecked)
+
+    logits = np.zeros((len(labels), labels.max() + 1))
+    for fold in range(folds.max() + 1):
+        logits[folds == fold] = head(rows[folds != fold], labels[folds != fold])(tf.constant(rows[folds == fold]))
+    logits, labels, photos = logits[held_out], labels[held_out], photos[held_out]
+    sharpness = _sharpness(logits, labels)
+    suspects = [
+        Suspect(int(photo), int(chances.argmax()), float(chances.max()))
+        for photo, label, chances in zip(photos, labels, softmax(sharpness * logits, 1), strict=True)
+        if chances.max() > _SUSPICIOUS_ODDS * chances[label]
+    ]
+    suspects.sort(key=lambda suspect: -suspect.probability)
+    score = Score(labels.tolist(), logits.argmax(1).tolist(), cross_validated=True)
+    return Assessment(score, sharpness, suspects, list(copies.items()), sorted(unchecked))

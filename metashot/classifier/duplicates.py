@@ -1,0 +1,39 @@
+"""Finds photos that are copies of each other, even if resized or saved again."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+_SIDE = 24
+# In grey levels. The bound on every pixel keeps apart two shots of one scene that differ in a detail.
+_MOST_TYPICAL_DIFFERENCE, _MOST_DIFFERENCE = 4, 20
+_BLOCK = 512
+
+
+def _sketch(thumbnail: bytes) -> np.ndarray:
+    with Image.open(io.BytesIO(thumbnail), formats=["JPEG"]) as image:
+        small = image.convert("RGB").resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
+    return np.asarray(small, np.float32).ravel() - 128
+
+
+def _alike(first: np.ndarray, second: np.ndarray) -> bool:
+    difference = np.abs(first - second)
+    return bool(difference.max() <= _MOST_DIFFERENCE and np.mean(difference**2) <= _MOST_TYPICAL_DIFFERENCE**2)
+
+
+def are_copies(first: bytes, second: bytes) -> bool:
+    return _alike(_sketch(first), _sketch(second))
+
+
+def find_copies(thumbnails: Sequence[bytes]) -> dict[int, int]:
+    """For each copy, the earlier photo that it repeats."""
+    sketches = np.array([_sketch(thumbnail) for thumbnail in thumbnails])
+    squares, copies = np.einsum("nd,nd->n", sketches, sketches), {}
+    for start in range(0, len(sketches), _BLOCK):
+        end = start + _BLOCK
+        for later, distances in enumerate(squares[:end] - 2 * sketches[start:end] @ sketches[:end].T, start):
+            if later and _alike(sketches[later], sketches[nearest := int(distances[:later].argmin())]):
+                copies[later] = nearest
+    return copies

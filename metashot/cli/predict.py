@@ -1,0 +1,108 @@
+"""Label your own photos from a few of each class, say how far to trust the labels, and export the classifier.
+
+For example: metashot predict --support=photos --query=new --csv=labels.csv --report=report.html
+The exit status is 2 if unreadable photos were skipped.
+"""
+
+import sys
+from collections.abc import Iterable
+from itertools import combinations
+from pathlib import Path
+from typing import TextIO
+
+from absl import flags
+
+from metashot.classifier.folders import class_numbers, labelled_photos, unlabelled_photos
+from metashot.classifier.outputs import check_export_folder, check_output_file
+from metashot.classifier.text import one_line
+from metashot.cli.common import import_tensorflow_quietly
+from metashot.configs.limits import check_range
+from metashot.errors import UserError
+from metashot.files import replace_atomically
+
+_SKIPPED_PHOTOS = 2
+_FLAGS = {
+    "support": "A folder with one folder of photos for each class.",
+    "backbone": "hf://NAME, or a pre-training run. Default: DINOv2-small, downloaded once.",
+    "ckpt": "A meta-trained run, in place of --backbone.",
+    "classifier": "An earlier --export, in place of --support.",
+    "query": "A photo to label, or a folder with photos at any depth.",
+    "test": "Class folders to score against.",
+    "csv": "Write each photo's label here.",
+    "report": "Write an HTML report here.",
+    "export": "Write a SavedModel to this folder.",
+}
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    for name, meaning in _FLAGS.items():
+        flags.DEFINE_string(name, None, meaning, flag_values=values)
+    flags.DEFINE_float(
+        "min_probability", 0.0, "Below this, a photo is labelled unsure. Default: 0.", flag_values=values
+    )
+
+
+def _show(lines: Iterable[str], stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    for line in lines:
+        print(one_line(line).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def _checked_paths(values: flags.FlagValues) -> dict[str, Path]:
+    paths = {name: Path(text).expanduser() for name in _FLAGS if (text := values[name].value)}
+    check_range("--min_probability", values.min_probability, 0, 1)
+    if not paths.keys() & {"support", "classifier"}:
+        raise UserError(f"--support is missing. {_FLAGS['support']} Or give --classifier, an earlier --export.")
+    if "classifier" in paths and (clash := sorted(paths.keys() & {"support", "backbone", "ckpt"})):
+        raise UserError(f"--classifier holds its own support and model. Leave out --{clash[0]}, or --classifier.")
+    if "csv" in paths and not paths.keys() & {"query", "test"}:
+        raise UserError("--csv has no photos to list. Add --query or --test.")
+    outputs = {name: paths[name] for name in ("export", "csv", "report") if name in paths}
+    for name, path in outputs.items():
+        (check_export_folder if name == "export" else check_output_file)(path)
+    for (first, outer), (second, inner) in combinations(outputs.items(), 2):
+        if inner.resolve().is_relative_to(outer.resolve()):
+            raise UserError(f"--{second} and --{first} would overwrite each other. Give them separate places.")
+    return paths
+
+
+def run(values: flags.FlagValues) -> int:
+    paths, least = _checked_paths(values), values.min_probability
+    support = labelled_photos(paths["support"]) if "support" in paths else None
+    queries = unlabelled_photos(paths["query"]) if "query" in paths else None
+    test = labelled_photos(paths["test"], may_be_empty=True) if "test" in paths else None
+    _show((f"Note: {note}" for listing in (support, queries, test) if listing for note in listing.notes), sys.stderr)
+    if support and test:
+        class_numbers(test.labels, sorted(set(support.labels)))
+
+    import_tensorflow_quietly()
+    from metashot.classifier import pages, summary
+    from metashot.classifier.estimator import Classifier
+    from metashot.classifier.labelling import label_photos
+
+    if support:
+        photos = [picture.content for picture in support.pictures]
+        classifier = Classifier(backbone=values.backbone, ckpt=values.ckpt).fit(photos, support.labels)
+    else:
+        classifier = Classifier.load(paths["classifier"])
+    fitted, labelled, tested = classifier._fitted, None, None
+    _show([*summary.describe_model(fitted), *summary.describe_estimate(fitted), *summary.describe_doubts(fitted)])
+
+    if test:
+        truth = class_numbers(test.labels, fitted.support.class_names)
+        tested = label_photos(fitted, test.pictures, truth, least, None if queries else paths.get("csv"))
+        _show(summary.describe_test(fitted, tested))
+    if queries:
+        labelled = label_photos(fitted, queries.pictures, [], least, paths.get("csv"))
+        _show(summary.describe_labels(fitted, labelled))
+        _show([] if "csv" in paths else summary.list_labels(fitted, labelled))
+    unreadable = [problem for tally in (tested, labelled) if tally for problem in tally.unreadable]
+    _show((f"Skipped {problem}" for problem in unreadable), sys.stderr)
+    if "report" in paths:
+        with replace_atomically(paths["report"]) as file:
+            file.write(pages.report(fitted, labelled, tested, unreadable).encode())
+    if "export" in paths:
+        classifier.save(paths["export"])
+    _show(f"Wrote {paths[name]}" for name in ("csv", "report", "export") if name in paths)
+    return _SKIPPED_PHOTOS if unreadable else 0

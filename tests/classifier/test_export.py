@@ -1,0 +1,121 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+from metashot import Classifier, UserError
+from metashot.classifier import serving, storage
+from metashot.data.images.decoding import Crop, Picture, PixelFormat, decode
+from metashot.files import read_archive, write_archive
+from tests.classifier.photos import queries, write_photos
+from tests.helpers import ROOT, start
+
+pytestmark = pytest.mark.xdist_group("classifier")
+STORED = ROOT / "tests" / "stored"
+ONLY_TENSORFLOW = """
+import json, sys
+sys.modules.update(dict.fromkeys(["metashot", "sklearn", "keras_hub"]))
+import numpy as np, tensorflow as tf
+for folder in sys.argv[2:]:
+    model = tf.saved_model.load(folder)
+    results = [model(image[None]) for image in np.load(sys.argv[1]).values()]
+    pair = model.signatures["serving_default"](images=tf.zeros([2, 5, 7, 3], tf.uint8))
+    print(json.dumps({
+        "labels": [result["label"][0].numpy().decode() for result in results],
+        "probabilities": [result["probabilities"][0].numpy().tolist() for result in results],
+        "classes": [name.decode() for name in pair["classes"].numpy()[1]],
+    }))
+"""
+
+
+@pytest.fixture(scope="module")
+def exports(classifier, tmp_path_factory):
+    """A backbone under logistic regression, and an AML run, which takes grey pixels."""
+    root = tmp_path_factory.mktemp("exports")
+    aml = Classifier(ckpt=STORED / "meta_sgd_v1.npz").fit(write_photos(root / "support", dict.fromkeys("abc", 1)))
+    classifiers = {root / "logistic": classifier, root / "aml": aml}
+    for folder, one in classifiers.items():
+        one.save(folder)
+    shutil.rmtree(root / "support")
+    return classifiers
+
+
+def test_a_process_with_only_tensorflow_gives_the_same_labels(exports, tmp_path):
+    np.savez(tmp_path / "queries.npz", *queries())
+    output, errors = start("-c", ONLY_TENSORFLOW, "queries.npz", *exports, cwd=tmp_path).communicate()
+    assert output, errors
+    for line, classifier in zip(output.splitlines(), exports.values(), strict=True):
+        served = json.loads(line)
+        assert served["labels"] == classifier.predict(queries()).tolist()
+        assert served["classes"] == classifier.classes_.tolist()
+        np.testing.assert_allclose(served["probabilities"], classifier.predict_proba(queries()), atol=2e-3)
+
+
+def test_loading_gives_the_same_classifier_and_never_opens_the_program(exports, tmp_path):
+    for folder, classifier in exports.items():
+        loaded = Classifier.load(
+            shutil.copytree(folder / "assets.extra", tmp_path / folder.name / "assets.extra").parent
+        )
+        np.testing.assert_allclose(loaded.predict_proba(queries()), classifier.predict_proba(queries()), atol=1e-5)
+        assert loaded.assessment_ == classifier.assessment_
+        assert loaded._fitted.support.thumbnails == classifier._fitted.support.thumbnails
+
+
+def test_a_stored_export_opens_whole():
+    loaded, expected = Classifier.load(STORED / "export_v1"), np.load(STORED / "export_v1_queries.npz")
+    np.testing.assert_allclose(loaded.predict_proba(expected["images"]), expected["probabilities"], atol=1e-3)
+    assert loaded.classes_.tolist() == ["Füchse 狐", "cat", "dog"]
+    assert (len(loaded.assessment_["mislabelled"]), len(loaded.assessment_["duplicates"])) == (1, 1)
+
+
+@pytest.mark.parametrize("size", [(97, 61), (40, 143), (13, 9)])
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        PixelFormat(28, 1, inverted=True),
+        PixelFormat(32, 3, crop=Crop(0.875, "bicubic", False)),
+        PixelFormat(32, 3, crop=Crop(0.95, "bilinear", True)),
+    ],
+)
+def test_the_graphs_preprocessing_is_pillows(size, wanted):
+    image = np.random.default_rng(0).integers(48, 208, size=(*size, 3), dtype=np.uint8)
+    ours = serving.to_pixels(tf.constant(image), wanted).numpy().astype(int)
+    difference = np.abs(ours - decode(Picture("image", Image.fromarray(image)), wanted))
+    assert difference.max() <= 1
+    assert difference.mean() < 0.3
+
+
+def test_an_export_is_replaced_whole_or_not_at_all(exports, classifier, tmp_path, monkeypatch):
+    def content():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    folder = shutil.copytree(list(exports)[1], tmp_path / "export")
+    before = content()
+    monkeypatch.setattr(storage, "write_saved_model", lambda *_: None)
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "model_card", full_disk)
+        with pytest.raises(UserError, match="No space left"):
+            classifier.save(folder)
+    assert content() == before
+    classifier.save(folder)
+    assert {path.name for path in content()} == {"README.md", "classifier.npz", "backbone.npz"}
+    (folder / "notes.txt").touch()
+    with pytest.raises(UserError, match=r"would remove its notes\.txt"):
+        classifier.save(folder)
+
+
+def test_a_damaged_or_newer_export_is_refused(tmp_path):
+    path = shutil.copytree(STORED / "export_v1", tmp_path / "export") / "assets.extra/classifier.npz"
+    record, arrays = read_archive(path)
+    write_archive(path, record | {"format_version": 99}, arrays)
+    with pytest.raises(UserError, match="newer metashot"):
+        Classifier.load(tmp_path / "export")
+    path.write_bytes(path.read_bytes()[:500])
+    with pytest.raises(UserError, match="is damaged"):
+        Classifier.load(tmp_path / "export")
