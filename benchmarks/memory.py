@@ -16,6 +16,7 @@ import numpy as np
 from absl import app, flags
 from PIL import Image
 
+from benchmarks.processes import gigabytes
 from metashot import environment
 from metashot.data.benchmarks import standard_classes
 from metashot.data.labelled import SPLITS
@@ -24,11 +25,6 @@ from metashot.files import write_json
 PARTS = flags.DEFINE_list("parts", ["features", "images", "scaling"], "What to measure.")
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")
 Row = dict[str, Any]
-
-
-def _gigabytes(pid: int) -> dict[str, float]:
-    lines = (line.split() for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return {line[0].rstrip(":"): int(line[1]) * 1024 / 1e9 for line in lines if line[-1] == "kB"}
 
 
 def _metashot(root: Path, *arguments: str) -> "subprocess.Popen[str]":
@@ -50,7 +46,7 @@ def _train(name: str, root: Path, preset: str, steps: int) -> Row:
                 ready = time.perf_counter() - started
             if first_step is None and any(line.startswith("step 1/") for line in lines):
                 first_step = time.perf_counter() - started
-            if memory := _gigabytes(process.pid):
+            if memory := gigabytes(process.pid):
                 peak = memory["VmHWM"]
                 if first_step and not any(line.startswith(f"step {steps}/") for line in lines):
                     private.append(memory["RssAnon"])

@@ -1,0 +1,108 @@
+"""How accurate `metashot predict` is on few-shot tasks, and whether what it says of itself is true.
+
+Each task's queries are all the other images of its classes, up to 100 each.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from absl import app, flags
+from scipy.special import softmax
+from sklearn.preprocessing import normalize
+
+from metashot import environment
+from metashot.classifier.assessment import assess
+from metashot.classifier.duplicates import find_copies
+from metashot.classifier.model import Model, open_model
+from metashot.classifier.photos import Photo, read_photos
+from metashot.data.extraction import extracted, source_pictures
+from metashot.data.labelled import LabelledSet
+from metashot.data.leaks import leak_caveats
+from metashot.data.sampling import TaskSampler, TaskShape
+from metashot.evaluation.statistics import mean_and_ci95
+from metashot.files import write_json
+from metashot.inputs import images_to_embed
+
+IMAGES = flags.DEFINE_string("images", None, "A data set's folder, as for `metashot embed`.", required=True)
+SPLIT = flags.DEFINE_string("split", "val", "Choose settings on val; run test once.")
+BACKBONE = flags.DEFINE_string("backbone", None, "Default: that of `metashot predict`.")
+SHOTS = flags.DEFINE_list("shots", ["1", "5"], "Support photos a class.")
+TASKS = flags.DEFINE_integer("tasks", 600, "Five-way tasks at each shot.")
+JSON = flags.DEFINE_string("json", None, "Write the figures here.")
+_WAY, _BINS = 5, 15
+
+
+def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
+    """The expected calibration error, over bins of equal width."""
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(bins))
+
+
+def _task(
+    model: Model, features: LabelledSet, thumbnails: list[bytes], numbers: np.ndarray, shot: int
+) -> dict[str, Any]:
+    """`numbers` [way, shot + queries] are rows of `features`."""
+    support, query = numbers[:, :shot].ravel(), numbers[:, shot:].ravel()
+    labels, truth = (np.repeat(np.arange(_WAY), len(part) // _WAY) for part in (support, query))
+    rows, queries = features.rows[support], features.rows[query]
+    found = assess(model.head, rows, labels, find_copies([thumbnails[number] for number in support]))
+    chances = softmax(found.sharpness * model.head(rows, labels)(tf.constant(queries)).numpy(), 1)
+    centroids = normalize(normalize(rows).reshape(_WAY, shot, -1).mean(1))
+    correct = chances.argmax(1) == truth
+    measured = {"confidence": chances.max(1), "correct": correct, "accuracy": 100 * correct.mean()}
+    measured["centroid"] = 100 * np.mean((queries @ centroids.T).argmax(1) == truth)
+    if found.score:
+        low, high = found.score.interval
+        # One query of the second class joins the first, to see whether it is noticed.
+        planted = assess(model.head, np.vstack([rows, queries[truth == 1][:1]]), np.append(labels, 0), {})
+        measured |= {
+            "estimate": found.score.accuracy,
+            "interval_covers": 100 * (low <= measured["accuracy"] <= high),
+            "interval_width": high - low,
+            "right_labels_doubted": 100 * len(found.suspects) / len(labels),
+            "wrong_labels_found": 100 * any(suspect.photo == len(labels) for suspect in planted.suspects),
+        }
+    return measured
+
+
+def measure(model: Model, features: LabelledSet, thumbnails: list[bytes], shot: int) -> dict[str, Any]:
+    shape = TaskShape(_WAY, shot, min(int(features.counts.min()) - shot, 100))
+    draws = TaskSampler([features], shape, 0, SPLIT.value)(tf.range(TASKS.value, dtype=tf.int64)).rows.numpy()
+    tasks = [_task(model, features, thumbnails, numbers, shot) for numbers in draws]
+    columns = {name: np.array([task[name] for task in tasks if name in task]) for name in tasks[0]}
+    error = calibration_error(columns.pop("confidence").ravel(), columns.pop("correct").ravel())
+    difference, difference_ci95 = mean_and_ci95(columns["accuracy"] - columns["centroid"])
+    return {
+        **shape._asdict(),
+        **{name: float(column.mean()) for name, column in columns.items()},
+        "ci95": mean_and_ci95(columns["accuracy"])[1],
+        "over_centroid": difference,
+        "over_centroid_ci95": difference_ci95,
+        "calibration_error": error,
+    }
+
+
+def main(_: list[str]) -> None:
+    model = open_model(BACKBONE.value, None)
+    assert model.backbone
+    dataset = images_to_embed(IMAGES.value, model.backbone, split_seed=0)
+    images = dataset.splits[SPLIT.value]
+    features = extracted(images, model.backbone)
+    photos = read_photos(list(source_pictures(images)), model.pixels)
+    thumbnails = [photo.thumbnail for photo in photos if isinstance(photo, Photo)]
+    caveats = [*model.caveats, *leak_caveats(model.backbone.history.trained_on, images.classes)]
+    print(f"{model}, on the {SPLIT.value} classes", *caveats, sep="\nNote: ")
+    measured = []
+    for shot in map(int, SHOTS.value):
+        measured.append(measure(model, features, thumbnails, shot))
+        print(", ".join(f"{name} {value:.4g}" for name, value in measured[-1].items()), flush=True)
+    if JSON.value:
+        data = {"name": Path(IMAGES.value).name, **dataset.provenance()["splits"][SPLIT.value]}
+        protocol = {"model": str(model), "caveats": caveats, "data": data, "split": SPLIT.value, "tasks": TASKS.value}
+        write_json(Path(JSON.value), {"format_version": 1, **protocol, "measured": measured, **environment.describe()})
+
+
+if __name__ == "__main__":
+    app.run(main)
