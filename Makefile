@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+GPU_PRESETS ?= aml_omniglot_5way_1shot awgim_mini_1shot awgim_mini_5shot \
+	aml_omniglot_5way_5shot aml_omniglot_20way_1shot aml_omniglot_20way_5shot
 
-.PHONY: install quickstart test lint
+.PHONY: install quickstart test test-all lint gpu-figures
 
 install: .venv/installed
 
@@ -12,12 +14,22 @@ quickstart: .venv/installed
 	$(BIN)/python evaluate.py --ckpt=runs/raml_glyphs
 
 test: .venv/installed-dev
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup -m 'not thorough'
+
+test-all: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+gpu-figures: .venv/installed
+	$(BIN)/pip install --quiet -r requirements.txt -e '.[gpu]'
+	set -e; for preset in $(GPU_PRESETS); do \
+		$(BIN)/python train.py --config=$$preset --device=gpu --workdir=runs/$$preset-gpu; \
+		$(BIN)/python evaluate.py --ckpt=runs/$$preset-gpu --device=gpu --json=results/$$preset-gpu.json; \
+	done
 
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv

@@ -20,17 +20,22 @@ class Episodes(NamedTuple):
     key: tf.Tensor  # [B,2], for each task's dropout masks and noise
 
 
+def labels_of(tasks: int, way: int, per_class: int) -> tf.Tensor:
+    return tf.constant(np.tile(np.repeat(np.arange(way), per_class), (tasks, 1)), tf.int32)
+
+
 class EpisodeSource:
     def __init__(self, pools: Sequence[LabelledSet], shape: TaskShape, seed: int, split: str, period: int = 0) -> None:
         self.shape = shape
         self._pools = pools
         self._sample = TaskSampler(pools, shape, seed, split, period)
 
-    def batches(self, batch_size: int, count: int, first: int = 0) -> tf.data.Dataset:
-        """Batches `first` to `count - 1`. Batch i starts at task number i · batch_size."""
+    def batches(self, batch_size: int, count: int, first: int = 0, part: int = 0, parts: int = 1) -> tf.data.Dataset:
+        """Batches `first` to `count - 1`, or one of `parts` parts of each. Batch i starts at task i · batch_size."""
+        tasks = batch_size // parts
 
         def batch(index: tf.Tensor) -> Episodes:
-            draw = self._sample(index * batch_size + tf.range(batch_size, dtype=tf.int64))
+            draw = self._sample(index * batch_size + part * tasks + tf.range(tasks, dtype=tf.int64))
             shot = self.shape.shot
             return Episodes(
                 *self._gather(draw.pool, draw.rows[:, :, :shot], draw.turns),
@@ -57,4 +62,4 @@ class EpisodeSource:
             return rows.reshape(shape)
 
         rows = tf.ensure_shape(tf.numpy_function(take, [pool, numbers, turns], stored.dtype, stateful=False), shape)
-        return rows, tf.constant(np.tile(np.repeat(np.arange(way), per_class), (tasks, 1)), tf.int32)
+        return rows, labels_of(tasks, way, per_class)

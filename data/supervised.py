@@ -1,6 +1,6 @@
 """Augmented batches for supervised pre-training: a pure function of (seed, step)."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,26 +43,28 @@ class ImageBatches:
     def _permute(self, epoch: int) -> np.ndarray:
         return np.random.RandomState([self._seed, 0, epoch]).permutation(len(self._labels))
 
-    def _batch(self, step: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _batch(self, step: int, own: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         count, shift = self._batch_size, self._shift
-        places = (divmod(position, len(self._labels)) for position in range(step * count, (step + 1) * count))
+        places = (divmod(position, len(self._labels)) for position in range(step * count, (step + 1) * count)[own])
         chosen = [self._permutation(epoch)[place] for epoch, place in places]
         images = np.asarray(self._pool.rows[self._pool.order[chosen]])
         padded = np.pad(images, [(0, 0), (shift, shift), (shift, shift), (0, 0)], "reflect")
 
         random = np.random.RandomState([self._seed, 1, step])  # NumPy keeps this generator's stream fixed
-        corners, mirrored = random.randint(2 * shift + 1, size=(count, 2)), random.rand(count) < 0.5
+        corners, mirrored = random.randint(2 * shift + 1, size=(count, 2))[own], random.rand(count)[own] < 0.5
         for index, (top, left) in enumerate(corners):
             crop = padded[index, top : top + images.shape[1], left : left + images.shape[2]]
             images[index] = crop[:, ::-1] if self._flip and mirrored[index] else crop
-        return images, self._labels[chosen], random.randint(2**32, size=(count, 2), dtype=np.uint32)
+        return images, self._labels[chosen], random.randint(2**32, size=(count, 2), dtype=np.uint32)[own]
 
-    def __call__(self, count: int, first: int = 0) -> tf.data.Dataset:
-        """Batches `first` to `count - 1`."""
-        shapes = [(self._batch_size, *shape) for shape in (self._pool.rows.shape[1:], (), (2,))]
+    def __call__(self, count: int, first: int = 0, part: int = 0, parts: int = 1) -> tf.data.Dataset:
+        """Batches `first` to `count - 1`, or one of `parts` equal parts of each."""
+        size = self._batch_size // parts
+        shapes = [(size, *shape) for shape in (self._pool.rows.shape[1:], (), (2,))]
+        make = partial(self._batch, own=slice(part * size, (part + 1) * size))
 
         def batch(step: tf.Tensor) -> ImageBatch:
-            parts = tf.numpy_function(self._batch, [step], (tf.uint8, tf.int32, tf.uint32), stateful=False)
-            return ImageBatch(*map(tf.ensure_shape, parts, shapes))
+            made = tf.numpy_function(make, [step], (tf.uint8, tf.int32, tf.uint32), stateful=False)
+            return ImageBatch(*map(tf.ensure_shape, made, shapes))
 
         return tf.data.Dataset.range(first, count).map(batch).prefetch(2)

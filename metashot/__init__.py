@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from metashot.api import embed, evaluate, prepare, pretrain, train
 from metashot.data.errors import DataError
 from metashot.errors import UserError
-from metashot.runtime import prefer_onednn
+from metashot.runtime import grow_gpu_memory, prefer_onednn
 from metashot.version import __version__
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 __all__ = ["Classifier", "DataError", "UserError", "__version__", "embed", "evaluate", "prepare", "pretrain", "train"]
 
 prefer_onednn()
+grow_gpu_memory()
 
 
 def __getattr__(name: str) -> object:

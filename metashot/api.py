@@ -8,7 +8,7 @@ from typing import Any
 from metashot.configs.limits import MAX_SEED, MAX_TASKS, check_choice, check_image_size, check_range
 from metashot.configs.overrides import default_workdir, override
 from metashot.configs.presets import ALL_PRESETS, PRESETS, PRETRAINING_PRESETS, preset
-from metashot.configs.settings import PretrainSettings, RunSettings, Settings
+from metashot.configs.settings import RunSettings, Settings
 from metashot.errors import UserError
 
 PathLike = str | os.PathLike[str]
@@ -31,23 +31,27 @@ def _train(
     data_dir: PathLike | None,
     budget: Mapping[str, object],
     varied: Mapping[str, object],
+    device: str,
 ) -> Path:
     chosen = override(unchanged, {**varied, **budget})
     path = Path(workdir).expanduser() if workdir else default_workdir(config, chosen, list(varied))
 
     from metashot.inputs import attachments, load_inputs
     from metashot.training.checkpoint import Run
+    from metashot.training.devices import all_devices
     from metashot.training.loop import Trainer
     from metashot.training.meta_training import MetaTraining
     from metashot.training.pretraining import Pretraining
     from metashot.training.run_folder import RunFolder
 
-    folder = RunFolder(path)
-    inputs = load_inputs(config, chosen, data_dir, path if folder.has_begun else None)
-    dataset = inputs.dataset
-    assert isinstance(chosen, Settings | PretrainSettings)
-    job = MetaTraining(chosen, dataset) if isinstance(chosen, Settings) else Pretraining(chosen, dataset)
-    Trainer(Run(config, chosen, dataset.provenance(), str(inputs.root)), job, folder, attachments(inputs)).train()
+    folder, devices = RunFolder(path), all_devices(device)
+    devices.share(chosen.batch_size)
+    with devices.in_use("image_size"):
+        inputs = load_inputs(config, chosen, data_dir, path if folder.has_begun else None)
+    run = Run(config, chosen, inputs.dataset.provenance(), str(inputs.root))
+    kind: Any = MetaTraining if isinstance(chosen, Settings) else Pretraining
+    with devices.in_use(kind.memory_settings, chosen.precision):
+        Trainer(run, kind(chosen, inputs.dataset, devices), folder, attachments(inputs)).train()
     return path
 
 
@@ -60,10 +64,11 @@ def train(
     batch_size: int | None = None,
     seed: int | None = None,
     settings: Mapping[str, object] | None = None,
+    device: str = "auto",
 ) -> Path:
     """Meta-train a preset, or go on with the run in `workdir`. Returns the run folder."""
     budget, varied = _given(steps=steps, batch_size=batch_size), {**(settings or {}), **_given(seed=seed)}
-    return _train(config, preset(config, PRESETS), workdir, data_dir, budget, varied)
+    return _train(config, preset(config, PRESETS), workdir, data_dir, budget, varied, device)
 
 
 def pretrain(
@@ -75,14 +80,21 @@ def pretrain(
     batch_size: int | None = None,
     seed: int | None = None,
     settings: Mapping[str, object] | None = None,
+    device: str = "auto",
 ) -> Path:
     """Pre-train a backbone, or go on with the run in `workdir`. Returns the run folder."""
     budget, varied = _given(steps=steps, batch_size=batch_size), {**(settings or {}), **_given(seed=seed)}
-    return _train(config, preset(config, PRETRAINING_PRESETS), workdir, data_dir, budget, varied)
+    return _train(config, preset(config, PRETRAINING_PRESETS), workdir, data_dir, budget, varied, device)
 
 
 def embed(
-    backbone: PathLike, images: PathLike, out: PathLike, *, image_size: int = 0, split_seed: int = 0
+    backbone: PathLike,
+    images: PathLike,
+    out: PathLike,
+    *,
+    image_size: int = 0,
+    split_seed: int = 0,
+    device: str = "auto",
 ) -> dict[str, Any]:
     """Write a backbone's features of `images` to the folder `out`, in LEO's layout. Returns their provenance."""
     check_image_size("--image_size", image_size)
@@ -91,10 +103,12 @@ def embed(
     from metashot.backbones.leo_layout import write_features
     from metashot.backbones.naming import open_backbone
     from metashot.inputs import images_to_embed
+    from metashot.training.devices import one_device
 
-    opened = open_backbone(os.fspath(backbone)).at_size(image_size)
-    dataset = images_to_embed(os.fspath(images), opened, split_seed)
-    return write_features(dataset, opened, Path(out).expanduser()).provenance()
+    with one_device(device).in_use("--image_size"):
+        opened = open_backbone(os.fspath(backbone)).at_size(image_size)
+        dataset = images_to_embed(os.fspath(images), opened, split_seed)
+        return write_features(dataset, opened, Path(out).expanduser()).provenance()
 
 
 def evaluate(
@@ -108,6 +122,7 @@ def evaluate(
     query: int | None = None,
     seed: int = 0,
     inductive: bool = False,
+    device: str = "auto",
 ) -> dict[str, Any]:
     """Score a run folder or a checkpoint file. Returns the content of the result file."""
     from metashot.training.run_folder import open_trained
@@ -131,10 +146,14 @@ def evaluate(
 
     from metashot.inputs import load_inputs
     from metashot.reports.papers import compare_with_paper
+    from metashot.training.devices import one_device
     from metashot.training.scoring import score_run
 
-    dataset = load_inputs(run.preset, run.settings, data_dir or trained.data_dir, trained.folder).dataset
-    result = score_run(trained, tested, dataset, split, tasks, seed)
+    devices = one_device(device)
+    with devices.in_use("the run's image_size"):
+        dataset = load_inputs(run.preset, run.settings, data_dir or trained.data_dir, trained.folder).dataset
+    with devices.in_use("--way, --shot or --query", tested.precision):
+        result = score_run(trained, tested, dataset, split, tasks, seed, devices)
     return result | {"paper": compare_with_paper(result)}
 
 

@@ -31,14 +31,15 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def hardware() -> str:
+def hardware(gpus: int = 0) -> str:
+    """The CPU, and the first `gpus` GPUs."""
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     cpu = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
-    gpus = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
-    return ", ".join([cpu, f"{cores()} core{'s' * (cores() > 1)}", *(gpu.get("device_name", "GPU") for gpu in gpus)])
+    cards = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU")[:gpus])
+    return ", ".join([cpu, f"{cores()} core{'s' * (cores() > 1)}", *(card.get("device_name", "GPU") for card in cards)])
 
 
-def describe() -> dict[str, Any]:
+def describe(gpus: int = 0) -> dict[str, Any]:
     versions = {"metashot": __version__, "tensorflow": tf.__version__, "keras": keras.__version__}
-    return {"hardware": hardware(), "commit": commit(), "versions": versions}
+    return {"hardware": hardware(gpus), "commit": commit(), "versions": versions}

@@ -1,4 +1,4 @@
-"""Two process-wide choices that make CPU steps faster. Neither needs TensorFlow to be loaded."""
+"""Process-wide choices of speed and memory. None needs TensorFlow to be loaded."""
 
 import ctypes
 import os
@@ -12,6 +12,11 @@ def prefer_onednn() -> None:
     """TensorFlow enables oneDNN on the newest CPUs only, though its convolutions also win on older ones."""
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def grow_gpu_memory() -> None:
+    """By default TensorFlow takes all of every card's memory at once."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 def keep_freed_memory() -> None:

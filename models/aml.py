@@ -10,8 +10,9 @@ import keras
 import tensorflow as tf
 
 from .convnet import ConvNet, Moments
-from .layers import Shape, linear
+from .layers import Shape
 from .noise import dropout, fork
+from .products import linear
 
 
 class Affine(keras.layers.Layer):

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from .layers import AttentionBlock, Mlp, Shape, class_means, linear
+from .layers import AttentionBlock, Mlp, Shape, class_means
 from .noise import dropout, fork, normal_like
+from .products import linear
 
 
 class Context(NamedTuple):

@@ -8,16 +8,30 @@ import tensorflow as tf
 
 from .layers import Shape
 from .pooling import max_pool_and_moments
+from .products import convolve, convolve_patches
 
 Moments = tuple[tf.Tensor, tf.Tensor]  # each channel's mean and variance
 _EPSILON = 1e-3
 
 
+def over_replicas(moments: Moments) -> Moments:
+    """From the moments of each device's share of a batch to those of the whole. Gradients pass through."""
+    context = tf.distribute.get_replica_context()
+    if context.num_replicas_in_sync == 1:
+        return moments
+    mean, variance = moments
+    whole_mean, mean_square = context.all_reduce("MEAN", [mean, variance + tf.square(mean)])
+    return whole_mean, mean_square - tf.square(whole_mean)
+
+
 class ConvBlock(keras.layers.Layer):
     """3×3 convolution, batch norm, ReLU and 2×2 max-pool; or, without `pool`, a stride of 2.
 
-    It keeps no running statistics. It normalises with the `moments` given, else with the batch's own.
+    It keeps no running statistics. It normalises with the `moments` given, else with the batch's own: with
+    `shared_batch`, those of all devices' images together.
     """
+
+    by_patches = False
 
     def __init__(self, filters: int, pool: bool, gain: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -32,15 +46,19 @@ class ConvBlock(keras.layers.Layer):
         if self.has_gain:
             self.gain = self.add_weight(shape=(self.filters,), initializer="ones", name="gain")
 
-    def call(self, x: tf.Tensor, moments: Moments | None = None) -> tuple[tf.Tensor, Moments]:
+    def call(
+        self, x: tf.Tensor, moments: Moments | None = None, shared_batch: bool = False
+    ) -> tuple[tf.Tensor, Moments]:
         # Pooling first leaves a quarter as much to normalise. That is exact while batch norm is increasing,
         # so a negative gain's sign moves into the kernel.
         kernel, gain, sign = self.kernel.value, 1.0, 1.0
         if self.has_gain:
             sign = tf.where(self.gain.value < 0, -tf.ones_like(self.gain), tf.ones_like(self.gain))
             kernel, gain = kernel * sign, self.gain * sign
-        x = tf.nn.conv2d(x, kernel, 1 if self.pool else 2, "SAME")
+        x = (convolve_patches if self.by_patches else convolve)(x, kernel, 1 if self.pool else 2)
         x, mean, variance = max_pool_and_moments(x) if self.pool else (x, *tf.nn.moments(x, [0, 1, 2]))
+        if shared_batch:
+            mean, variance = over_replicas((mean, variance))
         if moments:
             mean, variance = moments[0] * sign, moments[1]
         scale = gain * tf.math.rsqrt(variance + _EPSILON)
@@ -50,7 +68,7 @@ class ConvBlock(keras.layers.Layer):
         """`call` for a block that pools and has a gain, where no gradient is wanted: batch norm joins the kernel."""
         mean, variance = moments
         scale = self.gain * tf.math.rsqrt(variance + _EPSILON)
-        pooled = tf.nn.max_pool2d(tf.nn.conv2d(x, self.kernel * scale, 1, "SAME"), 2, 2, "VALID")
+        pooled = tf.nn.max_pool2d(convolve(x, self.kernel * scale, 1), 2, 2, "VALID")
         return tf.nn.relu(pooled + (self.offset - mean * scale))
 
 
@@ -64,10 +82,12 @@ class ConvNet(keras.layers.Layer):
             block.build(x_shape)
             x_shape = (*x_shape[:-1], block.filters)
 
-    def call(self, x: tf.Tensor, moments: Sequence[Moments] | None = None) -> tuple[tf.Tensor, list[Moments]]:
+    def call(
+        self, x: tf.Tensor, moments: Sequence[Moments] | None = None, shared_batch: bool = False
+    ) -> tuple[tf.Tensor, list[Moments]]:
         """The feature map, and the moments that each block used."""
         used = []
         for index, block in enumerate(self.blocks):
-            x, block_moments = block(x, moments=moments[index] if moments else None)
+            x, block_moments = block(x, moments=moments[index] if moments else None, shared_batch=shared_batch)
             used.append(block_moments)
         return x, used

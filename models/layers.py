@@ -8,14 +8,9 @@ import keras
 import tensorflow as tf
 
 from .noise import dropout, fork
+from .products import linear
 
 Shape = tuple[int | None, ...]
-
-
-def linear(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """x · kernel over the last axis, as one two-dimensional product: the fastest kind on a CPU."""
-    product = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), kernel)
-    return tf.reshape(product, [*x.shape[:-1], kernel.shape[-1]])
 
 
 def class_means(x: tf.Tensor, members: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """The networks that we pre-train. Each maps uint8 images [n,height,width,channels] to features [n,d].
 
-With `training`, batch norm uses the batch's statistics and moves its running ones; otherwise it uses those.
+With `training`, batch norm uses the statistics of the whole batch, over all devices, and moves its running ones;
+otherwise it uses those.
 """
 
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .convnet import ConvNet, Moments
+from .convnet import ConvNet, Moments, over_replicas
 from .layers import Shape
+from .products import convolve
 
-_MOMENTUM = 0.9
+_MOMENTUM, _EPSILON = 0.9, 1e-4
 
 
 class RunningMoments(keras.layers.Layer):
@@ -37,9 +39,14 @@ class BatchNorm(RunningMoments):
         self.offset = self.add_weight(shape=x_shape[-1:], initializer="zeros", name="offset")
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if training and (replicas := tf.distribute.get_strategy().num_replicas_in_sync) > 1:
+            mean, variance = over_replicas(tf.nn.moments(x, [0, 1, 2]))
+            count = replicas * x.shape[:3].num_elements()
+            self.track((mean, variance * count / (count - 1)))  # the fused kernel tracks the unbiased variance
+            return tf.nn.batch_normalization(x, mean, variance, self.offset.value, self.gain.value, _EPSILON)
         running = () if training else (self.mean.value, self.variance.value)
         x, mean, variance = tf.compat.v1.nn.fused_batch_norm(
-            x, self.gain.value, self.offset.value, *running, epsilon=1e-4, is_training=training
+            x, self.gain.value, self.offset.value, *running, epsilon=_EPSILON, is_training=training
         )
         if training:
             self.track((mean, variance))
@@ -59,7 +66,7 @@ class Conv(keras.layers.Layer):
         self.kernel = self.add_weight(shape=shape, initializer="he_normal", name="kernel")
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.nn.conv2d(x, self.kernel.value, self.stride, "SAME")
+        return convolve(x, self.kernel.value, self.stride)
 
     def compute_output_shape(self, x_shape: Any) -> Shape:
         return None, *(-(-length // self.stride) for length in x_shape[1:3]), self.filters
@@ -80,7 +87,7 @@ class Conv4(keras.layers.Layer):
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         if training:
-            x, seen = self.convnet(x)
+            x, seen = self.convnet(x, shared_batch=True)
             for running, moments in zip(self.running, seen, strict=True):
                 running.track(moments)
         else:

@@ -75,9 +75,10 @@ def random_backbone(channels=1):
     return Backbone({"name": "conv4", "filters": 8}, PixelFormat(16, channels), History("random", "none", []), weights)
 
 
-def start(*arguments, **kwargs):
+def start(*arguments, variables=(), **kwargs):
     """Python, in a process of its own."""
     environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    environment.update(variables)
     command = [sys.executable, *arguments]
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment, **kwargs

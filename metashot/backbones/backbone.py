@@ -20,6 +20,7 @@ from metashot.data.leaks import leak_caveats
 from metashot.errors import UserError
 from metashot.files import UNREADABLE_ARCHIVE, read_archive, write_archive
 from metashot.models.hub import build_hub_model
+from metashot.models.products import precision
 from metashot.models.representations import ARCHITECTURES, build_representation
 
 FORMAT_VERSION = 1
@@ -76,7 +77,8 @@ class Backbone:
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """Features [n,d] of uint8 images that were decoded to `pixels`."""
-        return self.extract(images).numpy()
+        with precision("float32"):  # whatever the run's is, since runs share cached features
+            return self.extract(images).numpy()
 
     def embed(self, images: Dataset) -> Dataset:
         """The same tasks, with features for rows."""

@@ -17,6 +17,7 @@ from metashot.classifier.photos import as_pictures
 from metashot.data.errors import DataError
 from metashot.data.images.decoding import Picture
 from metashot.errors import UserError
+from metashot.models.products import precision
 
 PathLike = str | os.PathLike[str]
 
@@ -48,6 +49,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.backbone = backbone
         self.ckpt = ckpt
 
+    @precision("float32")
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from images and their labels; or, with no `y`, from a folder of class folders."""
         pictures, labels = _examples(X, y)
@@ -88,6 +90,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             "unchecked": [classes[label] for label in found.unchecked],
         }
 
+    @precision("float32")
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities [images, classes]. No image's row depends on another image."""
         pictures = as_pictures(X)
@@ -106,6 +109,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         storage.save(self._fitted, Path(folder).expanduser())
 
     @classmethod
+    @precision("float32")
     def load(cls, folder: PathLike) -> Self:
         """Open what `save` wrote. It needs no network and no other file."""
         classifier = cls()

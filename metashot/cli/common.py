@@ -19,6 +19,10 @@ def define_preset_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("set", [], "key=value: change one setting. May be repeated.", flag_values=values)
 
 
+def define_device_flag(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("device", "auto", "auto, cpu or gpu. Default: a GPU if there is one.", flag_values=values)
+
+
 def setting_changes(values: flags.FlagValues) -> dict[str, str]:
     changes = {}
     for assignment in values.set:

@@ -8,7 +8,7 @@ import shlex
 from absl import flags
 
 from metashot import api
-from metashot.cli.common import import_tensorflow_quietly, print_provenance
+from metashot.cli.common import define_device_flag, import_tensorflow_quietly, print_provenance
 from metashot.errors import UserError
 
 _REQUIRED = {
@@ -23,6 +23,7 @@ def define_flags(values: flags.FlagValues) -> None:
         flags.DEFINE_string(name, None, meaning, flag_values=values)
     flags.DEFINE_integer("image_size", 0, "Pixels a side. Default: the backbone's own.", flag_values=values)
     flags.DEFINE_integer("split_seed", 0, "Divides classes that have no split folders.", flag_values=values)
+    define_device_flag(values)
 
 
 def run(values: flags.FlagValues) -> None:

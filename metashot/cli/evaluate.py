@@ -8,7 +8,7 @@ from pathlib import Path
 from absl import flags
 
 from metashot import api
-from metashot.cli.common import import_tensorflow_quietly
+from metashot.cli.common import define_device_flag, import_tensorflow_quietly
 from metashot.errors import UserError
 from metashot.files import write_json
 from metashot.reports.summary import summarize
@@ -24,6 +24,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("query", None, "Queries a class. Default: the run's.", flag_values=values)
     flags.DEFINE_integer("seed", 0, "Chooses the tasks. Default: 0, for every run.", flag_values=values)
     flags.DEFINE_bool("inductive", False, "Let no query see another.", flag_values=values)
+    define_device_flag(values)
     flags.DEFINE_string("json", None, "Write the result file here.", flag_values=values)
 
 

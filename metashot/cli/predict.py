@@ -12,10 +12,10 @@ from typing import TextIO
 
 from absl import flags
 
-from metashot.classifier.folders import class_numbers, labelled_photos, unlabelled_photos
+from metashot.classifier.folders import Listing, class_numbers, labelled_photos, unlabelled_photos
 from metashot.classifier.outputs import check_export_folder, check_output_file
 from metashot.classifier.text import one_line
-from metashot.cli.common import import_tensorflow_quietly
+from metashot.cli.common import define_device_flag, import_tensorflow_quietly
 from metashot.configs.limits import check_range
 from metashot.errors import UserError
 from metashot.files import replace_atomically
@@ -40,6 +40,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_float(
         "min_probability", 0.0, "Below this, a photo is labelled unsure. Default: 0.", flag_values=values
     )
+    define_device_flag(values)
 
 
 def _show(lines: Iterable[str], stream: TextIO | None = None) -> None:
@@ -68,7 +69,7 @@ def _checked_paths(values: flags.FlagValues) -> dict[str, Path]:
 
 
 def run(values: flags.FlagValues) -> int:
-    paths, least = _checked_paths(values), values.min_probability
+    paths = _checked_paths(values)
     support = labelled_photos(paths["support"]) if "support" in paths else None
     queries = unlabelled_photos(paths["query"]) if "query" in paths else None
     test = labelled_photos(paths["test"], may_be_empty=True) if "test" in paths else None
@@ -77,10 +78,24 @@ def run(values: flags.FlagValues) -> int:
         class_numbers(test.labels, sorted(set(support.labels)))
 
     import_tensorflow_quietly()
+    from metashot.training.devices import one_device
+
+    with one_device(values.device).in_use("the number of support photos"):
+        return _predict(values, paths, support, queries, test)
+
+
+def _predict(
+    values: flags.FlagValues,
+    paths: dict[str, Path],
+    support: Listing | None,
+    queries: Listing | None,
+    test: Listing | None,
+) -> int:
     from metashot.classifier import pages, summary
     from metashot.classifier.estimator import Classifier
     from metashot.classifier.labelling import label_photos
 
+    least = values.min_probability
     if support:
         photos = [picture.content for picture in support.pictures]
         classifier = Classifier(backbone=values.backbone, ckpt=values.ckpt).fit(photos, support.labels)

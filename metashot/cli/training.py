@@ -6,7 +6,13 @@ from pathlib import Path
 
 from absl import flags
 
-from metashot.cli.common import chosen_settings, define_preset_flags, import_tensorflow_quietly, setting_changes
+from metashot.cli.common import (
+    chosen_settings,
+    define_device_flag,
+    define_preset_flags,
+    import_tensorflow_quietly,
+    setting_changes,
+)
 from metashot.configs.settings import RunSettings
 
 
@@ -16,6 +22,7 @@ def define_training_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("steps", None, "Train up to this step; a larger one extends a run.", flag_values=values)
     flags.DEFINE_integer("batch_size", None, "Tasks a step; in pre-training, images.", flag_values=values)
     flags.DEFINE_integer("seed", None, "Sets the initial weights, training batches and noise.", flag_values=values)
+    define_device_flag(values)
     flags.DEFINE_bool("list", False, "List the presets; with --config, that preset's settings.", flag_values=values)
 
 
@@ -34,5 +41,5 @@ def list_or_train(
         print("\n".join(f"{name}={value}" for name, value in asdict(settings).items()))
         return None
     import_tensorflow_quietly()
-    given = {name: values[name].value for name in ("workdir", "data_dir", "steps", "batch_size", "seed")}
+    given = {name: values[name].value for name in ("workdir", "data_dir", "steps", "batch_size", "seed", "device")}
     return train(values.config, **given, settings=setting_changes(values))

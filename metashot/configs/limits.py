@@ -10,6 +10,7 @@ MAX_WAY = 1_000
 MAX_ROWS_A_CLASS = 1_000
 MAX_TASKS = 10_000_000
 IMAGE_SIZES = (16, 518)
+DEVICES = ("auto", "cpu", "gpu")
 
 
 def within(default: float, low: float, high: float = 1e9) -> Any:

@@ -19,7 +19,7 @@ from metashot.errors import UserError, did_you_mean
 Kind = TypeVar("Kind", bound=RunSettings)
 
 _awgim_1shot = AwgimSettings()
-_awgim_5shot = AwgimSettings(shot=5, batch_size=32, learning_rate=1e-3, tasks_per_group=1)
+_awgim_5shot = AwgimSettings(shot=5, batch_size=32, learning_rate=1e-3)
 
 # AML's Table 1. The stock networks of its Tables 4 and 5 have none of this.
 _REGULARISERS: dict[str, Any] = {"dropout": 0.2, "l2": 1e-5}
@@ -61,7 +61,7 @@ def _omniglot(way: int, shot: int) -> dict[str, Settings]:
     stock = {**common, "filters": 64, "downsample": "stride"}
     rate, steps, test_steps = (0.4, 1, 3) if way == 5 else (0.1, 5, 5)
     return {
-        f"aml_{task}": replace(_small_aml, **common, tasks_per_group=2 if way == 5 else 1),
+        f"aml_{task}": replace(_small_aml, **common),
         **_with_and_without_attention(
             task,
             maml=MamlSettings(**stock, inner_rate=rate, inner_steps=steps, test_inner_steps=test_steps),

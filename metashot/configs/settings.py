@@ -42,6 +42,7 @@ class RunSettings:
     steps: int = within(50_000, 1)
     batch_size: int = within(64, 1, 4096)
     learning_rate: float = within(2e-4, 0)
+    precision: str = one_of("float32", "tf32", "bfloat16")  # of matrix products and convolutions
 
     validate_every: int = within(250, 1)
     validation_tasks: int = within(2_000, 2, MAX_TASKS)
@@ -76,7 +77,7 @@ class Settings(RunSettings):
     train_on_val: bool = False
     inductive: bool = False
     task_pool: int = within(0, 0)  # training cycles through this many tasks; 0 never repeats one
-    tasks_per_group: int = within(4, 1, 4096)
+    tasks_per_group: int = within(0, 0, 4096)  # 0: the whole batch on a GPU, and a few on a CPU
 
     @property
     def trained_on(self) -> list[str]:
@@ -127,7 +128,6 @@ class ImageSettings(Settings):
 
     validate_every: int = within(500, 1)
     validation_tasks: int = within(600, 2, MAX_TASKS)
-    tasks_per_group: int = within(1, 1, 4096)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -218,7 +218,6 @@ class RamlSettings(InnerLoopSettings):
 
     inner_steps: int = within(1, 1, 50)
     test_inner_steps: int = within(0, 0, 10_000)
-    tasks_per_group: int = within(4, 1, 4096)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -18,8 +18,8 @@ class Evaluator:
     def __init__(self, predictor: Predictor, source: EpisodeSource, tasks: int) -> None:
         self._predictor, self._way, self._tasks = predictor, source.shape.way, tasks
         way, shot, query = source.shape
-        self._batch_size = max(1, min(predictor.tasks_per_prediction, _MOST_LOGITS // (way * way * (shot + query))))
-        self._batches = source.batches(self._batch_size, math.ceil(tasks / self._batch_size))
+        self.batch_size = max(1, min(predictor.tasks_per_prediction, _MOST_LOGITS // (way * way * (shot + query))))
+        self._batches = source.batches(self.batch_size, math.ceil(tasks / self.batch_size))
         self.score_batch = tf.function(self._score_batch, jit_compile=predictor.jit_compile, autograph=False)
 
     def _score_batch(self, episodes: Episodes) -> tuple[tf.Tensor, tf.Tensor]:
@@ -37,4 +37,4 @@ class Evaluator:
             if not np.all(finite):
                 raise FloatingPointError("the logits are NaN or infinite")
             yield from 100.0 * right / episodes.query.shape[1]
-            left -= self._batch_size
+            left -= self.batch_size

@@ -4,7 +4,7 @@ They know the network only through `stateless_call`: rows in, a `Prediction` out
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -13,7 +13,7 @@ import tensorflow as tf
 from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes
 from metashot.learners.base import Inspection, Learner, Update, accuracy
-from metashot.models.aml import Prediction
+from metashot.models.aml import AmlNetwork, Prediction
 
 Weights = list[tf.Tensor]  # in the order of the network's trainable variables
 
@@ -23,32 +23,37 @@ class Adapted(NamedTuple):
     moments: list[Any]  # the support set's batch statistics in the inductive mode; otherwise empty
 
 
-def _mean(parts: Sequence[tf.Tensor]) -> tf.Tensor:
-    return tf.add_n(parts) / len(parts)
-
-
-def for_each_task(function: Callable[..., Any], *batches: Any, combine: Callable[..., Any] = tf.stack) -> Any:
-    """Apply a function of one task along the first axis of its arguments, and combine the results."""
-    tasks = tf.nest.flatten(batches)[0].shape[0]
-    if tasks > 1 and not tf.executing_eagerly():
-        function = tf.function(function, autograph=False)  # traced once for all tasks
-    results = [function(*tf.nest.map_structure(lambda x, task=task: x[task], batches)) for task in range(tasks)]
-    return tf.nest.map_structure(lambda *parts: combine(parts), *results)
-
-
 class AdaptiveLearner(Learner):
     # On a CPU, oneDNN's convolutions are up to four times as fast as XLA's.
     jit_compile = False
     tasks_per_prediction = 2
+    tasks_per_cpu_group = 1
     can_be_inspected = True
 
     def __init__(self, settings: Settings, network: keras.Model) -> None:
         self.settings, self.model = settings, network
         self.transductive = not settings.inductive
 
+    def vectorize(self, tasks: int) -> None:
+        super().vectorize(tasks)
+        if isinstance(self.model, AmlNetwork):
+            for block in self.model.convnet.blocks:
+                block.by_patches = True
+
+    def for_each_task(self, function: Callable[..., Any], *batches: Any) -> Any:
+        """Apply a function of one task along the first axis of its arguments, and stack the results."""
+        if self.is_vectorized:
+            of_one_task = tf.autograph.experimental.do_not_convert(lambda task: function(*task))
+            return tf.vectorized_map(of_one_task, batches, fallback_to_while_loop=False)
+        tasks = tf.nest.flatten(batches)[0].shape[0]
+        if tasks > 1 and not tf.executing_eagerly():
+            function = tf.function(function, autograph=False)  # traced once for all tasks
+        results = [function(*tf.nest.map_structure(lambda x, task=task: x[task], batches)) for task in range(tasks)]
+        return tf.nest.map_structure(lambda *parts: tf.stack(parts), *results)
+
     @abstractmethod
     def fine_tune(self, support: tf.Tensor, labels: tf.Tensor) -> Weights:
-        """One task's weights at test time. It changes no variable, and keeps no tape across steps."""
+        """The weights of each task of a batch, at test time. It changes no variable, and keeps no tape across steps."""
 
     @abstractmethod
     def update_task(self, task: Episodes) -> Update:
@@ -68,24 +73,24 @@ class AdaptiveLearner(Learner):
         return self.run(adapted.weights, query, adapted.moments, key)
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Adapted:
-        def adapt_task(support: tf.Tensor, labels: tf.Tensor) -> Adapted:
-            return self.ready_for_queries(self.fine_tune(support, labels), support)
-
-        return for_each_task(adapt_task, support, labels)
+        weights = self.fine_tune(support, labels)
+        return (
+            Adapted(weights, []) if self.transductive else self.for_each_task(self.ready_for_queries, weights, support)
+        )
 
     def predict(self, adapted: Adapted, query: tf.Tensor) -> tf.Tensor:
-        return for_each_task(self.run_queries, adapted, query).logits
+        return self.for_each_task(self.run_queries, adapted, query).logits
 
     def update(self, episodes: Episodes) -> Update:
-        return for_each_task(self.update_task, episodes, combine=_mean)
+        return tf.nest.map_structure(lambda x: tf.reduce_mean(x, 0), self.for_each_task(self.update_task, episodes))
 
     def inspect(self, episodes: Episodes) -> Inspection:
         def unadapted(support: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
             return self.run_queries(self.ready_for_queries(self.initial_weights(), support), query).logits
 
-        before = for_each_task(unadapted, episodes.support, episodes.query)
+        before = self.for_each_task(unadapted, episodes.support, episodes.query)
         adapted = self.adapt(episodes.support, episodes.support_labels, self.settings.way)
-        after = for_each_task(self.run_queries, adapted, episodes.query)
+        after = self.for_each_task(self.run_queries, adapted, episodes.query)
         scalars = {
             "accuracy/before_adaptation": accuracy(before, episodes.query_labels),
             "accuracy/after_adaptation": accuracy(after.logits, episodes.query_labels),

@@ -8,6 +8,8 @@ from metashot.data.episodes import Episodes
 from metashot.learners.base import Learner, Update, accuracy, cross_entropy
 from metashot.models.awgim import Awgim, Context
 
+_PAIRS_IN_CACHE = 1_500  # of a query and a support row: four 1-shot tasks
+
 
 def _reconstruction_error(rebuilt: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(tf.reduce_sum(tf.square(rebuilt - tf.stop_gradient(target)), -1))
@@ -19,6 +21,7 @@ class AwgimLearner(Learner):
     def __init__(self, settings: AwgimSettings, row_shape: tuple[int, ...]) -> None:
         self.settings = settings
         self.transductive = not settings.inductive
+        self.tasks_per_cpu_group = max(1, _PAIRS_IN_CACHE // (settings.way**2 * settings.shot * settings.query))
         self.model = Awgim(row_shape[0], settings.hidden, settings.heads, settings.dropout, name="awgim")
         self.model.build((None, None, *row_shape))
 

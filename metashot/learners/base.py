@@ -45,7 +45,10 @@ class Learner(Predictor):
     """A predictor that can be meta-trained."""
 
     model: keras.Model
+    tasks_per_cpu_group = 4  # calls of `update` take this many, whose tensors should stay in cache
     groups_at_once = 2  # calls of `update` that may overlap, so that one fills the gaps of another
+    is_sequential = False  # whether each task depends on the one before
+    is_vectorized = False
     can_be_inspected = False
 
     @property
@@ -56,6 +59,11 @@ class Learner(Predictor):
     @property
     def trainable_variables(self) -> list[keras.Variable]:
         return [variable for variable in self.variables.values() if variable.trainable]
+
+    def vectorize(self, tasks: int) -> None:
+        """From now on, treat a batch's tasks in single operations under XLA, as a GPU needs. `tasks` fit in memory."""
+        self.is_vectorized, self.jit_compile = True, True
+        self.tasks_per_prediction = max(self.tasks_per_prediction, tasks)
 
     def calibrate(self, train: LabelledSet) -> None:
         """Set any variables that are statistics of the training split, before the first step."""

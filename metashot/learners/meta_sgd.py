@@ -17,6 +17,8 @@ class Maml(AdaptiveLearner):
         super().__init__(settings, network)
         if settings.inner_steps > 1:  # each step keeps its activations, and two tasks' would double that memory
             self.groups_at_once = 1
+        if getattr(settings, "image_size", 0) <= 28 and settings.way <= 5:  # one such task cannot keep two cores busy
+            self.tasks_per_cpu_group = 2
         # By position among the network's weights. Batch norm's offsets are learned, but not adapted.
         self.rates = {
             index: self._make_rate(variable)
@@ -52,8 +54,8 @@ class Maml(AdaptiveLearner):
     def fine_tune(self, support: tf.Tensor, labels: tf.Tensor) -> Weights:
         return tf.while_loop(
             lambda step, _: step < (self.settings.test_inner_steps or self.settings.inner_steps),
-            lambda step, weights: (step + 1, self._inner_step(weights, support, labels)),
-            (0, self.initial_weights()),
+            lambda step, weights: (step + 1, self.for_each_task(self._inner_step, weights, support, labels)),
+            (0, [tf.broadcast_to(weight, [labels.shape[0], *weight.shape]) for weight in self.initial_weights()]),
         )[1]
 
     def measure(self, task: Episodes) -> dict[str, tf.Tensor]:

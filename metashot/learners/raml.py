@@ -10,8 +10,8 @@ from metashot.learners.adaptive import Weights
 from metashot.learners.base import Update
 from metashot.learners.meta_sgd import Maml, MetaSgd
 from metashot.models.aao import AaoModule
-from metashot.models.layers import linear
 from metashot.models.noise import dropout, fork
+from metashot.models.products import linear
 
 
 class RamlMaml(Maml):
@@ -22,7 +22,7 @@ class RamlMaml(Maml):
         module = AaoModule(settings.way, row_shape[0], settings.dropout, name="aao")
         module.build((None, *row_shape))
         super().__init__(settings, module)
-        self.transductive = False
+        self.transductive, self.tasks_per_cpu_group = False, 4
 
     def calibrate(self, train: LabelledSet) -> None:
         """One gradient step on non-negative features favours the classes of large norm; scaling removes that."""
@@ -56,7 +56,10 @@ class Raml(RamlMaml, MetaSgd):
                 + bias[:, None]
             )
 
-        product, copies = linear(support, gate_kernel), [tf.stack([weight] * tasks) for weight in small]
+        product, copies = (
+            linear(support, gate_kernel),
+            [tf.broadcast_to(weight, [tasks, *weight.shape]) for weight in small],
+        )
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch([product, copies])
             loss = tasks * self._loss(
@@ -67,8 +70,14 @@ class Raml(RamlMaml, MetaSgd):
             copy - tf.convert_to_tensor(rate) * gradient
             for copy, rate, gradient in zip(copies, small_rates, gradients, strict=True)
         ]
-        kernels = (gate_kernel - gate_rates * (tf.transpose(support[task]) @ slopes[task]) for task in range(tasks))
-        product = tf.stack([query[task] @ kernel for task, kernel in enumerate(kernels)])
+
+        def through_adapted_gate(support: tf.Tensor, slopes: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
+            return linear(query, gate_kernel - gate_rates * (tf.transpose(support) @ slopes))
+
+        if self.is_vectorized:
+            product = self.for_each_task(through_adapted_gate, support, slopes, query)
+        else:
+            product = tf.stack([through_adapted_gate(support[t], slopes[t], query[t]) for t in range(tasks)])
         return self._metrics(classify(query, product, adapted, "query"), episodes, initial)
 
     def update(self, episodes: Episodes) -> Update:

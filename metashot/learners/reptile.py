@@ -15,7 +15,7 @@ from metashot.models.noise import fork, random_bits
 _BETA2, _EPSILON = 0.999, 1e-8
 
 
-class _Inner(NamedTuple):
+class Inner(NamedTuple):
     """The weights, and the state of an Adam with β1 = 0."""
 
     weights: Weights
@@ -33,7 +33,8 @@ def mini_batches(rows: int, batch_size: int, count: int, key: tf.Tensor) -> tf.T
 
 class Reptile(AdaptiveLearner):
     settings: ReptileSettings
-    groups_at_once = 1  # the inner Adam's state goes on from each task to the next
+    is_sequential = True  # the inner Adam's state goes on from each task to the next
+    groups_at_once = 1
 
     def __init__(self, settings: ReptileSettings, network: keras.Model) -> None:
         super().__init__(settings, network)
@@ -48,7 +49,11 @@ class Reptile(AdaptiveLearner):
     def variables(self) -> dict[str, keras.Variable]:
         return super().variables | {variable.path: variable for variable in (self._steps, *self._squares)}
 
-    def _inner_step(self, inner: _Inner, rows: tf.Tensor, labels: tf.Tensor) -> _Inner:
+    def inner_start(self) -> Inner:
+        squares = [tf.convert_to_tensor(square) for square in self._squares]
+        return Inner(self.initial_weights(), squares, tf.convert_to_tensor(self._steps))
+
+    def inner_step(self, inner: Inner, rows: tf.Tensor, labels: tf.Tensor) -> Inner:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(inner.weights)
             loss = cross_entropy(self.run(inner.weights, rows).logits, labels)
@@ -59,22 +64,24 @@ class Reptile(AdaptiveLearner):
         ):
             squares.append(square + (tf.square(gradient) - square) * (1 - _BETA2))
             weights.append(weight - rate * gradient / (tf.sqrt(squares[-1]) + _EPSILON))
-        return _Inner(weights, squares, inner.steps + 1)
+        return Inner(weights, squares, inner.steps + 1)
 
-    def _descend(self, support: tf.Tensor, labels: tf.Tensor, batch_size: int, steps: int, key: tf.Tensor) -> _Inner:
+    def _descend(self, support: tf.Tensor, labels: tf.Tensor, batch_size: int, steps: int, key: tf.Tensor) -> Inner:
         batches = mini_batches(support.shape[0], batch_size, steps, key)
 
-        def take_step(step: tf.Tensor, inner: _Inner) -> tuple[tf.Tensor, _Inner]:
+        def take_step(step: tf.Tensor, inner: Inner) -> tuple[tf.Tensor, Inner]:
             rows = batches[step]
-            return step + 1, self._inner_step(inner, tf.gather(support, rows), tf.gather(labels, rows))
+            return step + 1, self.inner_step(inner, tf.gather(support, rows), tf.gather(labels, rows))
 
-        squares = [tf.convert_to_tensor(square) for square in self._squares]
-        start = _Inner(self.initial_weights(), squares, tf.convert_to_tensor(self._steps))
-        return tf.while_loop(lambda step, _: step < steps, take_step, (0, start))[1]
+        return tf.while_loop(lambda step, _: step < steps, take_step, (0, self.inner_start()))[1]
 
     def fine_tune(self, support: tf.Tensor, labels: tf.Tensor) -> Weights:
         settings, fixed_order = self.settings, tf.zeros([2], tf.uint32)
-        return self._descend(support, labels, settings.test_inner_batch, settings.test_inner_steps, fixed_order).weights
+
+        def fine_tune_task(support: tf.Tensor, labels: tf.Tensor) -> Weights:
+            return self._descend(support, labels, settings.test_inner_batch, settings.test_inner_steps, fixed_order)[0]
+
+        return self.for_each_task(fine_tune_task, support, labels)
 
     def update_task(self, task: Episodes) -> Update:
         settings = self.settings

@@ -15,7 +15,8 @@ def summarize(result: Mapping[str, Any]) -> str:
     lines = [
         "{preset}: {tasks:,} {split} tasks, {way}-way {shot}-shot, {query} queries a class, ".format(**result) + mode,
         f"Checkpoint of step {checkpoint['step']:,} ({checkpoint['selection']}); "
-        f"{result['steps_trained']:,} steps trained on {'+'.join(result['trained_on'])}",
+        f"{result['steps_trained']:,} steps trained on {'+'.join(result['trained_on'])}; "
+        f"scored on {result['hardware']}",
         *(["Backbone {name} ({revision}) at {image_size} pixels".format(**backbone)] if backbone else []),
         "",
         row("accuracy (%)", result),

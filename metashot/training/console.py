@@ -22,10 +22,10 @@ class ProgressDisplay:
     def advance(self, step: int, status: str) -> None:
         if not self._bar.disable:
             self._bar.set_postfix_str(status, refresh=False)
-            self._bar.update()
+            self._bar.update(step - self._bar.n)
             return
         elapsed = time.monotonic() - self._line_time
-        if step == self._first + 1:  # it includes compiling, so it says nothing of the rate
+        if self._line_step == self._first:  # it includes compiling, so it says nothing of the rate
             say(f"step {step}/{self._last}: {status}")
         elif elapsed >= _SECONDS_BETWEEN_LINES or step == self._last:
             rate = (step - self._line_step) / elapsed

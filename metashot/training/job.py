@@ -1,13 +1,14 @@
 """What the one loop needs of whatever it trains."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
 
 from metashot.training.board import Board
+from metashot.training.devices import Devices
 
 # The same for every run, and `evaluate.py`'s default, so that runs are validated on the same tasks.
 VALIDATION_SEED = 0
@@ -17,6 +18,7 @@ class Job(ABC):
     accuracy_tag: ClassVar[str]  # the metric that the progress line shows
     memory_settings: ClassVar[str]  # what to lower when memory runs out
 
+    devices: Devices
     model: keras.Model
     state: Mapping[str, Mapping[str, Any]]  # all that a checkpoint stores: variables by group and name
     selects_best = True  # otherwise its last checkpoint counts
@@ -24,11 +26,16 @@ class Job(ABC):
 
     @abstractmethod
     def batches(self, first: int) -> tf.data.Dataset:
-        """One for each step from `first` on."""
+        """This worker's part of the batch of each step from `first` on."""
 
     @abstractmethod
     def take_step(self, batch: Any) -> Mapping[str, tf.Tensor]:
         """Returns scalars by their TensorBoard tags, `loss/total` among them."""
+
+    def steps(self, first: int) -> Iterator[list[dict[str, float]]]:
+        """Each item takes one step or several, and lists their metrics. None passes a step that logs or validates."""
+        for batch in self.batches(first):
+            yield [{tag: float(value) for tag, value in self.take_step(batch).items()}]
 
     @abstractmethod
     def validate(self, board: Board, step: int, stopped: Callable[[], bool]) -> dict[str, float] | None:

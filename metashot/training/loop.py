@@ -1,15 +1,15 @@
-"""The one training loop."""
+"""The one training loop. Of several workers, only the chief validates, reports and writes."""
 
+import json
 import time
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from metashot import environment
 from metashot.errors import Interrupted, UserError
 from metashot.training.board import Board
 from metashot.training.checkpoint import Checkpoint, Progress, Run
@@ -30,37 +30,63 @@ class Trainer:
         self._unlogged: list[dict[str, float]] = []
 
     def train(self) -> None:
-        with self.folder.locked():
-            self._resume()
-            with closing(Board(self.folder.tensorboard, self.run)) as board, deferred_signals() as signals:
-                try:
-                    self._loop(board, signals)
-                except FloatingPointError as error:
-                    raise UserError(
-                        f"Training diverged at step {self.progress.step}: {error}. The last good checkpoint, "
-                        f"of step {self._saved_step}, is intact in {self.folder.path}. "
-                        "Start a run with a lower rate, by --set=learning_rate=…"
-                    ) from None
-                except tf.errors.ResourceExhaustedError:
-                    raise UserError(f"Out of memory. Lower {self.job.memory_settings}.") from None
-        if signals:
-            raise Interrupted(signals[0], f"Stopped and saved at step {self.progress.step}. The same command resumes.")
-        best = self.progress.best if self.job.selects_best else None
-        chosen = f" Best on validation: {best['accuracy']:.2f}% at step {best['step']}." if best else ""
-        say(f"Trained {self.progress.step} steps in {self.progress.seconds:.0f} s.{chosen}")
+        try:
+            signal_number = self._lead() if self.job.devices.is_chief else self._follow()
+        except FloatingPointError as error:
+            saved = f", of step {self._saved_step}," * self.job.devices.is_chief
+            raise UserError(
+                f"Training diverged at step {self.progress.step}: {error}. The last good checkpoint{saved} "
+                f"is intact in {self.folder.path}. Start a run with a lower rate, by --set=learning_rate=…"
+            ) from None
+        if signal_number:
+            raise Interrupted(
+                signal_number, f"Stopped and saved at step {self.progress.step}. The same command resumes."
+            )
+        if self.job.devices.is_chief:
+            best = self.progress.best if self.job.selects_best else None
+            chosen = f" Best on validation: {best['accuracy']:.2f}% at step {best['step']}." if best else ""
+            say(f"Trained {self.progress.step} steps in {self.progress.seconds:.0f} s.{chosen}")
 
-    def _resume(self) -> None:
-        checkpoint = self.folder.begin(self.run)
+    def _lead(self) -> int:
+        """Returns the number of the signal that stopped any worker, or 0."""
+        with self.folder.locked():
+            self._begin(self._restore())
+            with closing(Board(self.folder.tensorboard, self.run)) as board, deferred_signals() as signals:
+                self._loop(board, signals)
+                return self._signal_anywhere(signals)
+
+    def _follow(self) -> int:
+        self._restore()
+        say(f"Worker {self.job.devices.worker}, at step {self.progress.step}; {self.job.devices}. The chief reports.")
+        with deferred_signals() as signals:
+            for _ in self._calls(signals):
+                pass
+            return self._signal_anywhere(signals)
+
+    def _restore(self) -> Checkpoint | None:
+        checkpoint = self.folder.starting_point(self.run)
         if checkpoint:
             self.progress = checkpoint.progress
             for group, variables in self.job.state.items():
                 checkpoint.restore(group, variables)
         self._saved_step, self._saved_time = self.progress.step, time.monotonic()
-        here = environment.describe()
+        own = {
+            "--workdir, on a file system that all share": self.progress.step,
+            "--config and settings": asdict(self.settings),
+            "data": self.run.data["splits"],
+        }
+        everyones = self.job.devices.gather([zlib.crc32(json.dumps(part).encode()) for part in own.values()])
+        if differing := [name for name, digests in zip(own, everyones.T, strict=True) if len(set(digests)) > 1]:
+            raise UserError(f"The workers are not on the same run. Give them all the same {'; '.join(differing)}.")
+        return checkpoint
+
+    def _begin(self, checkpoint: Checkpoint | None) -> None:
+        self.folder.record(self.run)
+        here = self.job.devices.describe()
         if here not in self.progress.environments:
             self.progress.environments.append(here)
-        parameters = self.job.model.count_params()
-        say(f"{self.run.preset}: {parameters:,} parameters, on {self.settings.dataset}; {here['hardware']}")
+        where = f"{self.settings.dataset}; {self.job.devices}; {self.settings.precision}"
+        say(f"{self.run.preset}: {self.job.model.count_params():,} parameters, on {where}")
         for caveat in self.run.data["caveats"]:
             say(f"Note: {caveat}")
         say(f"{f'Resuming at step {self.progress.step}' if checkpoint else 'Starting'} in {self.folder.path}")
@@ -70,32 +96,38 @@ class Trainer:
         if not checkpoint:
             self._save(self.folder.latest)
 
+    def _signal_anywhere(self, signals: list[int]) -> int:
+        """A signal reaches workers at different moments, or only one of them, but all must stop at one step."""
+        return int(self.job.devices.gather([signals[0] if signals else 0]).max())
+
+    def _calls(self, signals: list[int]) -> Iterator[list[dict[str, float]]]:
+        """Trains to the last step or a signal. Yields the metrics of each call's steps, with their seconds."""
+        calls = self.job.steps(self.progress.step)
+        while self.progress.step < self.settings.steps and not self._signal_anywhere(signals):
+            started = time.monotonic()
+            taken = next(calls)
+            for metrics in taken:
+                self.progress.step += 1
+                for tag, value in metrics.items():
+                    if not np.isfinite(value):
+                        raise FloatingPointError(f"{tag} is {'NaN' if np.isnan(value) else 'infinite'}")
+            yield [{**metrics, "seconds": (time.monotonic() - started) / len(taken)} for metrics in taken]
+
     def _loop(self, board: Board, signals: list[int]) -> None:
         settings, progress = self.settings, self.progress
         self._validate_if_due(board, signals)  # a signal may have cut the last one short
         with closing(ProgressDisplay(progress.step, settings.steps)) as display:
-            batches = iter(self.job.batches(progress.step))
-            while progress.step < settings.steps and not signals:
-                started = time.monotonic()
-                metrics = self._take_step(next(batches))
-                self._unlogged.append({**metrics, "seconds": time.monotonic() - started})
+            for taken in self._calls(signals):
+                self._unlogged += taken
                 if progress.step % settings.log_every == 0 or progress.step == settings.steps:
                     self._log(board)
-                status = f"loss {metrics['loss/total']:.3f}, accuracy {metrics[self.job.accuracy_tag]:.1f}%"
+                status = f"loss {taken[-1]['loss/total']:.3f}, accuracy {taken[-1][self.job.accuracy_tag]:.1f}%"
                 display.advance(progress.step, status)
                 self._validate_if_due(board, signals)
                 if time.monotonic() - self._saved_time >= settings.checkpoint_seconds:
                     self._save(self.folder.latest)
         if progress.step != self._saved_step:
             self._save(self.folder.latest)
-
-    def _take_step(self, batch: Any) -> dict[str, float]:
-        metrics = {tag: float(value) for tag, value in self.job.take_step(batch).items()}
-        self.progress.step += 1
-        for tag, value in metrics.items():
-            if not np.isfinite(value):
-                raise FloatingPointError(f"{tag} is {'NaN' if np.isnan(value) else 'infinite'}")
-        return metrics
 
     def _log(self, board: Board) -> None:
         means = {tag: float(np.mean([metrics[tag] for metrics in self._unlogged])) for tag in self._unlogged[0]}

@@ -21,6 +21,7 @@ from metashot.models.aml import Affine
 from metashot.models.noise import dropout, fork
 from metashot.models.representations import build_representation
 from metashot.training.board import Board
+from metashot.training.devices import Devices
 from metashot.training.job import VALIDATION_SEED, Job
 from metashot.training.optimizer import DecoupledAdam
 
@@ -46,7 +47,9 @@ class Pretraining(Job):
     accuracy_tag = "accuracy/train"
     memory_settings = "batch_size or image_size"
 
-    def __init__(self, settings: PretrainSettings, dataset: Dataset) -> None:
+    def __init__(self, settings: PretrainSettings, dataset: Dataset, devices: Devices | None = None) -> None:
+        self.devices = devices = devices or Devices()
+        devices.share(settings.batch_size)
         self.settings, train = settings, dataset.splits["train"]
         is_held_out = held_out(train)
         if len(train.classes) < 2 or not is_held_out.any():
@@ -57,14 +60,15 @@ class Pretraining(Job):
         )
 
         keras.utils.set_random_seed(settings.seed)
-        self.model = build_representation(settings.architecture, settings.filters, dataset.row_shape)
-        self.head = Affine(len(train.classes), name=HEAD)
-        self.head.build(self.model.output_shape)
-        self._trainable = [*self.model.trainable_variables, *self.head.trainable_variables]
-        self._optimizer = DecoupledAdam(self._trainable, settings)
+        with devices.replicating():
+            self.model = build_representation(settings.architecture, settings.filters, dataset.row_shape)
+            self.head = Affine(len(train.classes), name=HEAD)
+            self.head.build(self.model.output_shape)
+            self._trainable = [*self.model.trainable_variables, *self.head.trainable_variables]
+            self._optimizer = DecoupledAdam(self._trainable, settings)
         weights = {variable.path: variable for variable in (*self.model.variables, *self.head.variables)}
         self.state = {"weights": weights, "optimizer": self._optimizer.variables}
-        self.step = tf.function(self._step, autograph=False)
+        self.step = tf.function(lambda batch: devices.run(self._step, devices.split(batch)), autograph=False)
         self._represent = tf.function(self.model, autograph=False)
 
         self._few_shot_images, shape = _few_shot_pool(dataset.splits.get("val", self._held_out), settings)
@@ -79,7 +83,7 @@ class Pretraining(Job):
         self._validator = Evaluator(NearestCentroid(np.zeros(())), tasks, settings.validation_tasks)
 
     def batches(self, first: int) -> tf.data.Dataset:
-        return self._batches(self.settings.steps, first)
+        return self._batches(self.settings.steps, first, self.devices.worker, self.devices.workers)
 
     def take_step(self, batch: ImageBatch) -> Mapping[str, tf.Tensor]:
         return self.step(batch)
@@ -92,12 +96,15 @@ class Pretraining(Job):
             kernels = [variable.value for variable in self._trainable if variable.name == "kernel"]
             penalty = 2 * self.settings.l2 * tf.add_n(list(map(tf.nn.l2_loss, kernels)))  # l2_loss halves its sum
             total = loss + penalty
-        gradients = tape.gradient(total, self._trainable)
-        return {
+        metrics = {
             "loss/total": total,
             "loss/cross_entropy": loss,
             "loss/penalty": penalty,
             "accuracy/train": accuracy(logits, batch.labels),
+        }
+        gradients, metrics = self.devices.mean((tape.gradient(total, self._trainable), metrics))
+        return {
+            **metrics,
             "optimizer/gradient_norm": tf.linalg.global_norm(gradients),
             "optimizer/learning_rate": self._optimizer.apply(gradients),
         }

@@ -43,12 +43,16 @@ class RunFolder:
     def newest(self) -> Checkpoint | None:
         return next((Checkpoint.load(path) for path in (self.latest, self.best) if path.exists()), None)
 
-    def begin(self, run: Run) -> Checkpoint | None:
-        """Record `run`, and return the checkpoint that it goes on from, if there is one."""
+    def record(self, run: Run) -> None:
+        write_json(self.path / "run.json", run.to_json())
+
+    def starting_point(self, run: Run) -> Checkpoint | None:
+        """The checkpoint that `run` goes on from, if there is one."""
         checkpoint = self.newest()
         if checkpoint:
             changed = differences(checkpoint.run.settings, run.settings)
-            changed.pop("steps", None)
+            for free in ("steps", "tasks_per_group"):
+                changed.pop(free, None)
             if changed:
                 listed = ", ".join(f"{name} was {old} and is now {new}" for name, (old, new) in changed.items())
                 raise UserError(
@@ -61,7 +65,6 @@ class RunFolder:
                     f"{self.path} has already trained {checkpoint.progress.step} steps, more than "
                     f"--steps={run.settings.steps}. Raise --steps, or use another --workdir."
                 )
-        write_json(self.path / "run.json", run.to_json())
         return checkpoint
 
 

@@ -4,10 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from tqdm import tqdm
 
-from metashot import environment
 from metashot.configs.presets import PRESETS
 from metashot.configs.settings import Settings
 from metashot.data.episodes import EpisodeSource
@@ -19,6 +17,7 @@ from metashot.evaluation.statistics import mean_and_ci95
 from metashot.learners.base import Predictor
 from metashot.learners.centroid import NearestCentroid
 from metashot.learners.registry import build_learner
+from metashot.training.devices import Devices
 from metashot.training.run_folder import Trained
 
 RESULT_FORMAT_VERSION = 1
@@ -30,8 +29,6 @@ def _per_task(name: str, predictor: Predictor, source: EpisodeSource, tasks: int
         return np.fromiter(scores, np.float64)
     except FloatingPointError as error:
         raise UserError(f"Cannot score {name}: {error}. Use an earlier checkpoint.") from None
-    except tf.errors.ResourceExhaustedError:
-        raise UserError("Out of memory. Lower --way, --shot or --query.") from None
 
 
 def _scores(per_task: np.ndarray) -> dict[str, Any]:
@@ -40,7 +37,7 @@ def _scores(per_task: np.ndarray) -> dict[str, Any]:
 
 
 def score_run(
-    trained: Trained, tested: Settings, dataset: Dataset, split: str, tasks: int, seed: int
+    trained: Trained, tested: Settings, dataset: Dataset, split: str, tasks: int, seed: int, devices: Devices
 ) -> dict[str, Any]:
     """`tested` is the run's settings, with the way, shot, query count and mode to test in."""
     checkpoint, progress = trained.checkpoint, trained.progress
@@ -50,6 +47,8 @@ def score_run(
     source = EpisodeSource([dataset.splits[split]], TaskShape(tested.way, tested.shot, tested.query), seed, split)
     learner = build_learner(tested, dataset.row_shape)
     checkpoint.restore("weights", learner.variables)
+    if devices.kind == "gpu" and not learner.is_sequential:
+        learner.vectorize(tested.tasks_per_group or tested.batch_size)
 
     ours = _per_task(run.preset, learner, source, tasks)
     baseline = _per_task("nearest centroid", NearestCentroid(dataset.splits["train"].mean_row()), source, tasks)
@@ -89,5 +88,5 @@ def score_run(
             "environments": progress.environments,
             "validations": progress.validations,
         },
-        **environment.describe(),
+        **devices.describe(),
     }

@@ -1,11 +1,18 @@
-"""One compiled training step."""
+"""Compiled training steps."""
+
+from typing import Any
 
 import tensorflow as tf
 
 from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes
+from metashot.data.resident import ResidentEpisodes
+from metashot.errors import UserError
 from metashot.learners.base import Learner, Update
+from metashot.training.devices import Devices
 from metashot.training.optimizer import build_optimizer
+
+Metrics = dict[str, tf.Tensor]
 
 
 def group_size(batch_size: int, most: int) -> int:
@@ -14,14 +21,35 @@ def group_size(batch_size: int, most: int) -> int:
 
 
 class TrainingStep:
-    """Works through a batch in groups of tasks that fit the CPU's cache, then applies their mean update."""
+    """Each device works through its share of a batch in groups of tasks. The mean update is then applied once.
 
-    def __init__(self, learner: Learner, settings: Settings) -> None:
+    A CPU takes small groups, which stay in its cache. A GPU takes one group, and its step is *fused*: a single XLA
+    computation, optimiser included. A CPU's is too, if `tasks_per_group` asks for the whole batch.
+    """
+
+    def __init__(self, learner: Learner, settings: Settings, devices: Devices | None = None) -> None:
+        self.devices = devices = devices or Devices()
+        if learner.is_sequential and devices.count > 1:
+            raise UserError(
+                f"{type(learner).__name__} takes its tasks one after another, so it cannot use {devices.count} "
+                "devices. Unset TF_CONFIG, and choose one GPU with CUDA_VISIBLE_DEVICES."
+            )
+        self.batch_size, self.share = settings.batch_size, devices.share(settings.batch_size)
+        wants_fusing = devices.kind == "gpu" or settings.tasks_per_group >= settings.batch_size
+        self.is_fused = wants_fusing and not learner.is_sequential
+        self._tasks_per_group = settings.tasks_per_group or (
+            self.share if self.is_fused else learner.tasks_per_cpu_group
+        )
+        if self.is_fused:
+            learner.vectorize(min(self._tasks_per_group, self.share))
         self.optimizer = build_optimizer(learner, settings)
-        self._tasks_per_group = settings.tasks_per_group
         self._parallel = learner.groups_at_once
         self._update_group = tf.function(learner.update, jit_compile=learner.jit_compile, autograph=False)
-        self.run = tf.function(self._run, autograph=False)
+        self.run = self.compile_whole(lambda episodes: devices.run(self._step, devices.split(episodes)))
+
+    def compile_whole(self, function: Any) -> Any:
+        """Devices exchange their updates outside XLA, so with several, only each one's own part is fused."""
+        return tf.function(function, jit_compile=self.is_fused and self.devices.count == 1, autograph=False)
 
     def mean_update(self, episodes: Episodes) -> Update:
         tasks = episodes.support.shape[0]
@@ -46,10 +74,46 @@ class TrainingStep:
         )
         return tf.nest.map_structure(lambda x: x / groups, total)
 
-    def _run(self, episodes: Episodes) -> dict[str, tf.Tensor]:
-        gradients, metrics = self.mean_update(episodes)
+    def apply(self, own: Update) -> Metrics:
+        """Reduce, then clip, then apply. Keras's optimisers would clip each device's part before reducing."""
+        gradients, metrics = self.devices.mean(own)
         return {
             **metrics,
             "optimizer/gradient_norm": tf.linalg.global_norm(gradients),
             "optimizer/learning_rate": self.optimizer.apply(gradients),
         }
+
+    def _step(self, episodes: Episodes) -> Metrics:
+        return self.apply(self.mean_update(episodes))
+
+
+class ResidentSteps:
+    """Several fused steps in one call, which draw their own tasks from rows that stay on the device."""
+
+    def __init__(self, step: TrainingStep, episodes: ResidentEpisodes) -> None:
+        self._step, self.episodes = step, episodes
+        self._update = tf.function(self._sample_and_update, jit_compile=True, autograph=False)
+        self.run = step.compile_whole(self._run)
+
+    def _sample_and_update(self, rows: tf.Tensor, first_task: tf.Tensor) -> Update:
+        return self._step.mean_update(self.episodes(rows, first_task, self._step.share))
+
+    def _take_step(self, rows: tf.Tensor, number: tf.Tensor) -> Metrics:
+        step = self._step
+        first_task = number * step.batch_size + tf.cast(step.devices.number(), tf.int64) * step.share
+        return step.apply(self._update(rows, first_task))
+
+    def _run(self, rows: tf.Tensor, first: tf.Tensor, count: int) -> Metrics:
+        """Each metric of steps `first` to `first + count - 1`. A fixed `count` spares a GPU asking the host."""
+        if count == 1:
+            return {tag: value[None] for tag, value in self._step.devices.run(self._take_step, rows, first).items()}
+        tags: list[str] = []
+
+        def take_step(index: tf.Tensor, taken: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            metrics = self._step.devices.run(self._take_step, rows, first + tf.cast(index, tf.int64))
+            tags[:] = metrics
+            return index + 1, taken.write(index, tf.stack(list(metrics.values())))
+
+        start = (0, tf.TensorArray(tf.float32, count))
+        _, taken = tf.while_loop(lambda index, _: index < count, take_step, start, parallel_iterations=1)
+        return dict(zip(tags, tf.unstack(taken.stack(), len(tags), axis=1), strict=True))

@@ -10,8 +10,9 @@ from metashot.reports.papers import paper_figures
 
 
 def learned_settings(name):
-    settings = PRESETS[name]
-    return {key: value for key, value in asdict(settings).items() if key not in settings.bookkeeping}
+    learned = {key: value for key, value in asdict(PRESETS[name]).items() if key not in PRESETS[name].bookkeeping}
+    assert learned.pop("precision") == "float32"
+    return learned
 
 
 @pytest.mark.parametrize("dataset", ["mini", "tiered"])

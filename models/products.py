@@ -1,0 +1,65 @@
+"""Matrix products and convolutions: where the time goes, and the only arithmetic whose precision is a setting."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow as tf
+
+_TAPS = [(top, left) for top in range(3) for left in range(3)]
+_in_bfloat16 = False  # for the whole process, as TensorFlow's own switch for TF32 is
+
+
+@contextmanager
+def precision(name: str) -> Iterator[None]:
+    """float32, tf32 or bfloat16, for what is traced or run inside. Weights and sums stay in float32."""
+    global _in_bfloat16
+    config = tf.config.experimental
+    before = _in_bfloat16, config.tensor_float_32_execution_enabled()
+    _in_bfloat16 = name == "bfloat16"
+    config.enable_tensor_float_32_execution(name != "float32")
+    try:
+        yield
+    finally:
+        _in_bfloat16 = before[0]
+        config.enable_tensor_float_32_execution(before[1])
+
+
+def _multiply(product: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    if not _in_bfloat16:
+        return product(x, kernel)
+    return tf.cast(product(tf.cast(x, tf.bfloat16), tf.cast(kernel, tf.bfloat16)), x.dtype)
+
+
+def linear(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """x · kernel over the last axis, as one two-dimensional product: the fastest kind on a CPU."""
+    product = _multiply(tf.matmul, tf.reshape(x, [-1, x.shape[-1]]), kernel)
+    return tf.reshape(product, [*x.shape[:-1], kernel.shape[-1]])
+
+
+def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
+    return _multiply(lambda x, kernel: tf.nn.conv2d(x, kernel, stride, "SAME"), x, kernel)
+
+
+# These two are each other's gradients. TensorFlow's own, of slices and pads, cannot be vectorised under XLA.
+@tf.custom_gradient
+def _unfold(x: tf.Tensor) -> Any:
+    """Each position's 3×3 neighbourhood, side by side along the channels."""
+    _, height, width, _ = x.shape
+    padded = tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]])
+    return tf.concat([padded[:, top : top + height, left : left + width] for top, left in _TAPS], -1), _fold
+
+
+@tf.custom_gradient
+def _fold(patches: tf.Tensor) -> Any:
+    taps = zip(tf.split(patches, len(_TAPS), -1), _TAPS, strict=True)
+    placed = [tf.pad(tap, [[0, 0], [top, 2 - top], [left, 2 - left], [0, 0]]) for tap, (top, left) in taps]
+    return tf.add_n(placed)[:, 1:-1, 1:-1], _unfold
+
+
+def convolve_patches(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
+    """`convolve` for 3×3 kernels as a matrix product, which takes a kernel for each task with no loop over tasks."""
+    patches = _unfold(x)
+    if stride == 2:  # TensorFlow pads an even length on the far side only
+        patches = patches[:, 1 - x.shape[1] % 2 :: 2, 1 - x.shape[2] % 2 :: 2]
+    return linear(patches, tf.reshape(kernel, [-1, kernel.shape[-1]]))
