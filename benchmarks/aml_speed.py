@@ -16,8 +16,8 @@ from absl import app, flags
 from benchmarks.aml_torch import TorchMetaSgd, as_tasks
 from benchmarks.timing import median_seconds
 from metashot import environment
+from metashot.configs.image_settings import MamlSettings
 from metashot.configs.presets import PRESETS
-from metashot.configs.settings import MamlSettings
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape

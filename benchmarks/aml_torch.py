@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from metashot.configs.settings import InnerLoopSettings
+from metashot.configs.image_settings import InnerLoopSettings
 
 Task = Sequence[torch.Tensor]  # support, its labels, query, its labels
 

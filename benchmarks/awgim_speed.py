@@ -11,8 +11,8 @@ from absl import app, flags
 
 from benchmarks.timing import MATMUL_GFLOP, Work, median_seconds, reference_matmul
 from metashot import environment
+from metashot.configs.feature_settings import AwgimSettings
 from metashot.configs.presets import PRESETS
-from metashot.configs.settings import AwgimSettings
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape

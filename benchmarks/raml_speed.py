@@ -18,8 +18,8 @@ from benchmarks.timing import Work, median_seconds
 from metashot import environment
 from metashot.backbones.backbone import Backbone, History
 from metashot.backbones.public import public_backbone
+from metashot.configs.image_settings import RamlSettings
 from metashot.configs.presets import PRESETS, PRETRAINING_PRESETS
-from metashot.configs.settings import RamlSettings
 from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.files import write_json

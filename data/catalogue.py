@@ -41,6 +41,19 @@ def image_set_in(folder: Path) -> str:
     return next((name for name, source in sources.items() if folder.is_dir() and source.holds(folder)), "folder")
 
 
+def _missing(name: str, root: Path) -> str:
+    source = _SOURCES[name]
+    state = "does not hold it" if root.is_dir() else "is not a folder"
+    fetch = ", or fetch it with `metashot prepare` and the same --config and --data_dir" * source.is_public
+    return f"The data set {name} is missing: {root} {state}. Point --data_dir at it{fetch}. {source.by_hand(root)}"
+
+
+def why_missing(name: str, root: Path, download: bool) -> str | None:
+    """What `load_dataset` would say of a data set that it can neither find nor fetch. It reads nothing."""
+    source = _SOURCES.get(name)
+    return None if not source or source.find(root) or (download and source.is_public) else _missing(name, root)
+
+
 def load_dataset(name: str, root: Path, download: bool = False, **options: int) -> Dataset:
     """`options` are an image set's `image_size` and `split_seed`."""
     if name == "glyphs":
@@ -52,9 +65,5 @@ def load_dataset(name: str, root: Path, download: bool = False, **options: int) 
         source.download(root)
     folder = source.find(root)
     if folder is None:
-        state = "does not hold it" if root.is_dir() else "is not a folder"
-        fetch = ", or fetch it with `metashot prepare` and the same --config and --data_dir" * source.is_public
-        raise DataError(
-            f"The data set {name} is missing: {root} {state}. Point --data_dir at it{fetch}. {source.by_hand(root)}"
-        )
+        raise DataError(_missing(name, root))
     return source.read(name, folder, **options)

@@ -77,14 +77,15 @@ def read_split(path: Path, split: str) -> tuple[LabelledSet, bool]:
     return LabelledSet.from_names(rows, *_parse_keys(content["keys"], len(rows), path), str(path)), True
 
 
-def _read_provenance(path: Path) -> tuple[str, set[str] | None, list[str]]:
-    """The extractor, the classes that it was trained on, and further caveats."""
+def _read_provenance(path: Path) -> tuple[str, set[str] | None, list[str], dict[str, str] | None]:
+    """The extractor, the classes that it was trained on, further caveats, and the fingerprints of the images."""
     try:
         stated = json.loads(path.read_bytes())
         extractor, trained_on, caveats = stated["extractor"], stated.get("trained_on"), stated.get("caveats", [])
         if not (isinstance(extractor, str) and isinstance(trained_on, list | None) and isinstance(caveats, list)):
             raise TypeError("a field has the wrong type")
-        return extractor, None if trained_on is None else set(map(str, trained_on)), list(map(str, caveats))
+        images = stated["images"] if isinstance(stated.get("images"), dict) else None
+        return extractor, None if trained_on is None else set(map(str, trained_on)), list(map(str, caveats)), images
     except (ValueError, TypeError, KeyError) as error:
         raise DataError(
             f'{path} cannot be read ({error}). Write it as {{"extractor": "text", "trained_on": ["class", …]}}.'
@@ -103,10 +104,10 @@ def read_features(name: str, benchmark: str, files: dict[str, Path]) -> Dataset:
     splits, named = {}, {}
     for split, path in files.items():
         splits[split], named[split] = read_split(path, split)
-    caveats: list[str] = []
+    caveats, images = list[str](), None
     provenance_file = files["train"].with_name("provenance.json")
     if provenance_file.exists():
-        origin, trained_on, caveats = _read_provenance(provenance_file)
+        origin, trained_on, caveats, images = _read_provenance(provenance_file)
         caveats.insert(0, f"stand-in features ({origin.removeprefix('stand-in: ')})")
         caveats += leak_caveats(trained_on, splits["test"].classes if named["test"] else None)
     elif _has_leo_size(benchmark, splits):
@@ -116,4 +117,4 @@ def read_features(name: str, benchmark: str, files: dict[str, Path]) -> Dataset:
         caveats.append("features of unknown origin: not the size of LEO's, and with no provenance.json")
     if named["test"]:
         caveats += check_test_classes(benchmark, splits)
-    return Dataset(name, splits, origin, caveats, folder=files["train"].parent)
+    return Dataset(name, splits, origin, caveats, folder=files["train"].parent, images=images)

@@ -86,6 +86,7 @@ class Dataset:
     lists_classes: bool = False  # for splits that no standard defines
     backbone: dict[str, Any] | None = None  # the provenance of what turned its images into features
     folder: Path | None = None  # of feature files, beside which their backbone may lie
+    images: dict[str, str] | None = None  # of feature files: each split's fingerprint as images
 
     def __post_init__(self) -> None:
         for first, second in combinations(self.splits.values(), 2):
@@ -126,4 +127,5 @@ class Dataset:
             "row_shape": list(self.row_shape),
             "splits": {name: describe(split) for name, split in self.splits.items()},
             **({"backbone": self.backbone} if self.backbone else {}),
+            **({"images": self.images} if self.images else {}),
         }

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from metashot.api import embed, evaluate, prepare, pretrain, train
+from metashot.api import compare, embed, evaluate, prepare, pretrain, train
 from metashot.data.errors import DataError
 from metashot.errors import UserError
 from metashot.runtime import grow_gpu_memory, prefer_onednn
@@ -11,7 +11,18 @@ from metashot.version import __version__
 if TYPE_CHECKING:
     from metashot.classifier.estimator import Classifier
 
-__all__ = ["Classifier", "DataError", "UserError", "__version__", "embed", "evaluate", "prepare", "pretrain", "train"]
+__all__ = [
+    "Classifier",
+    "DataError",
+    "UserError",
+    "__version__",
+    "compare",
+    "embed",
+    "evaluate",
+    "prepare",
+    "pretrain",
+    "train",
+]
 
 prefer_onednn()
 grow_gpu_memory()

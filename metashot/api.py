@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from metashot.configs.feature_settings import SHUFFLES, AwgimSettings
 from metashot.configs.limits import MAX_SEED, MAX_TASKS, check_choice, check_image_size, check_range
 from metashot.configs.overrides import default_workdir, override
 from metashot.configs.presets import ALL_PRESETS, PRESETS, PRETRAINING_PRESETS, preset
 from metashot.configs.settings import RunSettings, Settings
+from metashot.data.labelled import SPLITS
 from metashot.errors import UserError
 
 PathLike = str | os.PathLike[str]
@@ -122,21 +125,22 @@ def evaluate(
     query: int | None = None,
     seed: int = 0,
     inductive: bool = False,
+    shuffle: str | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
     """Score a run folder or a checkpoint file. Returns the content of the result file."""
     from metashot.training.run_folder import open_trained
 
-    check_choice("--split", split, ("train", "val", "test"))
+    check_choice("--split", split, SPLITS)
     check_range("--tasks", tasks, 2, MAX_TASKS)
     check_range("--seed", seed, 0, MAX_SEED)
-    trained = open_trained(Path(ckpt).expanduser())
+    trained = open_trained(Path(ckpt).expanduser(), scored=True)
     run = trained.checkpoint.run
-    if not isinstance(run.settings, Settings):
-        raise UserError(
-            f"--ckpt: {ckpt} is a pre-training run, which has no learner to score. Meta-train on it first: "
-            f"python train.py --config=raml_mini_1shot --set=backbone={ckpt}"
-        )
+    assert isinstance(run.settings, Settings)
+    if shuffle:
+        check_choice("--shuffle", shuffle, SHUFFLES)
+        if not isinstance(run.settings, AwgimSettings) or run.settings.encoding == "support_only":
+            raise UserError(f"--shuffle: {ckpt} generates no weights for each query. It takes an AWGIM run.")
     if run.settings.fixed_way and way not in (None, run.settings.way):
         raise UserError(
             f"--way={way}: this run's output layer has one unit for each of the {run.settings.way} classes that it was "
@@ -153,8 +157,31 @@ def evaluate(
     with devices.in_use("the run's image_size"):
         dataset = load_inputs(run.preset, run.settings, data_dir or trained.data_dir, trained.folder).dataset
     with devices.in_use("--way, --shot or --query", tested.precision):
-        result = score_run(trained, tested, dataset, split, tasks, seed, devices)
+        result = score_run(trained, tested, dataset, split, tasks, seed, devices, shuffle)
     return result | {"paper": compare_with_paper(result)}
+
+
+def compare(
+    *runs: PathLike,
+    data_dir: PathLike | None = None,
+    split: str = "test",
+    tasks: int = 600,
+    shot: int | None = None,
+    query: int | None = None,
+    seed: int = 0,
+    inductive: bool = False,
+    device: str = "auto",
+) -> dict[str, Any]:
+    """The paired differences of run folders, checkpoints or result files, on the first one's tasks."""
+    from metashot.reports.comparison import compare_results
+    from metashot.reproduction.pairing import results_on_same_tasks
+
+    if len(runs) < 2:
+        raise UserError("Name at least two runs, as in `metashot compare runs/first runs/second`.")
+    check_choice("--split", split, SPLITS)
+    score = partial(evaluate, tasks=tasks, inductive=inductive, device=device)
+    given = _given(split=split, seed=seed, shot=shot, query=query)
+    return compare_results(results_on_same_tasks([os.fspath(run) for run in runs], score, data_dir, **given))
 
 
 def _given(**values: object) -> dict[str, object]:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from metashot.configs.image_settings import PretrainSettings, RamlSettings
 from metashot.configs.presets import papers_backbone
-from metashot.configs.settings import PretrainSettings, RamlSettings, RunSettings
+from metashot.configs.settings import RunSettings
 from metashot.data.catalogue import image_set_in, load_dataset
 from metashot.data.labelled import Dataset
 from metashot.data.locations import default_data_root
@@ -23,16 +24,26 @@ class Inputs(NamedTuple):
     backbone: "Backbone | None" = None
 
 
+def data_root(data_dir: str | os.PathLike[str] | None) -> tuple[Path, bool]:
+    """And whether a missing data set is downloaded there on first use."""
+    root = Path(data_dir).expanduser().absolute() if data_dir else default_data_root()
+    return root, root == default_data_root()
+
+
 def _load(name: str, data_dir: str | os.PathLike[str] | None, download_anywhere: bool, **options: int) -> Inputs:
     if name == "folder" and not data_dir:
         raise UserError("--data_dir is missing. Name the folder that holds your class folders.")
-    root = Path(data_dir).expanduser().absolute() if data_dir else default_data_root()
-    return Inputs(load_dataset(name, root, download_anywhere or root == default_data_root(), **options), root)
+    root, downloads = data_root(data_dir)
+    return Inputs(load_dataset(name, root, download_anywhere or downloads, **options), root)
+
+
+def usual_size(dataset: str) -> int:
+    return 28 if dataset == "omniglot" else 84
 
 
 def _size_that_names_images(dataset: str, backbone: "Backbone") -> int:
     """A backbone reads the source files itself. This copy only orders and fingerprints them, as it does for AML."""
-    return {"omniglot": 28, "glyphs": backbone.pixels.size}.get(dataset, 84)
+    return backbone.pixels.size if dataset == "glyphs" else usual_size(dataset)
 
 
 def _backbone(preset: str, settings: RamlSettings, run_folder: Path | None) -> "Backbone":

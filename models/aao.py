@@ -39,4 +39,6 @@ class AaoModule(keras.Model):
         """One task's features [n,d]. No row sees another, so there are no `moments`."""
         x = self.scale(features)
         gate = tf.sigmoid(self.gate(x))
-        return Prediction(self.classifier(task_dropout(x * gate, self.dropout_rate, key)), [], {"gate": gate})
+        return Prediction(
+            self.classifier(task_dropout(x * gate, self.dropout_rate, key)), [], {"gate_input": x, "gate": gate}
+        )

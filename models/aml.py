@@ -80,7 +80,7 @@ class AmlNetwork(keras.Model):
         x, used = self.convnet(tf.cast(images, self.compute_dtype) / 255, moments=moments)
         probes = {}
         if self.gate:
-            probes["gate"] = self.gate(x)
+            probes = {"gate_input": x, "gate": self.gate(x)}
             x *= probes["gate"]
         if self.pointwise:
             x = self.pointwise(x)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from .layers import AttentionBlock, Mlp, Shape, class_means
+from .layers import AttentionBlock, Mlp, Shape, class_means, gaussian_scale
 from .noise import dropout, fork, normal_like
 from .products import linear
 
@@ -18,55 +18,81 @@ from .products import linear
 class Context(NamedTuple):
     """All that queries need of a support set."""
 
-    keys: tf.Tensor  # [B,S,h]
-    values: tf.Tensor  # [B,S,h], X^ap of Eq. 19
-    classes: tf.Tensor  # [B,N,h], X^cp of Eq. 18
+    codes: tf.Tensor  # [B,N,h], X^cp of Eq. 18; or, with `shares`, one for each support row
+    keys: tf.Tensor | None = None  # [B,S,h]
+    values: tf.Tensor | None = None  # [B,S,h], X^ap of Eq. 19
+    shares: tf.Tensor | None = None  # [B,S,N], each row's part in its class's mean
 
 
 class Outputs(NamedTuple):
     query_logits: tf.Tensor  # [B,Q,N]
     support_logits: tf.Tensor  # [B,Q,S,N]
     support_codes: tf.Tensor  # [B,1,S,h], x^cp
-    query_codes: tf.Tensor  # [B,Q,1,h], x^ap
+    query_codes: tf.Tensor | None  # [B,Q,1,h], x^ap
     rebuilt_support_codes: tf.Tensor  # [B,Q,S,h]
-    rebuilt_query_codes: tf.Tensor  # [B,Q,S,h]
+    rebuilt_query_codes: tf.Tensor | None  # [B,Q,S,h]
+
+
+def _shares(members: tf.Tensor) -> tf.Tensor:
+    return members / tf.reduce_sum(members, 1, keepdims=True)
 
 
 class Awgim(keras.Model):
-    def __init__(self, features: int, hidden: int, heads: int, dropout_rate: float, **kwargs: Any) -> None:
+    """`encoding` is "attention", or one of Table 3's: "mlp" has no attention, "support_only" no attentive path."""
+
+    def __init__(
+        self, features: int, hidden: int, heads: int, dropout_rate: float, encoding: str = "attention", **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         d, h = features, hidden
-        self.features, self.hidden, self.dropout_rate = features, hidden, dropout_rate
-        self.contextual_encoder = Mlp([h], dropout_rate, name="contextual_encoder")
-        self.contextual_self = AttentionBlock(h, heads, dropout_rate, name="contextual_self")
-        self.attentive_encoder = Mlp([h], dropout_rate, name="attentive_encoder")
-        self.attentive_self = AttentionBlock(h, heads, dropout_rate, name="attentive_self")
-        self.attentive_cross = AttentionBlock(h, heads, dropout_rate, name="attentive_cross")
-        self.generator = Mlp([2 * h, 2 * d], dropout_rate, name="generator")
-        self.rebuild_support = Mlp([2 * h, h], dropout_rate, name="rebuild_support")
-        self.rebuild_query = Mlp([2 * h, h], dropout_rate, name="rebuild_query")
+        self.features, self.hidden, self.dropout_rate, self.encoding = features, hidden, dropout_rate, encoding
+        self.sees_queries = encoding != "support_only"
+        encoder_widths = [2 * h, h] if encoding == "mlp" else [h]
+
+        def mlp(name: str, widths: list[int], wanted: bool = True) -> Any:
+            return Mlp(widths, dropout_rate, name=name) if wanted else None
+
+        def attention(name: str, wanted: bool) -> Any:
+            return AttentionBlock(h, heads, dropout_rate, name=name) if wanted else None
+
+        self.contextual_encoder = mlp("contextual_encoder", encoder_widths)
+        self.contextual_self = attention("contextual_self", encoding != "mlp")
+        self.attentive_encoder = mlp("attentive_encoder", encoder_widths, self.sees_queries)
+        self.attentive_self = attention("attentive_self", encoding == "attention")
+        self.attentive_cross = attention("attentive_cross", encoding == "attention")
+        self.generator = mlp("generator", [2 * h, 2 * d])
+        self.rebuild_support = mlp("rebuild_support", [2 * h, h])
+        self.rebuild_query = mlp("rebuild_query", [2 * h, h], self.sees_queries)
 
     def build(self, support_shape: Shape) -> None:
-        for mlp in (self.contextual_encoder, self.attentive_encoder, self.rebuild_support, self.rebuild_query):
+        mlps = (self.contextual_encoder, self.attentive_encoder, self.rebuild_support, self.rebuild_query)
+        for mlp in filter(None, mlps):
             mlp.build((None, self.features))
-        for block in (self.contextual_self, self.attentive_self, self.attentive_cross):
+        for block in filter(None, (self.contextual_self, self.attentive_self, self.attentive_cross)):
             block.build((None, None, self.hidden))
-        self.generator.build((None, 2 * self.hidden))
+        self.generator.build((None, (1 + self.sees_queries) * self.hidden))
 
     def encode_support(self, support: tf.Tensor, members: tf.Tensor, key: tf.Tensor | None = None) -> Context:
         contextual = self.contextual_encoder(support, key=key)
-        contextual = self.contextual_self(contextual, contextual, contextual, key=key)  # Eq. 18
+        if self.encoding == "mlp":
+            return Context(contextual, shares=_shares(members))
+        codes = class_means(self.contextual_self(contextual, contextual, contextual, key=key), members)  # Eq. 18
+        if not self.sees_queries:
+            return Context(codes)
         keys = self.attentive_encoder(support, key=key)
         values = self.attentive_self(keys, keys, keys, key=key)  # Eq. 19
-        return Context(keys, members @ class_means(values, members), class_means(contextual, members))
+        return Context(codes, keys, members @ class_means(values, members))
 
-    def encode_queries(
-        self, context: Context, query: tf.Tensor, inductive: bool, key: tf.Tensor | None = None
-    ) -> tf.Tensor:
+    def encode_queries(self, context: Context, query: tf.Tensor, inductive: bool, key: tf.Tensor | None = None) -> Any:
+        """x^ap [B,Q,h], or None without an attentive path."""
+        if not self.sees_queries:
+            return None
         encoded = self.attentive_encoder(query, key=fork(key, "query"))
+        if self.encoding == "mlp":
+            return encoded
         return self.attentive_cross(encoded, context.keys, context.values, key=key, per_token=inductive)  # Eq. 20
 
-    def classify(self, context: Context, query: tf.Tensor, inductive: bool) -> tf.Tensor:
+    def classify(self, context: Context, query_codes: tf.Tensor | None, query: tf.Tensor) -> tf.Tensor:
         """The query logits of `call` in evaluation, without ever forming the weights.
 
         The generator's first layer splits into a class half and a query half, a class's rows are
@@ -74,17 +100,20 @@ class Awgim(keras.Model):
         """
         first, last = self.generator.kernels
         d, h = self.features, self.hidden
-        from_class = linear(context.classes, first[:h])  # [B,N,2h]
-        from_query = linear(self.encode_queries(context, query, inductive), first[h:])  # [B,Q,2h]
-        hidden = tf.nn.relu(from_class[:, None] + from_query[:, :, None])  # [B,Q,N,2h]
-        return tf.einsum("bqnc,bqc->bqn", hidden, linear(query, tf.transpose(last[:, :d])))
+        from_class = linear(context.codes, first[:h])  # [B,N,2h]
+        projected = linear(query, tf.transpose(last[:, :d]))  # [B,Q,2h]
+        if query_codes is None:
+            return tf.matmul(projected, tf.nn.relu(from_class), transpose_b=True)
+        hidden = tf.nn.relu(from_class[:, None] + linear(query_codes, first[h:])[:, :, None])  # [B,Q,N,2h]
+        logits = tf.einsum("bqnc,bqc->bqn", hidden, projected)
+        return logits if context.shares is None else logits @ context.shares
 
     def sample_weights(self, codes: tf.Tensor, way: int, key: tf.Tensor | None) -> tf.Tensor:
         """Eq. 21 and 22: [B,Q,S,2h] to [B,Q,S,d]."""
         mean, raw_scale = tf.split(self.generator(codes, key=key), 2, axis=-1)
         if key is None:
             return mean
-        scale = tf.maximum(tf.exp(raw_scale) - 1 + math.sqrt(2 / (self.features + way)), 1e-10)
+        scale = gaussian_scale(raw_scale, math.sqrt(2 / (self.features + way)))
         return mean + scale * normal_like(mean, fork(key, "weights"))
 
     def call(
@@ -96,17 +125,17 @@ class Awgim(keras.Model):
         key: tf.Tensor | None = None,
     ) -> Outputs:
         context = self.encode_support(support, members, key)
-        support_codes = (members @ context.classes)[:, None]
-        query_codes = self.encode_queries(context, query, inductive, key)[:, :, None]
+        support_codes = (members @ context.codes if context.shares is None else context.codes)[:, None]
+        query_codes = self.encode_queries(context, query, inductive, key)[:, :, None] if self.sees_queries else None
+        classifiers = query.shape[1] if self.sees_queries else 1
 
         def for_each_pair(x: tf.Tensor) -> tf.Tensor:
-            return tf.broadcast_to(x, [*query.shape[:2], support.shape[1], x.shape[-1]])
+            return tf.broadcast_to(x, [query.shape[0], classifiers, support.shape[1], x.shape[-1]])
 
         # Tiling comes before dropout and noise: each (query, support) pair draws its own.
-        codes = tf.concat([for_each_pair(support_codes), for_each_pair(query_codes)], -1)
+        codes = tf.concat([for_each_pair(x) for x in (support_codes, query_codes) if x is not None], -1)
         weights = self.sample_weights(codes, members.shape[-1], key)  # [B,Q,S,d]
-        shares = members / tf.reduce_sum(members, 1, keepdims=True)
-        class_weights = tf.einsum("bqsn,bqsd->bqnd", for_each_pair(shares[:, None]), weights)
+        class_weights = tf.einsum("bqsn,bqsd->bqnd", for_each_pair(_shares(members)[:, None]), weights)
         query = dropout(query, self.dropout_rate, fork(key, "query_logits"))
         support = dropout(for_each_pair(support[:, None]), self.dropout_rate, fork(key, "support_logits"))
         return Outputs(
@@ -115,5 +144,5 @@ class Awgim(keras.Model):
             support_codes=support_codes,
             query_codes=query_codes,
             rebuilt_support_codes=self.rebuild_support(weights, key=key),
-            rebuilt_query_codes=self.rebuild_query(weights, key=key),
+            rebuilt_query_codes=self.rebuild_query(weights, key=key) if self.sees_queries else None,
         )

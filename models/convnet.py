@@ -82,6 +82,11 @@ class ConvNet(keras.layers.Layer):
             block.build(x_shape)
             x_shape = (*x_shape[:-1], block.filters)
 
+    def convolve_by_patches(self) -> None:
+        """From now on. That form can be vectorised over tasks."""
+        for block in self.blocks:
+            block.by_patches = True
+
     def call(
         self, x: tf.Tensor, moments: Sequence[Moments] | None = None, shared_batch: bool = False
     ) -> tuple[tf.Tensor, list[Moments]]:

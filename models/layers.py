@@ -1,4 +1,4 @@
-"""The building blocks of AWGIM."""
+"""The building blocks of AWGIM and LEO."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -16,6 +16,11 @@ Shape = tuple[int | None, ...]
 def class_means(x: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
     """Average rows [B,S,c] by class into [B,N,c]. `members` is the labels, one-hot: [B,S,N]."""
     return tf.matmul(members / tf.reduce_sum(members, 1, keepdims=True), x, transpose_a=True)
+
+
+def gaussian_scale(raw: tf.Tensor, at_zero: float) -> tf.Tensor:
+    """A standard deviation from a layer's output."""
+    return tf.maximum(tf.exp(raw) - 1 + at_zero, 1e-10)
 
 
 class Mlp(keras.layers.Layer):

@@ -85,11 +85,14 @@ class Conv4(keras.layers.Layer):
         for running in self.running:
             running.build((self.filters,))
 
+    def track(self, seen: list[Moments]) -> None:
+        for running, moments in zip(self.running, seen, strict=True):
+            running.track(moments)
+
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         if training:
             x, seen = self.convnet(x, shared_batch=True)
-            for running, moments in zip(self.running, seen, strict=True):
-                running.track(moments)
+            self.track(seen)
         else:
             for block, running in zip(self.convnet.blocks, self.running, strict=True):
                 x = block.frozen(x, (running.mean.value, running.variance.value))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from metashot.backbones.backbone import Backbone, History
@@ -83,6 +84,12 @@ def start(*arguments, variables=(), **kwargs):
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment, **kwargs
     )
+
+
+def grouped_cases(names, quick, group):
+    """Parameters of a module's fixture: one worker builds each once, and only the `quick` ones are in `make test`."""
+    marks = {name: [pytest.mark.xdist_group(f"{group}-{name}"), pytest.mark.thorough] for name in names}
+    return [pytest.param(name, marks=marks[name][: 1 if name in quick else 2]) for name in names]
 
 
 def as_flags(settings):

@@ -39,7 +39,7 @@ def adopt(export: Path, outcome: Path, workdir: Path) -> None:
 
 def main(_: list[str]) -> None:
     try:
-        adopt(*(Path(flags.FLAGS[name].value) for name in ("export", "outcome", "workdir")))
+        adopt(*(Path(getattr(flags.FLAGS, name)) for name in ("export", "outcome", "workdir")))
     except (UserError, OSError) as error:
         raise SystemExit(f"Error: {error}") from None
 

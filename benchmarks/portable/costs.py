@@ -14,8 +14,9 @@ from absl import app, flags
 from benchmarks.portable.programs import Program, lower
 from benchmarks.portable.runner import compile_program
 from metashot import environment
+from metashot.configs.image_settings import PretrainSettings, RamlSettings, ReptileSettings
 from metashot.configs.presets import ALL_PRESETS
-from metashot.configs.settings import PretrainSettings, RamlSettings, ReptileSettings, RunSettings, Settings
+from metashot.configs.settings import RunSettings, Settings
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.files import write_json
 from metashot.learners.reptile import Reptile

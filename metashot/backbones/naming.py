@@ -4,9 +4,9 @@ from pathlib import Path
 
 from metashot.backbones.backbone import FILE_NAME, Backbone, History
 from metashot.backbones.public import PREFIX, public_backbone
+from metashot.configs.image_settings import PretrainSettings
 from metashot.configs.overrides import differences
 from metashot.configs.presets import PRETRAINING_PRESETS
-from metashot.configs.settings import PretrainSettings
 from metashot.data.images.decoding import PixelFormat
 from metashot.errors import UserError
 from metashot.training.pretraining import HEAD

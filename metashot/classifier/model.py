@@ -10,9 +10,10 @@ from metashot.backbones.backbone import FILE_NAME, Backbone
 from metashot.backbones.naming import open_backbone
 from metashot.backbones.public import PREFIX
 from metashot.classifier.heads import Adapting, Head, Logistic
+from metashot.configs.image_settings import PixelSettings, RamlSettings
 from metashot.configs.limits import MAX_WAY
 from metashot.configs.presets import PRESETS
-from metashot.configs.settings import ConvNetSettings, RamlSettings, Settings
+from metashot.configs.settings import Settings
 from metashot.data.errors import DataError
 from metashot.data.features import LEO_ORIGIN
 from metashot.data.images.decoding import PixelFormat
@@ -122,6 +123,6 @@ def open_model(backbone: str | None, ckpt: Path | None) -> Model:
     checkpoint = trained.checkpoint
     if not isinstance(checkpoint.run.settings, Settings):
         raise UserError(f"--ckpt: {ckpt} is a pre-training run, which has no learner. Use --backbone={ckpt}.")
-    takes_pixels = isinstance(checkpoint.run.settings, ConvNetSettings)
+    takes_pixels = isinstance(checkpoint.run.settings, PixelSettings)
     weights = {name: array for name, array in checkpoint.arrays.items() if name.startswith("weights/")}
     return Model(None if takes_pixels else _runs_backbone(trained, ckpt), replace(checkpoint, arrays=weights))

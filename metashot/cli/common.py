@@ -15,12 +15,27 @@ from metashot.errors import UserError
 
 def define_preset_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("config", None, "The preset.", flag_values=values)
+    define_data_flags(values)
+
+
+def define_data_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("data_dir", None, "The data root. Default: $METASHOT_DATA, else the cache.", flag_values=values)
     flags.DEFINE_multi_string("set", [], "key=value: change one setting. May be repeated.", flag_values=values)
 
 
 def define_device_flag(values: flags.FlagValues) -> None:
     flags.DEFINE_string("device", "auto", "auto, cpu or gpu. Default: a GPU if there is one.", flag_values=values)
+
+
+def define_scoring_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("data_dir", None, "The data root. Default: the run's.", flag_values=values)
+    flags.DEFINE_string("split", "test", "train, val or test. Default: test.", flag_values=values)
+    flags.DEFINE_integer("tasks", 600, "How many tasks. Default: 600.", flag_values=values)
+    flags.DEFINE_integer("shot", None, "Support rows a class. Default: the run's.", flag_values=values)
+    flags.DEFINE_integer("query", None, "Queries a class. Default: the run's.", flag_values=values)
+    flags.DEFINE_integer("seed", 0, "Chooses the tasks. Default: 0, for every run.", flag_values=values)
+    flags.DEFINE_bool("inductive", False, "Let no query see another.", flag_values=values)
+    define_device_flag(values)
 
 
 def setting_changes(values: flags.FlagValues) -> dict[str, str]:

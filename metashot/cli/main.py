@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from absl import flags
 
-from metashot.cli import embed, evaluate, predict, prepare, pretrain, train
+from metashot.cli import compare, embed, evaluate, predict, prepare, pretrain, reproduce, train
 from metashot.data.errors import DataError
 from metashot.errors import Interrupted, UserError, did_you_mean
 from metashot.runtime import keep_freed_memory
@@ -21,17 +21,20 @@ COMMANDS: dict[str, ModuleType] = {
     "pretrain": pretrain,
     "embed": embed,
     "prepare": prepare,
+    "reproduce": reproduce,
+    "compare": compare,
 }
 
 
 def _overview() -> str:
-    listed = [f"  {name:<10}{(command.__doc__ or '').splitlines()[0]}" for name, command in COMMANDS.items()]
+    listed = [f"  {name:<11}{(command.__doc__ or '').splitlines()[0]}" for name, command in COMMANDS.items()]
     return "\n".join(["usage: metashot COMMAND [flags]", "", *listed, "", "metashot COMMAND --help lists its flags."])
 
 
 def _help(name: str, values: flags.FlagValues) -> str:
     listed = [f"  {'--' + flag:<19}{values[flag].help.splitlines()[0].rstrip(';')}" for flag in values]
-    return "\n".join([f"usage: metashot {name} [flags]", "", (COMMANDS[name].__doc__ or "").strip(), "", *listed])
+    usage = " ".join(filter(None, ["usage: metashot", name, getattr(COMMANDS[name], "ARGUMENTS", ""), "[flags]"]))
+    return "\n".join([usage, "", (COMMANDS[name].__doc__ or "").strip(), "", *listed])
 
 
 def _dispatch(arguments: Sequence[str]) -> int | None:
@@ -50,16 +53,16 @@ def _dispatch(arguments: Sequence[str]) -> int | None:
         print(_help(name, values))
         return None
     try:
-        stray = values([name, *rest])[1:]
+        named = values([name, *rest])[1:]
     except flags.UnrecognizedFlagError as error:
         nearest = did_you_mean(f"--{error.flagname}", [f"--{flag}" for flag in values])
         setting = " A setting is changed by --set=key=value." if "set" in values else ""
         raise UserError(f"There is no flag --{error.flagname}.{nearest}{setting} --help lists the flags.") from None
     except flags.Error as error:
         raise UserError(f"{str(error).rstrip('.')}. --help describes the flags.") from None
-    if stray:
-        raise UserError(f"Unexpected argument {stray[0]!r}. Write each flag as --name=value; --help lists them.")
-    return COMMANDS[name].run(values)
+    if named and not hasattr(COMMANDS[name], "ARGUMENTS"):
+        raise UserError(f"Unexpected argument {named[0]!r}. Write each flag as --name=value; --help lists them.")
+    return COMMANDS[name].run(values, *named)
 
 
 def _terminate(number: int, _: object) -> NoReturn:

@@ -13,8 +13,8 @@ from metashot.cli.common import (
     print_provenance,
     setting_changes,
 )
+from metashot.configs.image_settings import RamlSettings
 from metashot.configs.presets import ALL_PRESETS
-from metashot.configs.settings import RamlSettings
 
 define_flags = define_preset_flags
 

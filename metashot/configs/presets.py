@@ -1,25 +1,68 @@
 """Named settings. Each states only its differences."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from metashot.configs.settings import (
+from metashot.configs.feature_settings import (
+    AwgimPlusSettings,
     AwgimSettings,
+    CentroidSettings,
+    LeoSettings,
+    LogisticSettings,
+)
+from metashot.configs.image_settings import (
     MamlSettings,
     MetaSgdSettings,
     PretrainSettings,
+    ProtoNetSettings,
     RamlSettings,
     ReptileSettings,
-    RunSettings,
-    Settings,
 )
+from metashot.configs.settings import RunSettings, Settings
 from metashot.errors import UserError, did_you_mean
 
 Kind = TypeVar("Kind", bound=RunSettings)
 
-_awgim_1shot = AwgimSettings()
-_awgim_5shot = AwgimSettings(shot=5, batch_size=32, learning_rate=1e-3)
+_LEO_TUNED = ("learning_rate", "l2", "orthogonality", "dropout", "kl", "encoder_penalty")
+_LEO = {
+    ("mini", 1): (2.739071e-4, 3.623413e-10, 0.188103, 0.307651, 0.756143, 5.756821e-6),
+    ("mini", 5): (4.102361e-4, 8.540338e-9, 1.523998e-3, 0.300299, 0.466387, 2.661608e-7),
+    ("tiered", 1): (8.659053e-4, 4.148858e-10, 5.451078e-3, 0.475126, 2.034189e-3, 8.302962e-5),
+    ("tiered", 5): (6.110314e-4, 1.690399e-10, 2.481216e-2, 0.415158, 1.622811, 2.672450e-5),
+}
+_NO_IM = {"lambda1": 0.0, "lambda2": 0.0, "lambda3": 0.0}
+# AWGIM's Table 3
+_ABLATIONS: dict[str, dict[str, Any]] = {
+    "support_only": {"encoding": "support_only", **_NO_IM},
+    "support_im": {"encoding": "support_only", "lambda3": 0.0},
+    "mlp_no_im": {"encoding": "mlp", **_NO_IM},
+    "mlp": {"encoding": "mlp"},
+    "no_im": _NO_IM,
+    "no_lambda12": {"lambda1": 0.0, "lambda2": 0.0},
+    "no_lambda3": {"lambda3": 0.0},
+    "no_lambda1": {"lambda1": 0.0},
+    "no_lambda23": {"lambda2": 0.0, "lambda3": 0.0},
+}
+
+
+def _on_features(data: str, shot: int) -> dict[str, Settings]:
+    task: dict[str, Any] = {"dataset": f"{data}_features", "shot": shot}
+    awgim = AwgimSettings(**task) if shot == 1 else AwgimSettings(**task, batch_size=32, learning_rate=1e-3)
+    tuned: dict[str, Any] = dict(zip(_LEO_TUNED, _LEO[data, shot], strict=True))
+    leo = LeoSettings(**task, **tuned)
+    methods = {
+        "awgim": awgim,
+        **{f"awgim_{name}": replace(awgim, **changes) for name, changes in _ABLATIONS.items()},
+        "awgim_plus": AwgimPlusSettings(**task, memories=64 if data == "mini" else 351),
+        "leo": leo,
+        "leo_generator": replace(leo, latent_steps=0, weight_steps=0),
+        "centroid": CentroidSettings(**task),
+        "logistic": LogisticSettings(**task),
+    }
+    return {f"{name}_{data}_{shot}shot": settings for name, settings in methods.items()}
+
 
 # AML's Table 1. The stock networks of its Tables 4 and 5 have none of this.
 _REGULARISERS: dict[str, Any] = {"dropout": 0.2, "l2": 1e-5}
@@ -45,6 +88,7 @@ def _mini(shot: int) -> dict[str, Settings]:
         f"raml_{task}": raml,
         f"raml_maml_{task}": replace(raml, learn_rates=False, inner_steps=5, test_inner_steps=10),
         f"raml_places2_{task}": raml,
+        f"protonet_{task}": ProtoNetSettings(shot=shot),
         **_with_and_without_attention(
             task,
             maml=MamlSettings(shot=shot),
@@ -62,6 +106,7 @@ def _omniglot(way: int, shot: int) -> dict[str, Settings]:
     rate, steps, test_steps = (0.4, 1, 3) if way == 5 else (0.1, 5, 5)
     return {
         f"aml_{task}": replace(_small_aml, **common),
+        f"protonet_{task}": ProtoNetSettings(**common),
         **_with_and_without_attention(
             task,
             maml=MamlSettings(**stock, inner_rate=rate, inner_steps=steps, test_inner_steps=test_steps),
@@ -71,10 +116,10 @@ def _omniglot(way: int, shot: int) -> dict[str, Settings]:
 
 
 PRESETS: dict[str, Settings] = {
-    "awgim_mini_1shot": _awgim_1shot,
-    "awgim_mini_5shot": _awgim_5shot,
-    "awgim_tiered_1shot": replace(_awgim_1shot, dataset="tiered_features"),
-    "awgim_tiered_5shot": replace(_awgim_5shot, dataset="tiered_features"),
+    **_on_features("mini", 1),
+    **_on_features("mini", 5),
+    **_on_features("tiered", 1),
+    **_on_features("tiered", 5),
     "awgim_glyphs": AwgimSettings(
         dataset="glyphs_features",
         hidden=64,
@@ -119,7 +164,12 @@ PRETRAINING_PRESETS: dict[str, PretrainSettings] = {
 }
 
 
-ALL_PRESETS: dict[str, RunSettings] = {**PRESETS, **PRETRAINING_PRESETS}
+# A view, which also shows a preset that a user's own script adds.
+ALL_PRESETS: Mapping[str, RunSettings] = ChainMap[str, Any](PRETRAINING_PRESETS, PRESETS)
+
+
+def settings_class(method: str) -> type[RunSettings] | None:
+    return next((type(settings) for settings in ALL_PRESETS.values() if settings.method == method), None)
 
 
 def papers_backbone(preset: str) -> str:

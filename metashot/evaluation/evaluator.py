@@ -23,8 +23,7 @@ class Evaluator:
         self.score_batch = tf.function(self._score_batch, jit_compile=predictor.jit_compile, autograph=False)
 
     def _score_batch(self, episodes: Episodes) -> tuple[tf.Tensor, tf.Tensor]:
-        adapted = self._predictor.adapt(episodes.support, episodes.support_labels, self._way)
-        logits = self._predictor.predict(adapted, episodes.query)
+        logits = self._predictor.logits(episodes, self._way)
         right = tf.cast(tf.argmax(logits, -1, tf.int32) == episodes.query_labels, tf.int32)
         return tf.reduce_sum(right, 1), tf.reduce_all(tf.math.is_finite(logits), [1, 2])
 

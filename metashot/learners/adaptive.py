@@ -4,7 +4,6 @@ They know the network only through `stateless_call`: rows in, a `Prediction` out
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -37,19 +36,7 @@ class AdaptiveLearner(Learner):
     def vectorize(self, tasks: int) -> None:
         super().vectorize(tasks)
         if isinstance(self.model, AmlNetwork):
-            for block in self.model.convnet.blocks:
-                block.by_patches = True
-
-    def for_each_task(self, function: Callable[..., Any], *batches: Any) -> Any:
-        """Apply a function of one task along the first axis of its arguments, and stack the results."""
-        if self.is_vectorized:
-            of_one_task = tf.autograph.experimental.do_not_convert(lambda task: function(*task))
-            return tf.vectorized_map(of_one_task, batches, fallback_to_while_loop=False)
-        tasks = tf.nest.flatten(batches)[0].shape[0]
-        if tasks > 1 and not tf.executing_eagerly():
-            function = tf.function(function, autograph=False)  # traced once for all tasks
-        results = [function(*tf.nest.map_structure(lambda x, task=task: x[task], batches)) for task in range(tasks)]
-        return tf.nest.map_structure(lambda *parts: tf.stack(parts), *results)
+            self.model.convnet.convolve_by_patches()
 
     @abstractmethod
     def fine_tune(self, support: tf.Tensor, labels: tf.Tensor) -> Weights:
@@ -82,7 +69,7 @@ class AdaptiveLearner(Learner):
         return self.for_each_task(self.run_queries, adapted, query).logits
 
     def update(self, episodes: Episodes) -> Update:
-        return tf.nest.map_structure(lambda x: tf.reduce_mean(x, 0), self.for_each_task(self.update_task, episodes))
+        return self.mean_over_tasks(self.update_task, episodes)
 
     def inspect(self, episodes: Episodes) -> Inspection:
         def unadapted(support: tf.Tensor, query: tf.Tensor) -> tf.Tensor:

@@ -13,13 +13,13 @@ class NearestCentroid(Predictor):
     transductive = False
 
     def __init__(self, mean_row: np.ndarray) -> None:
-        self._mean = tf.constant(np.ravel(mean_row), tf.float32)
+        self.mean = tf.constant(np.ravel(mean_row), tf.float32)
 
-    def _directions(self, rows: tf.Tensor) -> tf.Tensor:
-        return tf.math.l2_normalize(tf.cast(tf.reshape(rows, [*rows.shape[:2], -1]), tf.float32) - self._mean, -1)
+    def directions(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.math.l2_normalize(tf.cast(tf.reshape(rows, [*rows.shape[:2], -1]), tf.float32) - self.mean, -1)
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> tf.Tensor:
-        return tf.math.l2_normalize(class_means(self._directions(support), tf.one_hot(labels, way)), -1)
+        return tf.math.l2_normalize(class_means(self.directions(support), tf.one_hot(labels, way)), -1)
 
     def predict(self, adapted: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
-        return tf.matmul(self._directions(query), adapted, transpose_b=True)
+        return tf.matmul(self.directions(query), adapted, transpose_b=True)

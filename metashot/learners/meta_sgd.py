@@ -3,7 +3,7 @@
 import keras
 import tensorflow as tf
 
-from metashot.configs.settings import InnerLoopSettings
+from metashot.configs.image_settings import InnerLoopSettings
 from metashot.data.episodes import Episodes
 from metashot.learners.adaptive import AdaptiveLearner, Weights
 from metashot.learners.base import Inspection, Update, accuracy, cross_entropy

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from metashot.configs.settings import RamlSettings
+from metashot.configs.image_settings import RamlSettings
 from metashot.data.episodes import Episodes
 from metashot.data.labelled import LabelledSet
 from metashot.learners.adaptive import Weights

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from metashot.configs.settings import ReptileSettings
+from metashot.configs.image_settings import ReptileSettings
 from metashot.data.episodes import Episodes
 from metashot.learners.adaptive import AdaptiveLearner, Weights
 from metashot.learners.base import Update, accuracy, cross_entropy

@@ -1,29 +1,96 @@
-"""The paper's figure for a result, and whether the two may be compared."""
+"""The papers' tables and figures, and whether a result may be compared with one."""
 
 import tomllib
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
+from metashot.configs.feature_settings import AwgimSettings
+from metashot.configs.image_settings import ConvNetSettings, RamlSettings
 from metashot.configs.presets import PRESETS, papers_backbone
-from metashot.configs.settings import RamlSettings
+from metashot.configs.settings import Settings
+from metashot.errors import UserError, did_you_mean
 
 
-def paper_figures() -> dict[str, Any]:
-    return tomllib.loads((files(__package__) / "papers.toml").read_text("utf-8"))
+class Cell(NamedTuple):
+    label: str  # of its row
+    column: str
+    preset: str | None  # None if the paper quotes it from other work
+    shuffle: str | None
+    paper: str | None  # as printed there; None for a row of ours
+
+    @property
+    def papers_value(self) -> float | None:
+        return float(self.paper.split()[0]) if self.paper else None
+
+    @property
+    def papers_ci95(self) -> float | None:
+        return float(self.paper.split()[-1]) if self.paper and "±" in self.paper else None
+
+    @property
+    def key(self) -> str:
+        return "/".join(filter(None, (self.preset, self.shuffle)))
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A table or a figure, as `papers.toml` has it."""
+
+    name: str
+    source: str
+    title: str
+    columns: list[str]
+    rows: list[dict[str, Any]]
+    protocol: dict[str, Any] = field(default_factory=dict)
+    shows: str = "accuracy"
+
+    def cells(self) -> Iterator[Cell]:
+        """Column after column."""
+        for index, column in enumerate(self.columns):
+            for row in self.rows:
+                preset = f"{row['preset']}_{column}" if "preset" in row else None
+                paper = row["paper"][index] if "paper" in row else None
+                yield Cell(row["label"], column, preset, row.get("shuffle"), paper)
+
+
+@cache
+def experiments() -> dict[str, Experiment]:
+    stated = tomllib.loads((files(__package__) / "papers.toml").read_text("utf-8"))
+    return {name: Experiment(name, **parts) for name, parts in stated.items()}
+
+
+def experiment(name: str) -> Experiment:
+    if name not in experiments():
+        raise UserError(f"There is no table or figure {name!r}.{did_you_mean(name, experiments())} --list shows them.")
+    return experiments()[name]
+
+
+def paper_figures() -> dict[tuple[str | None, str | None], tuple[Experiment, Cell]]:
+    """By preset and shuffle: the first table that gives its accuracy."""
+    tables = [table for table in reversed(experiments().values()) if table.shows == "accuracy"]
+    cells = ((table, cell) for table in tables for cell in table.cells() if cell.preset and cell.paper)
+    return {(cell.preset, cell.shuffle): (table, cell) for table, cell in cells}
+
+
+def _is_transductive(settings: Settings) -> bool:
+    return isinstance(settings, ConvNetSettings) or (
+        isinstance(settings, AwgimSettings) and settings.encoding == "attention"
+    )
 
 
 def compare_with_paper(result: Mapping[str, Any]) -> dict[str, Any] | None:
-    figure = paper_figures().get(result["preset"])
-    if figure is None:
+    found = paper_figures().get((result["preset"], result.get("shuffle")))
+    if found is None:
         return None
-    theirs = replace(PRESETS[result["preset"]], **figure.pop("protocol", {}))
+    table, cell = found
+    theirs = replace(PRESETS[result["preset"]], **table.protocol)
     reasons = list(result["caveats"])
     if theirs.dataset == "omniglot":
         reasons.append("Omniglot is split by Vinyals's lists, as the paper's random split cannot be made again")
-    on_features = isinstance(theirs, RamlSettings)
-    if on_features and (ours := result["data"]["backbone"]["name"]) != papers_backbone(result["preset"]):
+    on_backbone = isinstance(theirs, RamlSettings)
+    if on_backbone and (ours := result["data"]["backbone"]["name"]) != papers_backbone(result["preset"]):
         reasons.append(f"the backbone is {ours}, the paper's {papers_backbone(result['preset'])}")
     for name, value in asdict(theirs).items():
         if name not in (*theirs.bookkeeping, "seed", "steps", "backbone") and result["settings"][name] != value:
@@ -31,8 +98,9 @@ def compare_with_paper(result: Mapping[str, Any]) -> dict[str, Any] | None:
     if result["steps_trained"] > theirs.steps:
         reasons.append(f"trained for {result['steps_trained']:,} steps, the paper for {theirs.steps:,}")
     protocol = {"split": "test", "way": theirs.way, "shot": theirs.shot, "query": theirs.query}
-    protocol["transductive"] = not on_features
+    protocol["transductive"] = _is_transductive(theirs)
     for name, value in protocol.items():
         if result[name] != value:
             reasons.append(f"tested with {name}={result[name]}, the paper with {value}")
+    figure = {"source": table.source, "accuracy": cell.papers_value, "ci95": cell.papers_ci95}
     return {**figure, "comparable": not reasons, "reasons": reasons}

@@ -3,14 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
+from metashot.reports.results import reasons
+
 
 def summarize(result: Mapping[str, Any]) -> str:
     baseline, paper, checkpoint = result["baseline"], result["paper"], result["checkpoint"]
     backbone = result["data"].get("backbone")
     mode = "transductive" if result["transductive"] else "inductive"
+    if shuffle := result.get("shuffle"):
+        mode += f", weights shuffled {shuffle.replace('_', ' ')}"
 
     def row(name: str, figure: Mapping[str, Any]) -> str:
-        return f"  {name:<24}{figure['accuracy']:6.2f} ± {figure['ci95']:.2f}"
+        interval = "" if figure["ci95"] is None else f" ± {figure['ci95']:.2f}"
+        return f"  {name:<24}{figure['accuracy']:6.2f}{interval}"
 
     lines = [
         "{preset}: {tasks:,} {split} tasks, {way}-way {shot}-shot, {query} queries a class, ".format(**result) + mode,
@@ -26,7 +31,6 @@ def summarize(result: Mapping[str, Any]) -> str:
     if paper:
         verdict = "the same data, budget and protocol" if paper["comparable"] else "not comparable"
         lines.append(f"{row('paper', paper)}   {paper['source']}: {verdict}")
-    notes = paper["reasons"] if paper else result["caveats"]
-    if notes:
+    if notes := reasons(result):
         lines += ["", "Not comparable with the paper:" if paper else "Notes:", *(f"  - {note}" for note in notes)]
     return "\n".join(lines)

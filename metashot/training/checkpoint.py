@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from metashot.configs.settings import SETTINGS_BY_METHOD, RunSettings
+from metashot.configs.presets import settings_class
+from metashot.configs.settings import RunSettings
 from metashot.errors import UserError
 from metashot.files import UNREADABLE_ARCHIVE, read_archive, write_archive
 
@@ -86,13 +87,16 @@ class Checkpoint:
     def load(cls, path: Path) -> "Checkpoint":
         try:
             record, arrays = read_archive(path)
-            kind = SETTINGS_BY_METHOD.get(record.get("method"))
+            kind = settings_class(record.get("method"))
             if (
                 record["format_version"] > FORMAT_VERSION
                 or kind is None
                 or not record["settings"].keys() <= kind.__dataclass_fields__.keys()
             ):
-                raise UserError(f"{path} was written by a newer metashot. Upgrade metashot to open it.")
+                raise UserError(
+                    f"{path} was written by a newer metashot, or by a method of your own. "
+                    "Upgrade metashot, or open it through that method's script."
+                )
             run = Run(record["preset"], kind(**record["settings"]), record["data"], record["data_dir"])
             return cls(path, run, Progress(**record["progress"]), arrays)
         except UNREADABLE_ARCHIVE as error:

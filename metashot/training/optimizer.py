@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import keras
 import tensorflow as tf
 
-from metashot.configs.settings import AdamSettings, ReptileSettings, Settings
+from metashot.configs.image_settings import ReptileSettings
+from metashot.configs.settings import AdamSettings, Settings
 from metashot.learners.base import Learner
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
@@ -64,12 +65,9 @@ class DecoupledAdam:
         return rate
 
 
-class AnnealedSgd:
-    """Reptile's outer step: plain descent, at a rate that falls linearly to zero."""
-
-    def __init__(self, learner: Learner, settings: ReptileSettings) -> None:
-        self._learner = learner
-        self._schedule = keras.optimizers.schedules.PolynomialDecay(settings.learning_rate, settings.anneal_steps, 0.0)
+class Sgd:
+    def __init__(self, learner: Learner, schedule: Callable[[tf.Variable], tf.Tensor]) -> None:
+        self._learner, self._schedule = learner, schedule
         self.variables = {"step": tf.Variable(0, dtype=tf.int64)}
 
     def apply(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -80,8 +78,11 @@ class AnnealedSgd:
         return rate
 
 
-def build_optimizer(learner: Learner, settings: Settings) -> DecoupledAdam | AnnealedSgd:
-    if isinstance(settings, ReptileSettings):
-        return AnnealedSgd(learner, settings)
-    assert isinstance(settings, AdamSettings)
-    return DecoupledAdam(learner.trainable_variables, settings, learner.stacks_tensors)
+def build_optimizer(learner: Learner, settings: Settings) -> DecoupledAdam | Sgd:
+    if isinstance(settings, AdamSettings):
+        return DecoupledAdam(learner.trainable_variables, settings, learner.stacks_tensors)
+    if isinstance(settings, ReptileSettings):  # its rate falls linearly to zero
+        return Sgd(
+            learner, keras.optimizers.schedules.PolynomialDecay(settings.learning_rate, settings.anneal_steps, 0)
+        )
+    return Sgd(learner, lambda _: tf.constant(settings.learning_rate))

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metashot.configs.settings import PretrainSettings
+from metashot.configs.image_settings import PretrainSettings
 from metashot.data.episodes import EpisodeSource
 from metashot.data.errors import DataError
 from metashot.data.labelled import Dataset, LabelledSet

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import filelock
 
 from metashot.configs.overrides import differences
+from metashot.configs.settings import Settings
 from metashot.errors import UserError
 from metashot.files import write_json
 from metashot.training.checkpoint import Checkpoint, Progress, Run
@@ -42,6 +43,12 @@ class RunFolder:
 
     def newest(self) -> Checkpoint | None:
         return next((Checkpoint.load(path) for path in (self.latest, self.best) if path.exists()), None)
+
+    @property
+    def step(self) -> int:
+        """How far it has come; 0 if it has not begun."""
+        newest = self.newest()
+        return newest.progress.step if newest else 0
 
     def record(self, run: Run) -> None:
         write_json(self.path / "run.json", run.to_json())
@@ -81,7 +88,18 @@ class Trained(NamedTuple):
         return self.checkpoint.path.absolute().parent.parent
 
 
-def open_trained(path: Path, flag: str = "--ckpt") -> Trained:
+def open_trained(path: Path, flag: str = "--ckpt", scored: bool = False) -> Trained:
+    """`scored` refuses a run that has no learner."""
+    trained = _open(path, flag)
+    if scored and not isinstance(trained.checkpoint.run.settings, Settings):
+        raise UserError(
+            f"{flag}: {path} is a pre-training run, which has no learner to score. Meta-train on it first: "
+            f"python train.py --config=raml_mini_1shot --set=backbone={path}"
+        )
+    return trained
+
+
+def _open(path: Path, flag: str) -> Trained:
     """A checkpoint file; or a run's best on validation, unless it trained on the validation classes."""
     if path.is_file():
         checkpoint = Checkpoint.load(path)

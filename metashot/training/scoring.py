@@ -14,6 +14,8 @@ from metashot.data.sampling import TaskShape
 from metashot.errors import UserError
 from metashot.evaluation.evaluator import Evaluator
 from metashot.evaluation.statistics import mean_and_ci95
+from metashot.learners.awgim import AwgimLearner
+from metashot.learners.awgim_shuffles import Shuffled
 from metashot.learners.base import Predictor
 from metashot.learners.centroid import NearestCentroid
 from metashot.learners.registry import build_learner
@@ -37,7 +39,14 @@ def _scores(per_task: np.ndarray) -> dict[str, Any]:
 
 
 def score_run(
-    trained: Trained, tested: Settings, dataset: Dataset, split: str, tasks: int, seed: int, devices: Devices
+    trained: Trained,
+    tested: Settings,
+    dataset: Dataset,
+    split: str,
+    tasks: int,
+    seed: int,
+    devices: Devices,
+    shuffle: str | None,
 ) -> dict[str, Any]:
     """`tested` is the run's settings, with the way, shot, query count and mode to test in."""
     checkpoint, progress = trained.checkpoint, trained.progress
@@ -50,7 +59,8 @@ def score_run(
     if devices.kind == "gpu" and not learner.is_sequential:
         learner.vectorize(tested.tasks_per_group or tested.batch_size)
 
-    ours = _per_task(run.preset, learner, source, tasks)
+    predictor = Shuffled(learner, shuffle) if shuffle and isinstance(learner, AwgimLearner) else learner
+    ours = _per_task(run.preset, predictor, source, tasks)
     baseline = _per_task("nearest centroid", NearestCentroid(dataset.splits["train"].mean_row()), source, tasks)
     difference, difference_ci95 = mean_and_ci95(ours - baseline)
 
@@ -71,6 +81,7 @@ def score_run(
         "split": split,
         "seed": seed,
         "transductive": learner.transductive,
+        "shuffle": shuffle,
         "baseline": {
             "name": "nearest centroid",
             "difference": difference,

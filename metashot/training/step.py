@@ -43,7 +43,7 @@ class TrainingStep:
         if self.is_fused:
             learner.vectorize(min(self._tasks_per_group, self.share))
         self.optimizer = build_optimizer(learner, settings)
-        self._parallel = learner.groups_at_once
+        self._parallel, self._track = learner.groups_at_once, learner.track
         self._update_group = tf.function(learner.update, jit_compile=learner.jit_compile, autograph=False)
         self.run = self.compile_whole(lambda episodes: devices.run(self._step, devices.split(episodes)))
 
@@ -76,7 +76,8 @@ class TrainingStep:
 
     def apply(self, own: Update) -> Metrics:
         """Reduce, then clip, then apply. Keras's optimisers would clip each device's part before reducing."""
-        gradients, metrics = self.devices.mean(own)
+        gradients, metrics, statistics = self.devices.mean(own)
+        self._track(statistics)
         return {
             **metrics,
             "optimizer/gradient_norm": tf.linalg.global_norm(gradients),

@@ -15,27 +15,59 @@ def learned_settings(name):
     return learned
 
 
-@pytest.mark.parametrize("dataset", ["mini", "tiered"])
-@pytest.mark.parametrize(("shot", "batch_size", "rate"), [(1, 64, 2e-4), (5, 32, 1e-3)])
-def test_awgim_presets_are_the_papers(dataset, shot, batch_size, rate):
-    name = f"awgim_{dataset}_{shot}shot"
+def parameters(name, row_shape):
+    return build_learner(PRESETS[name], row_shape).model.count_params()
+
+
+COLUMNS = [(data, shot) for data in ("mini", "tiered") for shot in (1, 5)]
+_FEATURES = {"way": 5, "query": 15, "train_on_val": False, "inductive": False, "seed": 0, "task_pool": 0}
+_CLIPPED = {"clip_value": 0.1, "clip_norm": 0.1, "decay_every": 15_000}
+# By a part of the preset's name: the encoding, the three λ, and the parameter count.
+AWGIM_ROWS = {
+    "awgim": ("attention", 1, 0.001, 0.001, 1_345_024),
+    "awgim_support_only": ("support_only", 0, 0, 0, 770_560),
+    "awgim_support_im": ("support_only", 1, 0.001, 0, 770_560),
+    "awgim_mlp_no_im": ("mlp", 0, 0, 0, 1_179_648),
+    "awgim_mlp": ("mlp", 1, 0.001, 0.001, 1_179_648),
+    "awgim_no_im": ("attention", 0, 0, 0, 1_345_024),
+    "awgim_no_lambda12": ("attention", 0, 0, 0.001, 1_345_024),
+    "awgim_no_lambda3": ("attention", 1, 0.001, 0, 1_345_024),
+    "awgim_no_lambda1": ("attention", 0, 0.001, 0.001, 1_345_024),
+    "awgim_no_lambda23": ("attention", 1, 0, 0, 1_345_024),
+}
+LEO_TUNED = {
+    "learning_rate": (2.739071e-4, 4.102361e-4, 8.659053e-4, 6.110314e-4),
+    "l2": (3.623413e-10, 8.540338e-9, 4.148858e-10, 1.690399e-10),
+    "orthogonality": (0.188103, 1.523998e-3, 5.451078e-3, 2.481216e-2),
+    "dropout": (0.307651, 0.300299, 0.475126, 0.415158),
+    "kl": (0.756143, 0.466387, 2.034189e-3, 1.622811),
+    "encoder_penalty": (5.756821e-6, 2.661608e-7, 8.302962e-5, 2.672450e-5),
+}
+
+
+@pytest.mark.parametrize("row", AWGIM_ROWS)
+@pytest.mark.parametrize(("data", "shot"), COLUMNS)
+def test_awgim_presets_are_the_papers(row, data, shot):
+    name, (*varied, count) = f"{row}_{data}_{shot}shot", AWGIM_ROWS[row]
     assert learned_settings(name) == {
-        **{"dataset": f"{dataset}_features", "way": 5, "shot": shot, "query": 15, "normalize": True},
-        **{
-            "train_on_val": False,
-            "inductive": False,
-            "seed": 0,
-            "task_pool": 0,
-            "steps": 50_000,
-            "batch_size": batch_size,
-        },
-        **{"learning_rate": rate, "decay_every": 15_000, "decay_factor": 0.2, "weight_decay": 1e-6},
-        **{"clip_value": 0.1, "clip_norm": 0.1, "hidden": 128, "heads": 4, "dropout": 0.3},
-        **{"lambda1": 1, "lambda2": 0.001, "lambda3": 0.001},
+        **{**_FEATURES, **_CLIPPED, "dataset": f"{data}_features", "shot": shot, "normalize": True, "steps": 50_000},
+        **({"batch_size": 64, "learning_rate": 2e-4} if shot == 1 else {"batch_size": 32, "learning_rate": 1e-3}),
+        **{"decay_factor": 0.2, "weight_decay": 1e-6, "hidden": 128, "heads": 4, "dropout": 0.3},
+        **dict(zip(("encoding", "lambda1", "lambda2", "lambda3"), varied, strict=True)),
     }
-    assert (
-        sum(variable.numpy().size for variable in build_learner(PRESETS[name], (640,)).trainable_variables) == 1345024
-    )
+    assert parameters(name, (640,)) == count
+
+
+@pytest.mark.parametrize(("row", "steps"), [("leo", 5), ("leo_generator", 0)])
+@pytest.mark.parametrize(("data", "shot"), COLUMNS)
+def test_leo_presets_are_its_authors(row, steps, data, shot):
+    name = f"{row}_{data}_{shot}shot"
+    assert learned_settings(name) == {
+        **{**_FEATURES, **_CLIPPED, "dataset": f"{data}_features", "shot": shot, "steps": 100_000, "batch_size": 12},
+        **{"decay_factor": 1, "weight_decay": 0, "latents": 64, "latent_steps": steps, "weight_steps": steps},
+        **{setting: values[COLUMNS.index((data, shot))] for setting, values in LEO_TUNED.items()},
+    }
+    assert parameters(name, (640,)) == 172_736
 
 
 _IMAGES = {"query": 15, "train_on_val": False, "inductive": False, "seed": 0, "split_seed": 0}
@@ -77,10 +109,10 @@ def _aml_paper_rows():
             yield f"aml_{task}", "meta_sgd", omniglot | _AML | {"downsample": "pool"}, 115_909 + head
             stock["metasgd", task] = "meta_sgd", omniglot, 111_749 + head
             stock["maml", task] = "maml", omniglot | inner, 111_749 + head
-    for (prefix, task), (method, settings, parameters) in stock.items():
+    for (prefix, task), (method, settings, count) in stock.items():
         gate = settings["filters"] * (settings["filters"] + 1)
-        yield f"{prefix}_{task}", method, settings, parameters
-        yield f"{prefix}_attention_{task}", method, settings | {"neck": "gate"}, parameters + gate
+        yield f"{prefix}_{task}", method, settings, count
+        yield f"{prefix}_attention_{task}", method, settings | {"neck": "gate"}, count + gate
 
 
 AML_ROWS = {name: pinned for name, *pinned in _aml_paper_rows()}
@@ -88,10 +120,10 @@ AML_ROWS = {name: pinned for name, *pinned in _aml_paper_rows()}
 
 @pytest.mark.parametrize("name", AML_ROWS)
 def test_aml_presets_are_the_papers(name):
-    method, settings, parameters = AML_ROWS[name]
+    method, settings, count = AML_ROWS[name]
     assert (PRESETS[name].method, learned_settings(name)) == (method, settings)
     shape = (84, 84, 3) if settings["dataset"] == "mini" else (28, 28, 1)
-    assert build_learner(PRESETS[name], shape).model.count_params() == parameters
+    assert parameters(name, shape) == count
 
 
 RAML_ROWS = {
@@ -108,6 +140,7 @@ def test_raml_presets_are_the_papers(name):
         **{"clip_value": 10, "dropout": 0.2, "l1": 1e-3, "l2": 1e-5, "learn_rates": True},
         **{"backbone": "", "image_size": 0, "feature_scale": "centred", **RAML_ROWS[name]},
     }
+    assert parameters(name, (2048,)) == 2049 * 2048 + 2049 * 5 + 2049  # gate, output layer, and the feature scale
 
 
 @pytest.mark.parametrize("dataset", ["imagenet900", "places2"])
@@ -118,12 +151,12 @@ def test_the_resnet50_presets_are_the_papers(dataset):
 
 
 def test_every_preset_of_a_paper_is_pinned_and_has_its_figure():
-    pinned = {*AML_ROWS, *RAML_ROWS, *(f"awgim_{data}_{shot}shot" for data in ("mini", "tiered") for shot in (1, 5))}
-    assert (
-        PRESETS.keys() - {"awgim_glyphs", "aml_glyphs", "aml_folder", "raml_glyphs", "raml_folder"}
-        == pinned
-        == paper_figures().keys()
+    on_features = (
+        f"{row}_{data}_{shot}shot" for row in (*AWGIM_ROWS, "leo", "leo_generator") for data, shot in COLUMNS
     )
+    of_ours = ("glyphs", "folder", "awgim_plus", "centroid", "logistic", "protonet")
+    faithful = {name for name in PRESETS if not any(part in name for part in of_ours)}
+    assert faithful == {*AML_ROWS, *RAML_ROWS, *on_features} == {name for name, _ in paper_figures()}
 
 
 def test_text_becomes_the_settings_type():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.configs.settings import AwgimSettings
+from metashot.configs.feature_settings import AwgimSettings
 from metashot.data.episodes import Episodes
 from metashot.learners.registry import build_learner
 from metashot.training.step import TrainingStep

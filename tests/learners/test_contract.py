@@ -27,16 +27,24 @@ from metashot.training.checkpoint import Run
 from metashot.training.loop import Trainer
 from metashot.training.meta_training import MetaTraining
 from metashot.training.run_folder import RunFolder
-from tests.helpers import TINY, TINY_AWGIM, assert_close, assert_same_run, latest, random_backbone
+from tests.helpers import TINY, TINY_AWGIM, assert_close, assert_same_run, grouped_cases, latest, random_backbone
 
 TINY_IMAGES = {**TINY, "dataset": "glyphs", "image_size": 16, "filters": 4, "tasks_per_group": 1, "validate_every": 8}
+TINY_FEATURES = {**TINY, "dataset": "glyphs_features", "tasks_per_group": 1}
 CASES = {
     "awgim": ("awgim_glyphs", TINY_AWGIM),
     "meta_sgd": ("aml_glyphs", TINY_IMAGES),
     "maml": ("aml_maml_mini_1shot", {**TINY_IMAGES, "inner_steps": 1, "test_inner_steps": 3}),
     "reptile": ("reptile_attention_mini_1shot", {**TINY_IMAGES, "inner_steps": 2, "test_inner_steps": 3}),
     "raml": ("raml_glyphs", {**TINY, "validate_every": 8, "tasks_per_group": 1}),
+    "leo": ("leo_mini_1shot", {**TINY_FEATURES, "latents": 4, "latent_steps": 2, "weight_steps": 1}),
+    "awgim_plus": ("awgim_plus_mini_1shot", TINY_FEATURES),
+    "centroid": ("centroid_mini_1shot", TINY_FEATURES),
+    "logistic": ("logistic_mini_1shot", {**TINY_FEATURES, "learning_rate": 0.1}),
+    "protonet": ("protonet_mini_1shot", TINY_IMAGES),
 }
+QUICK = ("awgim", "meta_sgd", "raml")
+ADAPTING = ("meta_sgd", "maml", "reptile", "raml")
 
 
 @dataclass
@@ -71,7 +79,7 @@ class Case:
         return learner
 
 
-@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in CASES])
+@pytest.fixture(scope="module", params=grouped_cases(CASES, QUICK, "contract"))
 def case(request, tmp_path_factory):
     return Case(*CASES[request.param], tmp_path_factory.mktemp(request.param))
 
@@ -90,7 +98,8 @@ def test_ten_steps_a_kill_and_ten_more_equal_twenty(case, monkeypatch):
 
 def test_a_nan_in_a_step_stops_the_run_and_spares_its_checkpoint(case, monkeypatch):
     trainer, saved = case.trainer, latest(case.run).path.read_bytes()
-    take_step, first = trainer.job.step.run, trainer.job.learner.trainable_variables[-1]
+    take_step, learner = trainer.job.step.run, trainer.job.learner
+    first = (learner.trainable_variables or learner.model.variables)[-1]
 
     def poisoned(episodes):
         first.assign(first * np.nan)
@@ -112,7 +121,9 @@ def test_inductive_logits_are_the_same_alone_or_among_others(case):
         learner = case.trained_learner(inductive=inductive)
         adapted = learner.adapt(support, labels, case.settings.way)
         together, alone = learner.predict(adapted, query)[:, 2:3], learner.predict(adapted, query[:, 2:3])
-        assert learner.transductive == (not inductive and case.settings.method != "raml")
+        assert learner.transductive == (
+            not inductive and case.settings.method in ("awgim", "meta_sgd", "maml", "reptile")
+        )
         assert np.allclose(alone, together, rtol=0, atol=1e-5 * np.abs(together).max()) != learner.transductive
 
 
@@ -171,10 +182,9 @@ def test_tensorboard_shows_what_the_method_has(case):
     events = EventAccumulator(str(case.run / "tensorboard"))
     events.Reload()
     expected = {"loss/total", "accuracy/query", "accuracy/validation", "optimizer/gradient_norm"}
-    if case.settings.method != "awgim":
+    if case.settings.method in ADAPTING:
         expected |= {"gate", "accuracy/before_adaptation", "accuracy/after_adaptation"}
-    if len(case.dataset.row_shape) == 3:
-        expected |= {"episode"}
+        expected |= {"episode"} if len(case.dataset.row_shape) == 3 else set()
     if case.settings.method == "meta_sgd":
         expected |= {"rates/network.convnet.block1.kernel", "rates/network.classifier.bias"}
     assert expected <= set(events.Tags()["tensors"])

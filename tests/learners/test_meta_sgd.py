@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.configs.settings import MamlSettings, MetaSgdSettings
+from metashot.configs.image_settings import MamlSettings, MetaSgdSettings
 from metashot.learners.registry import build_learner
 from tests import plain
 from tests.helpers import assert_close

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.configs.settings import RamlSettings
+from metashot.configs.image_settings import RamlSettings
 from metashot.data.labelled import LabelledSet
 from metashot.learners.registry import build_learner
 from tests.helpers import assert_close

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.configs.settings import ReptileSettings
+from metashot.configs.image_settings import ReptileSettings
 from metashot.learners.registry import build_learner
 from metashot.learners.reptile import mini_batches
 from metashot.training.optimizer import build_optimizer

@@ -21,16 +21,32 @@ from metashot.training import meta_training
 from metashot.training.devices import Devices
 from metashot.training.meta_training import MetaTraining
 from metashot.training.step import TrainingStep
-from tests.helpers import ROOT, TINY, as_flags, assert_close, assert_same_run, latest, random_backbone, start
+from tests.helpers import (
+    ROOT,
+    TINY,
+    as_flags,
+    assert_close,
+    assert_same_run,
+    grouped_cases,
+    latest,
+    random_backbone,
+    start,
+)
 
 SHORT = {**TINY, "batch_size": 4, "steps": 4, "dropout": 0.2, "learning_rate": 1e-3}
 IMAGES = {**SHORT, "dataset": "glyphs", "image_size": 16, "filters": 4, "shot": 2}
+FEATURES = {**TINY, "batch_size": 4, "steps": 4, "dataset": "glyphs_features", "shot": 2}
 CASES = {
     "raml": ("raml_glyphs", SHORT),
     "meta_sgd": ("aml_glyphs", IMAGES),
     "awgim": ("awgim_glyphs", {**SHORT, "hidden": 8, "heads": 2}),
     "maml": ("maml_attention_omniglot_5way_1shot", {**IMAGES, "image_size": 20, "inner_steps": 2, "inner_rate": 0.01}),
     "raml_maml": ("raml_maml_mini_1shot", {**SHORT, "dataset": "glyphs", "inner_steps": 2}),
+    "leo": ("leo_mini_1shot", {**SHORT, **FEATURES, "latents": 4, "latent_steps": 2, "weight_steps": 2}),
+    "awgim_plus": ("awgim_plus_mini_1shot", FEATURES),
+    "protonet": ("protonet_mini_1shot", {name: value for name, value in IMAGES.items() if name != "dropout"}),
+    "centroid": ("centroid_mini_1shot", FEATURES),
+    "logistic": ("logistic_mini_1shot", FEATURES),
 }
 COMMAND = """
 import sys
@@ -93,11 +109,7 @@ class Case:
         return MetaTraining(replace(self.settings, **changes), dataset, Devices(kind))
 
 
-def _marks(name):
-    return [pytest.mark.xdist_group(f"devices-{name}"), *[pytest.mark.thorough] * (name != "raml")]
-
-
-@pytest.fixture(scope="module", params=[pytest.param(name, marks=_marks(name)) for name in CASES])
+@pytest.fixture(scope="module", params=grouped_cases(CASES, ["raml"], "devices"))
 def case(request, tmp_path_factory):
     return Case(*CASES[request.param], tmp_path_factory.mktemp(request.param))
 
@@ -143,9 +155,8 @@ def test_the_gradients_of_a_gpus_step_agree(case):
         assert_close(ours, theirs, 1e-4)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.thorough] * (name != "meta_sgd")) for name in CASES]
-)
+# Logistic regression has a loop, over its solver's iterations.
+@pytest.mark.parametrize("name", grouped_cases(sorted(CASES.keys() - {"logistic"}), ["meta_sgd"], "loops"))
 def test_a_gpus_compiled_step_has_no_loop_over_tasks_rolled_or_unrolled(name, tmp_path, monkeypatch):
     monkeypatch.setattr(Case, "train", lambda *_, **__: None)
     case, products = Case(*CASES[name], tmp_path), []

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.configs.settings import AwgimSettings
+from metashot.configs.feature_settings import AwgimSettings
 from metashot.training.optimizer import DecoupledAdam
 from metashot.training.step import group_size
 from tests.helpers import ToyLearner, assert_close

@@ -1,0 +1,78 @@
+"""Make one of the papers' tables or figures: train what is missing, and print our figures beside theirs.
+
+For example: metashot reproduce awgim_table3 --steps=500
+"""
+
+import sys
+from pathlib import Path
+
+from absl import flags
+
+from metashot.cli.common import define_data_flags, define_device_flag, import_tensorflow_quietly, setting_changes
+from metashot.configs.limits import DEVICES, MAX_TASKS, check_choice, check_range
+from metashot.errors import UserError
+from metashot.files import replace_atomically
+from metashot.reports.papers import experiment, experiments
+
+ARGUMENTS = "NAME"
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("workdir", "runs", "The folder of run folders. Default: runs.", flag_values=values)
+    define_data_flags(values)
+    flags.DEFINE_integer("steps", None, "Train each row for this many steps: a marked short run.", flag_values=values)
+    flags.DEFINE_integer("seeds", 1, "Train each row this many times, and give the spread.", flag_values=values)
+    flags.DEFINE_integer("tasks", 600, "Test tasks. Default: 600.", flag_values=values)
+    flags.DEFINE_string("only", "", "Run only the rows whose preset's name contains this.", flag_values=values)
+    define_device_flag(values)
+    flags.DEFINE_bool(
+        "print_commands", False, "Print the jobs that are left, one a line, and stop.", flag_values=values
+    )
+    flags.DEFINE_bool("list", False, "List the tables and figures.", flag_values=values)
+
+
+def run(values: flags.FlagValues, *names: str) -> int | None:
+    if values.list:
+        print("\n".join(f"{name:<15}{known.source}: {known.title}" for name, known in experiments().items()))
+        return None
+    if len(names) != 1:
+        raise UserError("Name one table or figure, as in `metashot reproduce awgim_table3`. --list shows them.")
+    chosen = experiment(names[0])
+    check_range("--steps", 1 if values.steps is None else values.steps, 1, 1e9)
+    check_range("--seeds", values.seeds, 1, 100)
+    check_range("--tasks", values.tasks, 2, MAX_TASKS)
+    check_choice("--device", values.device, DEVICES)
+
+    from metashot.reports import formats, plots, tables
+    from metashot.reproduction.plan import Request
+    from metashot.reproduction.runner import Reproduction
+
+    given = {name: getattr(values, name) for name in ("data_dir", "steps", "seeds", "tasks", "only", "device")}
+    request = Request(Path(values.workdir).expanduser(), changes=setting_changes(values), **given)
+    reproduction = Reproduction(chosen, request)
+    if values.print_commands:
+        print(*reproduction.commands(), sep="\n")
+        print("When these have run, the same command without --print_commands gathers them.", file=sys.stderr)
+        return None
+    print(reproduction.forecast(), flush=True)
+    import_tensorflow_quietly()
+    outcome = reproduction.run()
+    layout = tables.laid_out(outcome)
+    print(f"\n{formats.as_text(*layout)}")
+    if not outcome.found():
+        raise UserError(f"No row of {chosen.name} could be run. The notes above say why.")
+
+    stem = request.workdir / "tables" / chosen.name
+    outcome.save(stem.with_suffix(".json"))
+    contents = {
+        ".md": f"{formats.as_markdown(*layout)}\n".encode(),
+        ".tex": f"{formats.as_latex(*layout)}\n".encode(),
+        ".csv": tables.as_csv(outcome).encode("utf-8-sig"),
+        ".png": plots.as_png(outcome),
+    }
+    for suffix, content in contents.items():
+        if content:
+            with replace_atomically(stem.with_suffix(suffix)) as file:
+                file.write(content)
+    print(f"\nWrote {stem}.json, and {', '.join(suffix for suffix, content in contents.items() if content)} beside it.")
+    return int(reproduction.failed)

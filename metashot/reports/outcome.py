@@ -1,0 +1,43 @@
+"""What reproducing one table or figure found, and its file."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from metashot.files import write_json
+from metashot.reports.papers import Cell, Experiment, experiment
+from metashot.reports.results import Result
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Finding:
+    results: list[Result] = field(default_factory=list)  # one for each seed
+    analysis: dict[str, Any] | None = None  # of the first seed's run
+    problem: str | None = None  # why there is nothing
+
+
+@dataclass(frozen=True)
+class Outcome:
+    experiment: Experiment
+    findings: dict[str, Finding]  # by `Cell.key`
+
+    def of(self, cell: Cell) -> Finding:
+        return self.findings.get(cell.key, Finding())
+
+    def found(self) -> list[tuple[Cell, Finding]]:
+        cells = ((cell, self.of(cell)) for cell in self.experiment.cells())
+        return [(cell, finding) for cell, finding in cells if finding.results or finding.analysis]
+
+    def save(self, path: Path) -> None:
+        """Without the problems, which are of one machine's folders."""
+        findings = {cell.key: {"results": found.results, "analysis": found.analysis} for cell, found in self.found()}
+        write_json(path, {"format_version": FORMAT_VERSION, "experiment": self.experiment.name, "findings": findings})
+
+    @classmethod
+    def load(cls, path: Path) -> "Outcome":
+        stored = json.loads(path.read_bytes())
+        findings = {key: Finding(**finding) for key, finding in stored["findings"].items()}
+        return cls(experiment(stored["experiment"]), findings)

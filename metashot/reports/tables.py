@@ -1,0 +1,122 @@
+"""An outcome beside its paper's figures."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metashot.evaluation.statistics import mean_and_ci95
+from metashot.reports.formats import Grid
+from metashot.reports.outcome import Finding, Outcome
+from metashot.reports.papers import Cell
+from metashot.reports.results import Result, marks, per_task, reasons, with_marks
+
+_DATA = {"mini": "miniImageNet", "tiered": "tieredImageNet", "omniglot": "Omniglot"}
+
+
+class Ours(NamedTuple):
+    value: float
+    ci95: float
+    seed_deviation: float | None
+    marks: list[str]
+
+
+def task_name(column: str) -> str:
+    data, *rest = column.split("_")
+    return f"{_DATA[data]}, " + " ".join(re.sub(r"^\d+", r"\g<0>-", part) for part in rest)
+
+
+def accuracy_of(results: Sequence[Result]) -> Ours:
+    deviation = float(np.std([result["accuracy"] for result in results], ddof=1)) if len(results) > 1 else None
+    return Ours(*mean_and_ci95(per_task(results)), deviation, marks(results))
+
+
+def _ours(finding: Finding) -> Ours | None:
+    if finding.results:
+        ours = accuracy_of(finding.results)
+        differs = not ours.marks and any(map(reasons, finding.results))
+        return ours._replace(marks=["see the notes"]) if differs else ours
+    if timed := finding.analysis:
+        return Ours(timed["seconds"], timed["ci95"], None, ["other hardware"])
+    return None
+
+
+def _row(cell: Cell, finding: Finding, digits: int) -> list[str]:
+    ours, paper = _ours(finding), cell.papers_value
+    if ours is None:
+        return [cell.label, cell.paper or "", "not run" if cell.preset else "quoted from other work", "", ""]
+    figure = with_marks(f"{ours.value:.{digits}f} ± {ours.ci95:.{digits}f}", ours.marks)
+    difference = "" if paper is None else f"{ours.value - paper:+.{digits}f}"
+    deviation = "" if ours.seed_deviation is None else f"{ours.seed_deviation:.2f}"
+    return [cell.label, cell.paper or "", figure, difference, deviation]
+
+
+def _grid(outcome: Outcome, column: str) -> Grid:
+    digits = 4 if outcome.experiment.shows == "seconds" else 2
+    rows = [_row(cell, outcome.of(cell), digits) for cell in outcome.experiment.cells() if cell.column == column]
+    header = ["", "paper", "ours", "difference", "deviation between seeds"]
+    if not any(row[1] for row in rows):
+        header[2] = "test accuracy"
+    shown = [index for index in range(len(header)) if any(row[index] for row in rows)]
+    return Grid(
+        task_name(column), [header[index] for index in shown], [[row[index] for index in shown] for row in rows]
+    )
+
+
+def protocol_of(results: Sequence[Result]) -> str:
+    """Data, budget and hardware."""
+    first, backbone = results[0], results[0]["data"].get("backbone")
+    hardware = dict.fromkeys(used["hardware"] for result in results for used in result["training"]["environments"])
+    through = f" through {backbone['name']} at {backbone['image_size']} pixels" if backbone else ""
+    budget = f"{first['steps_trained']:,} steps of {first['settings']['batch_size']} tasks"
+    return (
+        f"{budget} on {'+'.join(first['trained_on'])}{through}, {len(results)} seed{'s' * (len(results) > 1)}; "
+        f"{' and '.join(hardware)}; {first['tasks']:,} {first['split']} tasks"
+    )
+
+
+def _notes(outcome: Outcome) -> Iterator[str]:
+    """Each once, with the rows that it concerns unless that is all of them."""
+    found, concerned = outcome.found(), dict[str, list[Cell]]()
+    for cell, finding in found:
+        if finding.results:
+            budgets = ("short run", "trained with batch_size", "trained with steps")
+            said = [reason for reason in reasons(finding.results[0]) if not reason.startswith(budgets)]
+            said.insert(0, protocol_of(finding.results))
+        else:
+            said = [f"timed on {(finding.analysis or {})['hardware']}, with the rows in memory; the paper's on a GPU"]
+        for note in said:
+            concerned.setdefault(note, []).append(cell)
+    for note, cells in concerned.items():
+        labels = dict.fromkeys(cell.label for cell in cells)
+        yield f"{'All our rows' if len(cells) == len(found) else '; '.join(labels)}: {note}."
+    yield from dict.fromkeys(finding.problem for finding in outcome.findings.values() if finding.problem)
+
+
+def laid_out(outcome: Outcome) -> tuple[str, list[Grid], list[str]]:
+    """The title, one grid for each of the paper's columns, and the notes."""
+    experiment = outcome.experiment
+    grids = [_grid(outcome, column) for column in experiment.columns]
+    return f"{experiment.source}: {experiment.title}", grids, list(_notes(outcome))
+
+
+def as_csv(outcome: Outcome) -> str:
+    """One cell of the paper's table a line. No text of a user's goes in."""
+    lines: list[Any] = [
+        ["row", "task", "preset", "paper", "paper_ci95", "ours", "ci95", "difference", "seed_sd", "marks"]
+    ]
+    for cell in outcome.experiment.cells():
+        line = [cell.label, task_name(cell.column), cell.preset, cell.papers_value, cell.papers_ci95]
+        if ours := _ours(outcome.of(cell)):
+            difference = None if cell.papers_value is None else ours.value - cell.papers_value
+            figures = (ours.value, ours.ci95, difference, ours.seed_deviation)
+            line += [*(None if figure is None else round(figure, 4) for figure in figures), "; ".join(ours.marks)]
+        else:
+            line += [None] * 4 + ["not run" if cell.preset else "quoted"]
+        lines.append(line)
+    text = io.StringIO()
+    csv.writer(text).writerows(lines)
+    return text.getvalue()

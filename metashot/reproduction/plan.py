@@ -1,0 +1,134 @@
+"""Which runs a table needs, and where they lie. It needs no TensorFlow."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from metashot.configs.image_settings import RamlSettings
+from metashot.configs.overrides import default_workdir, override
+from metashot.configs.presets import ALL_PRESETS, PRESETS, papers_backbone
+from metashot.configs.settings import RunSettings
+from metashot.errors import UserError, did_you_mean
+from metashot.reports.papers import Cell, Experiment
+from metashot.training.run_folder import RunFolder
+
+_OF_THE_TASKS = {"dataset", "way", "shot", "query"}
+_POINTS_A_CURVE = 20
+
+
+@dataclass(frozen=True)
+class Request:
+    workdir: Path
+    data_dir: str | None = None
+    steps: int | None = None
+    seeds: int = 1
+    tasks: int = 600
+    changes: Mapping[str, object] = field(default_factory=dict)  # for each row that has the setting
+    only: str = ""  # what the name of a preset must contain for it to run
+    device: str = "auto"
+
+
+@dataclass(frozen=True)
+class Run:
+    preset: str
+    changes: dict[str, object]
+    steps: int
+    tasks: int  # to test on
+    folder: Path
+    pretraining: "Run | None" = None  # which makes its backbone
+
+    @property
+    def settings(self) -> RunSettings:
+        return override(ALL_PRESETS[self.preset], {**self.changes, "steps": self.steps})
+
+    @property
+    def steps_done(self) -> int:
+        return RunFolder(self.folder).step
+
+    def file(self, name: str | None = None) -> Path:
+        """Of its result; with a name, of a shuffle's result or an analysis."""
+        return self.folder / "results" / f"{name or 'test'}-{self.steps}steps-{self.tasks}tasks.json"
+
+
+def _named(request: Request, preset: str, changes: Mapping[str, object]) -> Path:
+    """As `train.py` would name it, so that its runs are found."""
+    return request.workdir / default_workdir(preset, override(ALL_PRESETS[preset], changes), list(changes)).name
+
+
+def _with_steps(folder: Path, steps: int) -> Path:
+    return folder.with_name(f"{folder.name}-steps={steps}")
+
+
+def _pretraining(preset: str, request: Request) -> Run:
+    """A short one has its own folder: RAML's runs copy their backbone, and would not follow it if it trained on."""
+    name = papers_backbone(preset)
+    folder = _with_steps(request.workdir / name, request.steps) if request.steps else request.workdir / name
+    return Run(name, {}, request.steps or ALL_PRESETS[name].steps, request.tasks, folder)
+
+
+def _run(experiment: Experiment, preset: str, seed: int, request: Request) -> Run:
+    base = PRESETS[preset]
+    wanted = {**experiment.protocol, **request.changes, "seed": seed}
+    steps = wanted.pop("steps", base.steps)
+    steps = base.steps if base.is_baseline else request.steps or steps
+    if experiment.shows == "curves":
+        wanted.setdefault("validate_every", min(base.validate_every, max(1, steps // _POINTS_A_CURVE)))
+    if "places2" in preset:  # this row is about its backbone
+        wanted.pop("backbone", None)
+    known = asdict(base)
+    names = known.keys() & wanted.keys() & (_OF_THE_TASKS if base.is_baseline else known.keys())
+    chosen = asdict(override(base, {name: wanted[name] for name in names}))
+    changes = {name: chosen[name] for name in sorted(names) if chosen[name] != known[name]}
+
+    run = Run(preset, changes, steps, request.tasks, _named(request, preset, changes))
+    if isinstance(base, RamlSettings) and "backbone" not in changes:
+        pretraining = _pretraining(preset, request)
+        folder = _named(request, preset, changes | {"backbone": pretraining.folder.name})
+        run = replace(
+            run, changes=changes | {"backbone": str(pretraining.folder)}, folder=folder, pretraining=pretraining
+        )
+    has_gone_past = not run.file().exists() and run.steps_done > steps
+    return replace(run, folder=_with_steps(run.folder, steps)) if has_gone_past else run
+
+
+def plan(experiment: Experiment, request: Request) -> list[tuple[Cell, list[Run]]]:
+    """Each cell of ours, with its run for each seed."""
+    cells = [(cell, cell.preset) for cell in experiment.cells() if cell.preset]
+    known = {name for _, preset in cells for name in asdict(PRESETS[preset])}
+    for name in request.changes:
+        if name in ("steps", "seed"):
+            raise UserError(f"--set: use --{name.rstrip('s')}s=N in place of {name}.")
+        if name not in known:
+            raise UserError(f"--set: no row of {experiment.name} has a setting {name!r}.{did_you_mean(name, known)}")
+    if not any(request.only in preset for _, preset in cells):
+        raise UserError(f"--only: no preset of {experiment.name} contains {request.only!r}. One is {cells[0][1]}.")
+    return [
+        (
+            cell,
+            [
+                _run(experiment, preset, seed, request)
+                for seed in range(1 if PRESETS[preset].is_baseline else request.seeds)
+            ],
+        )
+        for cell, preset in cells
+    ]
+
+
+def commands(work: list[tuple[Cell, Run]], request: Request) -> Iterator[str]:
+    """One shell line for each job. Runs that wait for the same pre-training share a line."""
+    common = [f"--data_dir={request.data_dir}"] * bool(request.data_dir)
+    common += [f"--device={request.device}"] * (request.device != "auto")
+
+    def training(command: str, run: Run) -> list[str]:
+        changes = (f"--set={name}={value}" for name, value in run.changes.items())
+        return [command, f"--config={run.preset}", f"--workdir={run.folder}", f"--steps={run.steps}", *changes]
+
+    jobs: dict[Path, list[list[str]]] = {}
+    for cell, run in work:
+        evaluation = ["evaluate", f"--ckpt={run.folder}", f"--tasks={run.tasks}", f"--json={run.file(cell.shuffle)}"]
+        job = jobs.setdefault((run.pretraining or run).folder, [])
+        job += [training("pretrain", run.pretraining)] if run.pretraining else []
+        job += [training("train", run), evaluation + [f"--shuffle={cell.shuffle}"] * bool(cell.shuffle)]
+    for job in jobs.values():
+        yield " && ".join(dict.fromkeys(shlex.join(["metashot", *command, *common]) for command in job))

@@ -1,0 +1,113 @@
+"""Does what a table still lacks, and gathers its outcome."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from metashot import api
+from metashot.data.catalogue import why_missing
+from metashot.data.errors import DataError
+from metashot.errors import UserError
+from metashot.files import write_json
+from metashot.inputs import data_root, load_inputs
+from metashot.reports.outcome import Finding, Outcome
+from metashot.reports.papers import Cell, Experiment
+from metashot.reports.results import Result, read_result
+from metashot.reproduction.duration import expected_seconds, in_words
+from metashot.reproduction.plan import Request, Run, commands, plan
+from metashot.training.console import say
+
+
+class Reproduction:
+    def __init__(self, experiment: Experiment, request: Request) -> None:
+        self.experiment, self.request, self._plan = experiment, request, plan(experiment, request)
+        self._trains = experiment.shows != "seconds"  # a timing needs neither data nor trained weights
+        self._where: dict[str, Any] = {"data_dir": request.data_dir, "device": request.device}
+        self._splits: dict[str, Any] = {}
+        self._faulty_data: dict[str, str] = {}
+        self.failed = False
+
+    def _missing(self, run: Run) -> str | None:
+        """What to fetch before this run can be trained."""
+        root, downloads = data_root(self.request.data_dir)
+        if (before := run.pretraining) and before.steps_done < before.steps and (why := self._missing(before)):
+            return why + " Or give RAML another backbone, by --set=backbone=RUN." * ("places2" not in run.preset)
+        dataset = run.settings.dataset
+        return self._faulty_data.get(dataset) or why_missing(dataset, root, downloads)
+
+    def _unfinished(self) -> list[tuple[Cell, Run]]:
+        work = [(cell, run) for cell, runs in self._plan for run in runs if self.request.only in run.preset]
+        return [(cell, run) for cell, run in work if self._trains and not run.file(cell.shuffle).exists()]
+
+    def commands(self) -> list[str]:
+        return list(commands(self._unfinished(), self.request))
+
+    def forecast(self) -> str:
+        if not self._trains:
+            return f"{self.experiment.source} takes about a minute."
+        unfinished = [run for _, run in self._unfinished()]
+        possible = [run for run in unfinished if not self._missing(run)]
+        runs = {run.folder: run for run in (*possible, *(run.pretraining for run in possible)) if run}
+        lacking = f"; {len(unfinished) - len(possible)} lack their data" * (len(possible) < len(unfinished))
+        to_do = f"{self.experiment.source}: {len(possible)} results to make{lacking}."
+        if not runs:
+            return to_do
+        time = in_words(expected_seconds(runs.values()))
+        return f"{to_do} Expect roughly {time} on this CPU, besides preparing data. The same command resumes."
+
+    def _train(self, run: Run, train: Callable[..., Path]) -> None:
+        train(run.preset, workdir=run.folder, steps=run.steps, settings=run.changes, **self._where)
+
+    def _is_on_this_data(self, run: Run, result: Result) -> bool:
+        settings = run.settings
+        key = repr((settings.dataset, settings.data_options))
+        if key not in self._splits:
+            dataset = load_inputs(run.preset, settings, self.request.data_dir, run.folder).dataset
+            self._splits[key] = dataset.provenance()["splits"]
+        return result["data"]["splits"] == self._splits[key]
+
+    def _result(self, cell: Cell, run: Run) -> Result | str:
+        """Or why there is none."""
+        path, missing = run.file(cell.shuffle), self._missing(run)
+        if path.exists() and (missing or self._is_on_this_data(run, read_result(path))):
+            return read_result(path)
+        if missing or self.request.only not in run.preset:
+            return missing or "Left out by --only."
+        say(f"\n{cell.label}: {run.folder}")
+        if run.pretraining and run.pretraining.steps_done < run.pretraining.steps:
+            self._train(run.pretraining, api.pretrain)
+        self._train(run, api.train)  # with no step left, it still checks the folder's settings and data
+        result = api.evaluate(run.folder, tasks=run.tasks, shuffle=cell.shuffle, **self._where)
+        write_json(path, result)
+        return result
+
+    def _analysis(self, run: Run) -> dict[str, Any] | None:
+        if self.experiment.shows in ("accuracy", "curves"):
+            return None
+        path = run.file(self.experiment.shows)
+        if self._trains and path.exists():
+            return json.loads(path.read_bytes())
+
+        from metashot.reproduction.analyses import analyse
+
+        analysis = analyse(self.experiment.shows, run, self.request)
+        if self._trains:
+            write_json(path, analysis)
+        return analysis
+
+    def _finding(self, cell: Cell, runs: list[Run]) -> Finding:
+        try:
+            results = [self._result(cell, run) for run in runs] if self._trains else []
+            if problem := next((result for result in results if isinstance(result, str)), None):
+                return Finding(problem=problem)
+            return Finding([result for result in results if not isinstance(result, str)], self._analysis(runs[0]))
+        except (DataError, UserError) as error:
+            say(f"Error: {error}")
+            if isinstance(error, DataError) and not runs[0].pretraining:  # such as a failed download
+                self._faulty_data[runs[0].settings.dataset] = str(error)
+            self.failed = True
+            return Finding(problem=str(error))
+
+    def run(self) -> Outcome:
+        return Outcome(self.experiment, {cell.key: self._finding(cell, runs) for cell, runs in self._plan})

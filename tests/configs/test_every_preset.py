@@ -1,0 +1,41 @@
+"""Each preset, made tiny, takes a step, saves, reloads and is scored."""
+
+import pytest
+
+import metashot
+from metashot.configs.presets import PRESETS, PRETRAINING_PRESETS
+from tests.helpers import TINY, latest, random_backbone
+
+# With the quick cases of `test_contract.py` and `test_pretraining.py`, one of each architecture.
+QUICK = {
+    *(f"{method}_mini_1shot" for method in ("leo", "awgim_mlp", "awgim_support_im", "awgim_plus", "logistic")),
+    *("protonet_mini_1shot", "oml_mini_1shot", "maml_omniglot_5way_1shot", "reptile_mini_1shot"),
+}
+SMALLER = {**TINY, "image_size": 16, "filters": 2, "hidden": 8, "heads": 2, "latents": 4, "tasks_per_group": 1}
+FEWER = ("inner_steps", "test_inner_steps", "latent_steps", "weight_steps")
+
+
+def tiny(settings):
+    changes = {name: value for name, value in SMALLER.items() if hasattr(settings, name)}
+    changes |= {name: min(getattr(settings, name), 1) for name in FEWER if hasattr(settings, name)}
+    return changes | {"dataset": "glyphs_features" if "features" in settings.dataset else "glyphs"}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.thorough] * (name not in QUICK)) for name in PRESETS]
+)
+def test_a_step_a_save_and_a_reload_give_the_validations_score(name, tmp_path):
+    changes = tiny(PRESETS[name])
+    if PRESETS[name].method == "raml":
+        random_backbone().save(tmp_path / "backbone.npz")
+        changes["backbone"] = str(tmp_path)
+    run = metashot.train(name, workdir=tmp_path / "run", steps=1, settings=changes)
+    result = metashot.evaluate(run, split="val", tasks=TINY["validation_tasks"])
+    assert (result["checkpoint"]["step"], result["accuracy"]) == (1, latest(run).progress.best["accuracy"])
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", PRETRAINING_PRESETS)
+def test_a_pretraining_step_gives_a_backbone_that_embeds(name, tmp_path):
+    run = metashot.pretrain(name, workdir=tmp_path / "run", steps=1, settings=tiny(PRETRAINING_PRESETS[name]))
+    assert metashot.embed(run, "glyphs", tmp_path / "features")["backbone"]["revision"] == "step 1"

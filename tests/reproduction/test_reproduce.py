@@ -1,0 +1,137 @@
+import csv
+import shlex
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from metashot import api
+from metashot.cli.main import main
+from metashot.learners.registry import LEARNERS
+from metashot.reports.outcome import Outcome
+from metashot.reports.papers import experiments
+from metashot.reproduction import analyses
+from tests.helpers import TINY, ToyLearner, as_flags, latest, random_backbone, write_features
+
+SMALL = as_flags({name: TINY[name] for name in ("batch_size", "query", "way", "validation_tasks")})
+
+
+@pytest.fixture
+def reproduce(tmp_path, data_dir, capsys):
+    def run(name, *flags, status=0, steps=2):
+        capsys.readouterr()
+        given = [f"--workdir={tmp_path / 'my runs'}", f"--data_dir={data_dir}", f"--steps={steps}", "--tasks=6"]
+        assert main(["reproduce", name, *given, *SMALL, *flags]) == status
+        return capsys.readouterr().out
+
+    run.folder = tmp_path / "my runs"
+    return run
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The presets that were handed to `train`. `ToyLearner` stands in for all."""
+    for method in ("awgim", "leo", "centroid", "logistic"):
+        monkeypatch.setitem(LEARNERS, method, ToyLearner)
+    presets, train = [], api.train
+    monkeypatch.setattr(api, "train", lambda name, **given: presets.append(name) or train(name, **given))
+    return presets
+
+
+def test_a_table_resumes_repeats_no_finished_row_and_says_what_is_missing(reproduce, trained, monkeypatch):
+    evaluate = api.evaluate
+
+    def interrupt_the_second(*arguments, **given):
+        if len(trained) == 2:
+            raise KeyboardInterrupt
+        return evaluate(*arguments, **given)
+
+    monkeypatch.setattr(api, "evaluate", interrupt_the_second)
+    first = reproduce("awgim_table3", "--only=leo", status=130)
+    assert first.startswith("AWGIM, Table 3: 4 results to make; 4 lack their data. Expect roughly")
+    printed = reproduce("awgim_table3", "--only=leo")
+    assert trained == [
+        f"leo_{name}shot" for name in ("mini_1", *["generator_mini_1"] * 2, "mini_5", "generator_mini_5")
+    ]
+    for row in experiments()["awgim_table3"].rows:
+        assert printed.count(f"\n{row['label']}  ") == 4
+        assert all(figure in printed for figure in row["paper"])
+    assert printed.count("(short run)") == 4
+    assert "tiered_features is missing" in printed
+
+    stem = reproduce.folder / "tables" / "awgim_table3"
+    [result] = Outcome.load(stem.with_suffix(".json")).findings["leo_mini_1shot"].results
+    assert (result["trained_on"], result["checkpoint"]["selection"]) == (["train", "val"], "last")
+    rows = list(csv.DictReader(stem.with_suffix(".csv").read_text("utf-8-sig").splitlines()))
+    assert (len(rows), rows[0]["marks"]) == (56, "short run")
+    assert float(rows[0]["difference"]) == pytest.approx(result["accuracy"] - 61.76, abs=1e-4)
+    assert f"| LEO | 61.76 | {result['accuracy']:.2f} ± " in stem.with_suffix(".md").read_text()
+    assert r"$\lambda_3$ = 0 & 62.91 & not run" in stem.with_suffix(".tex").read_text()
+
+
+def test_seeds_give_a_spread_and_other_steps_or_data_never_pass_for_a_finished_row(reproduce, trained, data_dir):
+    row = ("awgim_table1", "--only=leo_mini_1")
+    printed = reproduce(*row, "--seeds=2")
+    assert "deviation between seeds" in printed
+    assert printed.count("quoted from other work") == 22
+    assert "3 steps of 2 tasks" in reproduce(*row, steps=3)
+    assert "1 steps of 2 tasks" in reproduce(*row, steps=1)
+    assert sorted(latest(run).progress.step for run in reproduce.folder.glob("leo*")) == [1, 2, 3]
+    write_features(data_dir, seed=1)
+    assert "was trained on other data" in reproduce(*row, steps=3, status=1)
+
+
+def test_printed_commands_do_all_the_work(reproduce, trained):
+    row = ("awgim_table1", "--only=leo")
+    lines = reproduce(*row, "--print_commands").splitlines()
+    assert (len(lines), trained) == (2, [])
+    for command in " && ".join(lines).split(" && "):
+        assert main(shlex.split(command)[1:]) == 0
+    assert reproduce(*row).count("(short run)") == len(trained) == 2
+
+
+def test_raml_rows_share_a_job_with_their_pretraining_unless_given_a_backbone(reproduce):
+    def jobs(*flags):
+        lines = reproduce("aml_table6", "--only=raml", "--print_commands", *flags).splitlines()
+        return [(line.count("metashot pretrain"), line.count("metashot train")) for line in lines]
+
+    assert jobs() == [(1, 4), (1, 2)]
+    assert sorted(jobs("--set=backbone=hf://timm/resnet50.a1_in1k")) == [(0, 1)] * 4 + [(1, 2)]
+    assert "imagenet900 is missing" in reproduce("aml_table6", "--only=raml", status=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "Name one table or figure"),
+        (["awgim_tabel3"], "Did you mean awgim_table3?"),
+        (["awgim_table3", "--set=filter=3"], "no row of awgim_table3 has a setting 'filter'"),
+        (["awgim_table3", "--set=seed=3"], "use --seeds=N"),
+        (["awgim_table3", "--only=maml"], "no preset of awgim_table3 contains 'maml'"),
+        (["awgim_table3", "--steps=0"], "--steps is 0"),
+    ],
+)
+def test_mistakes_are_named(refused, arguments, message):
+    assert message in refused("reproduce", *arguments)
+
+
+def test_d1_and_d2_are_the_spreads_within_and_between_classes():
+    assert analyses.spreads(np.array([[[-3, 1], [-3, -1]], [[3, 1], [3, -1]]])) == (1, 3)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["awgim_figure2", "awgim_figure3", "aml_figure6"])
+def test_each_figure_is_drawn(name, reproduce, tmp_path, monkeypatch):
+    monkeypatch.setattr(analyses, "TSNE_TASKS", 10)
+    random_backbone().save(tmp_path / "backbone.npz")
+    images = {"dataset": "glyphs", "image_size": 16, "filters": 4, "backbone": tmp_path}
+    reproduce(name, *as_flags(images if name.startswith("aml") else {"hidden": 8}))
+    with Image.open(reproduce.folder / "tables" / f"{name}.png") as picture:
+        assert np.ptp(np.asarray(picture.convert("RGB")), -1).max() > 100  # it has coloured marks
+
+
+@pytest.mark.thorough
+def test_inference_is_timed_with_no_training(reproduce, monkeypatch):
+    monkeypatch.setattr(analyses, "TIMED_BATCHES", 3)
+    assert reproduce("awgim_table4", "--set=hidden=8").count("(other hardware)") == 4
+    assert [path.name for path in reproduce.folder.iterdir()] == ["tables"]
