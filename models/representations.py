@@ -66,6 +66,8 @@ class Conv(keras.layers.Layer):
         self.kernel = self.add_weight(shape=shape, initializer="he_normal", name="kernel")
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
+        if self.size == 1 and self.stride > 1:  # on AVX2, oneDNN's gradient of this crashes below 8 channels
+            return convolve(x[:, :: self.stride, :: self.stride], self.kernel.value, 1)
         return convolve(x, self.kernel.value, self.stride)
 
     def compute_output_shape(self, x_shape: Any) -> Shape:

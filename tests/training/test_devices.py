@@ -162,7 +162,7 @@ def test_a_gpus_compiled_step_has_no_loop_over_tasks_rolled_or_unrolled(name, tm
     case, products = Case(*CASES[name], tmp_path), []
     for tasks in (2, 6):
         job = case.job("gpu", batch_size=tasks)
-        program = job.step.run.experimental_get_compiler_ir(job.batches(0).element_spec)(stage="stablehlo")
+        program = job.step.run.experimental_get_compiler_ir(next(iter(job.batches(0))))(stage="stablehlo")
         assert not re.search(r"stablehlo\.(while|convolution|custom_call)", program)
         products.append(len(re.findall(r"stablehlo\.dot|\bcall @", program)))
     assert products[0] == products[1] > 0
