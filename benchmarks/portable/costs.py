@@ -4,6 +4,7 @@ The CPU compiler makes the analysis; a GPU's fuses and lays out differently, and
 """
 
 from collections.abc import Mapping
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,9 @@ def main(_: list[str]) -> None:
     measured, known = {}, dict[str, dict[str, float]]()
     for name, settings in ALL_PRESETS.items():
         if ONLY.value in name:
-            same_step = repr(settings).replace("tiered_features", "mini_features")
+            # A rate or a weight changes the arithmetic only by being 0.
+            sizes = [bool(value) if isinstance(value, float) else value for value in astuple(settings)]
+            same_step = repr((settings.method, sizes)).replace("tiered_features", "mini_features")
             measured[name] = known[same_step] = known.get(same_step) or analyse(settings)
             print("| {} | {gflop:,.1f} | {gb:.2f} |".format(name, **measured[name]), flush=True)
             if JSON.value:

@@ -44,7 +44,8 @@ CASES = {
     "raml_maml": ("raml_maml_mini_1shot", {**SHORT, "dataset": "glyphs", "inner_steps": 2}),
     "leo": ("leo_mini_1shot", {**SHORT, **FEATURES, "latents": 4, "latent_steps": 2, "weight_steps": 2}),
     "awgim_plus": ("awgim_plus_mini_1shot", FEATURES),
-    "protonet": ("protonet_mini_1shot", {name: value for name, value in IMAGES.items() if name != "dropout"}),
+    # On smaller images the last ReLU may never cut. Its offset's gradient is then rounding noise, which Adam magnifies.
+    "protonet": ("protonet_mini_1shot", {**FEATURES, "dataset": "glyphs", "image_size": 48, "filters": 4}),
     "centroid": ("centroid_mini_1shot", FEATURES),
     "logistic": ("logistic_mini_1shot", FEATURES),
 }
@@ -241,7 +242,7 @@ def test_running_out_of_memory_names_the_setting(train_toy, monkeypatch):
 @pytest.mark.thorough
 def test_bfloat16_is_recorded_and_rounds_the_gradients_a_little(tmp_path):
     case = Case(*CASES["raml"], tmp_path)
-    name, mixed = "optimizer/mean/aao/classifier/kernel", latest(case.train("mixed", precision="bfloat16"))
+    name, mixed = "optimizer/mean/aao/gate/kernel", latest(case.train("mixed", precision="bfloat16"))
     exact = latest(case.tuned).arrays[name]
     assert (mixed.run.settings.precision, mixed.arrays[name].dtype) == ("bfloat16", np.float32)
     assert 1e-4 < np.abs(mixed.arrays[name] - exact).max() / np.abs(exact).max() < 0.1
