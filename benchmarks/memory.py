@@ -1,4 +1,4 @@
-"""Memory and start-up time of real `train.py` processes, on made-up data of the benchmarks' sizes. Linux only."""
+"""Memory and start-up time of real processes, on made-up data of the benchmarks' sizes. Linux only."""
 
 import io
 import os
@@ -18,27 +18,30 @@ from PIL import Image
 
 from benchmarks.processes import gigabytes
 from metashot import environment
+from metashot.configs.presets import PRETRAINING_PRESETS
 from metashot.data.benchmarks import standard_classes
 from metashot.data.labelled import SPLITS
 from metashot.files import write_json
 
-PARTS = flags.DEFINE_list("parts", ["features", "images", "scaling"], "What to measure.")
+PARTS = flags.DEFINE_list("parts", ["features", "images", "scaling", "backbones"], "What to measure.")
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")
 Row = dict[str, Any]
 
 
 def _metashot(root: Path, *arguments: str) -> "subprocess.Popen[str]":
-    command = [sys.executable, "-m", "metashot", *arguments, f"--data_dir={root}"]
+    data_flag = "images" if arguments[0] == "embed" else "data_dir"
+    command = [sys.executable, "-m", "metashot", *arguments, f"--{data_flag}={root}"]
     variables = os.environ | {"METASHOT_CACHE": str(root.parent / "cache")}
     return subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
-def _train(name: str, root: Path, preset: str, steps: int) -> Row:
+def _train(name: str, root: Path, preset: str, steps: int, keep_in: Path | None = None) -> Row:
     """Includes a validation and a save. Private memory leaves out the mapped cache, which the system may drop."""
     with tempfile.TemporaryDirectory() as workdir:
         started = time.perf_counter()
-        options = [f"--config={preset}", f"--workdir={workdir}", f"--steps={steps}", "--set=validation_tasks=4"]
-        process, lines = _metashot(root, "train", *options), list[str]()
+        options = [f"--config={preset}", f"--workdir={keep_in or workdir}", f"--steps={steps}"]
+        command = "pretrain" if preset in PRETRAINING_PRESETS else "train"
+        process, lines = _metashot(root, command, *options, "--set=validation_tasks=4"), list[str]()
         threading.Thread(target=lines.extend, args=[process.stderr], daemon=True).start()
         ready, first_step, peak, private = None, None, 0.0, []
         while process.poll() is None:
@@ -61,6 +64,20 @@ def _train(name: str, root: Path, preset: str, steps: int) -> Row:
         "peak_gb": peak,
         "private_gb": [early, late],
     }
+
+
+def _embed(name: str, root: Path, backbone: Path) -> Row:
+    process = _metashot(root, "embed", f"--backbone={backbone}", f"--out={backbone}-features")
+    lines, samples = list[str](), []
+    threading.Thread(target=lines.extend, args=[process.stderr], daemon=True).start()
+    while process.poll() is None:
+        if memory := gigabytes(process.pid):
+            samples.append(memory)
+        time.sleep(0.05)
+    if process.returncode:
+        raise SystemExit("".join(lines))
+    halves = np.array_split([sample["RssAnon"] for sample in samples], 2)
+    return {"run": name, "peak_gb": samples[-1]["VmHWM"], "private_gb": [float(half.max()) for half in halves]}
 
 
 def _write_features(root: Path, benchmark: str, rows: Sequence[int], protocol: int) -> Path:
@@ -128,6 +145,16 @@ def scaling(folder: Path) -> Iterator[Row]:
         yield _train(f"aml_mini_1shot, {100 * per_class:,} images", root, "aml_mini_1shot", 6) | {"cache_s": seconds}
 
 
+def backbones(folder: Path) -> Iterator[Row]:
+    for per_class in (30, 300):
+        root, run = _write_images(folder / f"{per_class}", "miniImageNet", per_class, 84), folder / f"run{per_class}"
+        yield _train(f"conv4_mini, {100 * per_class:,} images", root, "conv4_mini", 8, keep_in=run)
+        yield _embed(f"embed, {100 * per_class:,} images", root, run)
+
+
+_PARTS_BY_NAME = {part.__name__: part for part in (features, images, scaling, backbones)}
+
+
 def main(_: list[str]) -> None:
     print(f"{environment.hardware()}\n")
     print("| run | steps | first step begun, done, s | peak, GB | private in each half, GB | building the cache, s |")
@@ -135,12 +162,12 @@ def main(_: list[str]) -> None:
     measured = []
     for part in PARTS.value:
         with tempfile.TemporaryDirectory() as folder:
-            for row in {"features": features, "images": images, "scaling": scaling}[part](Path(folder)):
+            for row in _PARTS_BY_NAME[part](Path(folder)):
                 measured.append(row)
                 private = ", ".join(f"{half:.2f}" for half in row["private_gb"])
-                first_step = ", ".join(f"{seconds:.0f}" for seconds in row["first_step_s"])
+                first_step = ", ".join(f"{seconds:.0f}" for seconds in row.get("first_step_s", []))
                 cache = f"{row['cache_s']:.1f}" if "cache_s" in row else ""
-                cells = [row["run"], row["steps"], first_step, f"{row['peak_gb']:.2f}", private, cache]
+                cells = [row["run"], row.get("steps", ""), first_step, f"{row['peak_gb']:.2f}", private, cache]
                 print("|", " | ".join(map(str, cells)), "|", flush=True)
     if JSON.value:
         write_json(Path(JSON.value), {"format_version": 1, "measured": measured, **environment.describe()})

@@ -1,5 +1,6 @@
 """A data set that needs no network: a class is a character, drawn in the fonts that matplotlib ships."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import matplotlib
@@ -45,20 +46,25 @@ def _distort(canvas: Image.Image, size: int, random: np.random.RandomState) -> n
     return np.asarray(warped.resize((size, size), Image.Resampling.BILINEAR))
 
 
+@lru_cache(maxsize=12)  # a process that trains and evaluates draws them once
+def _drawings(characters: str, size: int) -> np.ndarray:
+    fonts = [ImageFont.truetype(font_path(font), 42, layout_engine=ImageFont.Layout.BASIC) for font in FONTS]
+    drawings = []
+    for character in characters:
+        random = np.random.RandomState(ord(character))  # NumPy keeps this generator's stream fixed
+        for font in fonts:
+            canvas = _draw(character, font)
+            drawings += [_distort(canvas, size, random) for _ in range(_DRAWINGS_A_FONT)]
+    return np.stack(drawings)[..., None]
+
+
 def glyphs(name: str, size: int, as_features: bool) -> Dataset:
     """Images [size,size,1], light on dark; as features, the same pixels in one row, from 0 to 1."""
-    fonts = [ImageFont.truetype(font_path(font), 42, layout_engine=ImageFont.Layout.BASIC) for font in FONTS]
     splits = {}
     for split, characters in CHARACTERS.items():
-        drawings = []
-        for character in characters:
-            random = np.random.RandomState(ord(character))  # NumPy keeps this generator's stream fixed
-            for font in fonts:
-                canvas = _draw(character, font)
-                drawings += [_distort(canvas, size, random) for _ in range(_DRAWINGS_A_FONT)]
-        pixels = np.stack(drawings)[..., None]
+        pixels = _drawings(characters, size).copy()
         rows = pixels.reshape(len(pixels), -1) / np.float32(255) if as_features else pixels
-        counts = np.full(len(characters), len(fonts) * _DRAWINGS_A_FONT)
+        counts = np.full(len(characters), len(FONTS) * _DRAWINGS_A_FONT)
         splits[split] = LabelledSet(rows, tuple(characters), counts, np.arange(len(rows)), f"glyphs' {split} split")
     caveats = ["glyphs is a demonstration, not a benchmark"]
     return Dataset(name, splits, "characters drawn in matplotlib's fonts", caveats, f"{_RECIPE} {size} {as_features}")

@@ -1,6 +1,7 @@
 import functools
 import http.server
 import threading
+import warnings
 
 import pytest
 from hypothesis import settings
@@ -20,6 +21,18 @@ def private_cache(tmp_path_factory):
         patch.setenv("METASHOT_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("METASHOT_DATA", raising=False)
         yield
+
+
+@pytest.fixture
+def eagerly():
+    """On tiny data, tracing and compiling take far longer than the steps."""
+    import tensorflow as tf  # after metashot, which sets its environment
+
+    tf.config.run_functions_eagerly(True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Even though the `tf.config.experimental_run_functions_eagerly`")
+        yield
+    tf.config.run_functions_eagerly(False)
 
 
 @pytest.fixture

@@ -24,8 +24,8 @@ from metashot.training.checkpoint import Checkpoint, Run
 from metashot.training.run_folder import Trained, open_trained
 
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
-# Chosen on validation tasks. A network that we pre-train is weaker, so the same margin proves less.
-_PUBLIC_GAIN, _OWN_GAIN = 5.5, 1.8
+# Chosen on validation tasks. The weaker the network, the less the same margin proves.
+_DEFAULT_GAIN, _PUBLIC_GAIN, _OWN_GAIN = 6.1, 5.5, 1.8
 _MOST_PHOTOS, _MOST_PHOTOS_FOR_A_RUN = 20_000, 1_000  # a run's learner takes them all in one batch
 
 
@@ -118,7 +118,9 @@ def open_model(backbone: str | None, ckpt: Path | None) -> Model:
         raise UserError("Give --backbone or --ckpt, not both: a run has its own backbone.")
     if ckpt is None:
         opened = open_backbone(backbone or DEFAULT_BACKBONE)
-        return Model(opened, Logistic(_PUBLIC_GAIN if opened.history.name.startswith(PREFIX) else _OWN_GAIN))
+        name = opened.history.name
+        gain = _DEFAULT_GAIN if name == DEFAULT_BACKBONE else _PUBLIC_GAIN if name.startswith(PREFIX) else _OWN_GAIN
+        return Model(opened, Logistic(gain))
     trained = open_trained(ckpt)
     checkpoint = trained.checkpoint
     if not isinstance(checkpoint.run.settings, Settings):

@@ -1,5 +1,6 @@
 """What several commands share."""
 
+import logging
 import os
 import sys
 from collections.abc import Mapping
@@ -70,6 +71,8 @@ def import_tensorflow_quietly() -> None:
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    # A command that trains several runs traces each one's steps, which TensorFlow takes for a mistake.
+    logging.getLogger("tensorflow").addFilter(lambda record: "retracing" not in record.getMessage())
     # Some are written while its libraries load, before they read that variable.
     standard_error = os.dup(2)
     try:

@@ -7,10 +7,10 @@ from metashot.configs.presets import PRESETS, PRETRAINING_PRESETS
 from tests.helpers import TINY, latest, random_backbone
 
 # With the quick cases of `test_contract.py` and `test_pretraining.py`, one of each architecture.
-QUICK = {
+QUICK = (
     *(f"{method}_mini_1shot" for method in ("leo", "awgim_mlp", "awgim_support_im", "awgim_plus", "logistic")),
     *("protonet_mini_1shot", "oml_mini_1shot", "maml_omniglot_5way_1shot", "reptile_mini_1shot"),
-}
+)
 SMALLER = {**TINY, "image_size": 16, "filters": 2, "hidden": 8, "heads": 2, "latents": 4, "tasks_per_group": 1}
 FEWER = ("inner_steps", "test_inner_steps", "latent_steps", "weight_steps")
 
@@ -21,10 +21,7 @@ def tiny(settings):
     return changes | {"dataset": "glyphs_features" if "features" in settings.dataset else "glyphs"}
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.thorough] * (name not in QUICK)) for name in PRESETS]
-)
-def test_a_step_a_save_and_a_reload_give_the_validations_score(name, tmp_path):
+def assert_a_step_a_save_and_a_reload_give_the_validations_score(name, tmp_path):
     changes = tiny(PRESETS[name])
     if PRESETS[name].method == "raml":
         random_backbone().save(tmp_path / "backbone.npz")
@@ -32,6 +29,18 @@ def test_a_step_a_save_and_a_reload_give_the_validations_score(name, tmp_path):
     run = metashot.train(name, workdir=tmp_path / "run", steps=1, settings=changes)
     result = metashot.evaluate(run, split="val", tasks=TINY["validation_tasks"])
     assert (result["checkpoint"]["step"], result["accuracy"]) == (1, latest(run).progress.best["accuracy"])
+
+
+@pytest.mark.usefixtures("eagerly")
+@pytest.mark.parametrize("name", QUICK)
+def test_each_architecture(name, tmp_path):
+    assert_a_step_a_save_and_a_reload_give_the_validations_score(name, tmp_path)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", PRESETS)
+def test_each_preset_compiled(name, tmp_path):
+    assert_a_step_a_save_and_a_reload_give_the_validations_score(name, tmp_path)
 
 
 @pytest.mark.thorough

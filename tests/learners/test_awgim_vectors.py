@@ -56,7 +56,7 @@ def test_logits_plain_and_factored(vectors):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_loss_terms_and_gradients(vectors, compiled):
     learner, episodes = load(vectors)
-    gradients, metrics = (tf.function(learner.update, jit_compile=True) if compiled else learner.update)(episodes)
+    gradients, metrics, _ = (tf.function(learner.update, jit_compile=True) if compiled else learner.update)(episodes)
     np.testing.assert_allclose([metrics[term] for term in TERMS], vectors["loss_terms"], rtol=1e-5)
     assert_close(metrics["loss/total"], vectors["loss"], 1e-5)
     for gradient, variable in zip(gradients, learner.trainable_variables, strict=True):

@@ -7,6 +7,8 @@ from metashot.cli.main import main
 from metashot.files import write_json
 from tests.helpers import TINY, random_backbone, write_features
 
+pytestmark = pytest.mark.usefixtures("eagerly")
+
 
 def test_runs_and_result_files_are_paired_and_their_protocols_differences_printed(train_toy, tmp_path, capsys):
     one, other = train_toy("one", steps=1), train_toy("other", learning_rate=0.05, shot=2, train_on_val=True)

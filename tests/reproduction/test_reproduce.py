@@ -29,7 +29,7 @@ def reproduce(tmp_path, data_dir, capsys):
 
 
 @pytest.fixture
-def trained(monkeypatch):
+def trained(monkeypatch, eagerly):
     """The presets that were handed to `train`. `ToyLearner` stands in for all."""
     for method in ("awgim", "leo", "centroid", "logistic"):
         monkeypatch.setitem(LEARNERS, method, ToyLearner)

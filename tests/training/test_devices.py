@@ -157,7 +157,7 @@ def test_the_gradients_of_a_gpus_step_agree(case):
 
 
 # Logistic regression has a loop, over its solver's iterations.
-@pytest.mark.parametrize("name", grouped_cases(sorted(CASES.keys() - {"logistic"}), ["meta_sgd"], "loops"))
+@pytest.mark.parametrize("name", grouped_cases(sorted(CASES.keys() - {"logistic"}), ["raml"], "loops"))
 def test_a_gpus_compiled_step_has_no_loop_over_tasks_rolled_or_unrolled(name, tmp_path, monkeypatch):
     monkeypatch.setattr(Case, "train", lambda *_, **__: None)
     case, products = Case(*CASES[name], tmp_path), []

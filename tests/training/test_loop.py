@@ -80,7 +80,7 @@ def test_a_nan_names_its_step_and_spares_the_checkpoint(train_toy, monkeypatch, 
     calls, update = tf.Variable(0.0), ToyLearner.update
 
     def update_until_step_6(self, episodes):
-        gradients, metrics = honest = update(self, episodes)
+        gradients, metrics, _ = honest = update(self, episodes)
         poison = tf.where(calls.assign_add(1) >= 6, np.nan, 0.0)
         return honest._replace(gradients=[gradient + poison for gradient in gradients], metrics=metrics)
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from metashot.backbones.naming import open_backbone
 from metashot.data.catalogue import load_dataset
-from metashot.learners.registry import build_learner
+from metashot.learners.registry import LEARNERS, build_learner
 from metashot.training.checkpoint import Checkpoint
 from metashot.training.optimizer import build_optimizer
 from metashot.training.pretraining import Pretraining
@@ -15,9 +15,9 @@ from tests.helpers import ROOT, assert_close
 STORED = ROOT / "tests" / "stored"
 
 
-@pytest.mark.parametrize("name", ["awgim_v1", "maml_v1", "meta_sgd_v1", "reptile_v1", "raml_v1"])
-def test_a_stored_checkpoint_opens_whole(name):
-    checkpoint, task = Checkpoint.load(STORED / f"{name}.npz"), np.load(STORED / f"{name}_task.npz")
+@pytest.mark.parametrize("method", LEARNERS)
+def test_a_stored_checkpoint_opens_whole(method):
+    checkpoint, task = Checkpoint.load(STORED / f"{method}_v1.npz"), np.load(STORED / f"{method}_v1_task.npz")
     settings = checkpoint.run.settings
     learner = build_learner(settings, tuple(checkpoint.run.data["row_shape"]))
     state = {"weights": learner.variables, "optimizer": build_optimizer(learner, settings).variables}
