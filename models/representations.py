@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from .convnet import ConvNet, Moments, over_replicas
 from .layers import Shape
-from .products import convolve
+from .products import convolve, linear
 
 _MOMENTUM, _EPSILON = 0.9, 1e-4
 
@@ -65,10 +65,12 @@ class Conv(keras.layers.Layer):
         shape = (self.size, self.size, x_shape[-1], self.filters)
         self.kernel = self.add_weight(shape=shape, initializer="he_normal", name="kernel")
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        if self.size == 1 and self.stride > 1:  # on AVX2, oneDNN's gradient of this crashes below 8 channels
-            return convolve(x[:, :: self.stride, :: self.stride], self.kernel.value, 1)
-        return convolve(x, self.kernel.value, self.stride)
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if self.size > 1 or not training:  # in inference, batch norm folds into a convolution
+            return convolve(x, self.kernel.value, self.stride)
+        # A product is faster. On AVX2, oneDNN's gradient of a strided 1×1 convolution also crashes below 8 channels.
+        strided = tf.nn.avg_pool2d(x, 1, self.stride, "VALID") if self.stride > 1 else x
+        return linear(strided, tf.squeeze(self.kernel.value, [0, 1]))
 
     def compute_output_shape(self, x_shape: Any) -> Shape:
         return None, *(-(-length // self.stride) for length in x_shape[1:3]), self.filters

@@ -1,9 +1,10 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from metashot.configs.presets import PRETRAINING_PRESETS
-from metashot.models.representations import build_representation
+from metashot.models.representations import Conv, build_representation
 from tests.helpers import assert_close
 
 
@@ -30,3 +31,16 @@ def test_inference_equals_training_once_the_running_statistics_are_the_batchs(ar
     images = random.integers(256, size=(64, 32, 32, 1), dtype=np.uint8)
     in_training = model(images, training=True)
     assert_close(model(images[:3]), in_training[:3], 1e-2)  # the fused kernel keeps the unbiased variance
+
+
+@pytest.mark.parametrize(("stride", "side"), [(1, 4), (2, 4), (2, 5)])
+def test_trainings_pointwise_product_equals_the_convolution(stride, side):
+    layer, x, found = Conv(8, 1, stride), tf.random.stateless_normal([2, side, side, 8], [0, 0]), []
+    for training in (True, False):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = layer(x, training=training)
+            loss = tf.reduce_sum(tf.sin(y))
+        found.append([y, *tape.gradient(loss, [x, layer.kernel])])
+    for ours, plain in zip(*found, strict=True):
+        assert_close(ours, plain, 1e-5)
