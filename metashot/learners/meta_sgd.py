@@ -49,7 +49,7 @@ class Maml(AdaptiveLearner):
     def _penalty(self, weights: Weights) -> tf.Tensor:
         l1, l2 = self.settings.l1, self.settings.l2
         penalised = (weights[index] for index in self.rates)
-        return tf.add_n([tf.reduce_sum(l1 * tf.abs(weight) + l2 * tf.square(weight)) for weight in penalised])
+        return tf.add_n([l1 * tf.reduce_sum(tf.abs(w)) + l2 * tf.reduce_sum(tf.square(w)) for w in penalised])
 
     def fine_tune(self, support: tf.Tensor, labels: tf.Tensor) -> Weights:
         return tf.while_loop(

@@ -35,8 +35,8 @@ class DecoupledAdam:
                 self.variables[f"{moment}/{variable.path}"] = tf.Variable(tf.zeros_like(variable))
 
     def _clip(self, gradient: tf.Tensor, variable: keras.Variable) -> tf.Tensor:
-        if limit := self._settings.clip_value:
-            gradient = tf.clip_by_value(gradient, -limit, limit)
+        if limit := self._settings.clip_value:  # tf.clip_by_value takes two passes
+            gradient = tf.raw_ops.ClipByValue(t=gradient, clip_value_min=-limit, clip_value_max=limit)
         if limit := self._settings.clip_norm:
             axes = list(range(int(self._stacks_tensors(variable)), variable.ndim))
             gradient = tf.clip_by_norm(gradient, limit, axes)
