@@ -1,4 +1,5 @@
 import functools
+import gc
 import http.server
 import threading
 import warnings
@@ -13,6 +14,7 @@ from tests.helpers import TINY, ToyLearner, write_features
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # tracing makes millions of objects; by default, collecting takes 8% of the tests' time
 
 
 @pytest.fixture(scope="session", autouse=True)

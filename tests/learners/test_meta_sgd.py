@@ -59,7 +59,8 @@ def test_each_variant_equals_its_plain_form(changes, glyph_task):
     assert_all_close(learner.update_task(glyph_task).gradients, expected, 1e-9)
 
 
-@pytest.mark.parametrize("images", ["glyph_task", pytest.param("omniglot_task", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("images", ["glyph_task", "omniglot_task"])
 def test_eager_graph_and_xla_equal_the_plain_form_on_flat_backgrounds(images, request):
     task, learner = request.getfixturevalue(images), learner_for()
     assert np.mean(task.support.numpy() == 0) > 0.5

@@ -69,6 +69,7 @@ def test_a_table_resumes_repeats_no_finished_row_and_says_what_is_missing(reprod
     assert r"$\lambda_3$ = 0 & 62.91 & not run" in stem.with_suffix(".tex").read_text()
 
 
+@pytest.mark.thorough
 def test_seeds_give_a_spread_and_other_steps_or_data_never_pass_for_a_finished_row(reproduce, trained, data_dir):
     row = ("awgim_table1", "--only=leo_mini_1")
     printed = reproduce(*row, "--seeds=2")

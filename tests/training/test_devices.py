@@ -132,6 +132,7 @@ def test_two_workers_with_fused_steps_agree(case):
     assert_agree(case.root / "workers", case.tuned)
 
 
+@pytest.mark.thorough
 def test_the_jax_runner_agrees_in_slices_and_its_outcome_is_an_ordinary_run(case):
     folder, outcome, run = (case.root / name for name in ("export", "outcome", "adopted"))
     export(case.preset, folder, None, case.changes)
@@ -169,6 +170,7 @@ def test_a_gpus_compiled_step_has_no_loop_over_tasks_rolled_or_unrolled(name, tm
     assert products[0] == products[1] > 0
 
 
+@pytest.mark.thorough
 def test_rows_too_many_for_the_device_are_streamed_and_odd_steps_taken_singly(train_toy, monkeypatch):
     settings = {"steps": 7, "learning_rate": 0.01, "train_on_val": True}
     tuned = train_toy("tuned", **settings, tasks_per_group=1)
