@@ -34,6 +34,7 @@ class EpisodeSource:
         """Batches `first` to `count - 1`, or one of `parts` parts of each. Batch i starts at task i · batch_size."""
         tasks = batch_size // parts
 
+        @tf.autograph.experimental.do_not_convert  # converting would add seconds to every start
         def batch(index: tf.Tensor) -> Episodes:
             draw = self._sample(index * batch_size + part * tasks + tf.range(tasks, dtype=tf.int64))
             shot = self.shape.shot

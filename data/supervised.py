@@ -63,6 +63,7 @@ class ImageBatches:
         shapes = [(size, *shape) for shape in (self._pool.rows.shape[1:], (), (2,))]
         make = partial(self._batch, own=slice(part * size, (part + 1) * size))
 
+        @tf.autograph.experimental.do_not_convert
         def batch(step: tf.Tensor) -> ImageBatch:
             made = tf.numpy_function(make, [step], (tf.uint8, tf.int32, tf.uint32), stateful=False)
             return ImageBatch(*map(tf.ensure_shape, made, shapes))

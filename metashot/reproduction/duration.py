@@ -10,7 +10,7 @@ from metashot.configs.image_settings import PixelSettings, PretrainSettings, Ram
 from metashot.configs.settings import RunSettings
 from metashot.reproduction.plan import Run
 
-_EFFICIENCY, _SECONDS_TO_COMPILE = 0.55, 12
+_EFFICIENCY, _SECONDS_TO_COMPILE = 0.55, 25
 _LEO_WIDTH, _RESNET_WIDTH, _RESNET_FLOP = 640, 2048, 5e9
 
 

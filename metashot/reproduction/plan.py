@@ -14,7 +14,7 @@ from metashot.reports.papers import Cell, Experiment
 from metashot.training.run_folder import RunFolder
 
 _OF_THE_TASKS = {"dataset", "way", "shot", "query"}
-_POINTS_A_CURVE = 20
+_POINTS_A_CURVE, _TASKS_TO_MONITOR = 20, 200
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,8 @@ def _run(experiment: Experiment, preset: str, seed: int, request: Request) -> Ru
     changes = {name: chosen[name] for name in sorted(names) if chosen[name] != known[name]}
 
     run = Run(preset, changes, steps, request.tasks, _named(request, preset, changes))
+    if changes.get("train_on_val"):  # its validation then chooses no checkpoint
+        run = replace(run, changes={"validation_tasks": _TASKS_TO_MONITOR} | changes)
     if isinstance(base, RamlSettings) and "backbone" not in changes:
         pretraining = _pretraining(preset, request)
         folder = _named(request, preset, changes | {"backbone": pretraining.folder.name})
