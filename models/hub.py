@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 # The only classes and arguments that a stored backbone can ask for.
 ARGUMENTS = {
@@ -42,6 +43,22 @@ def _resized_positions(positions: np.ndarray, tokens: int) -> np.ndarray:
     return np.concatenate([positions[:, :1], grid.reshape(1, tokens - 1, -1)], 1)
 
 
+def _with_norms_folded(resnet: keras.Model) -> keras.Model:
+    """Each batch norm as a scaled kernel and a bias, which oneDNN fuses with the shortcut's sum and the ReLU."""
+    layers = {layer.name: layer for layer in resnet.layers}
+
+    def folded(layer: keras.Layer) -> keras.Layer:
+        conv = layers.get(f"{layer.name.removesuffix('_bn')}_conv")
+        if conv is None or not isinstance(layer, keras.layers.BatchNormalization):
+            return layer
+        scale = layer.gamma / tf.sqrt(layer.moving_variance + layer.epsilon)
+        conv.kernel.assign(conv.kernel * scale)
+        bias = layer.beta - layer.moving_mean * scale
+        return keras.layers.Lambda(lambda x: tf.nn.bias_add(x, bias), lambda shape: shape)
+
+    return keras.models.clone_model(resnet, clone_function=folded)
+
+
 def build_hub_model(architecture: Mapping[str, Any], weights: Mapping[str, np.ndarray], size: int) -> keras.Model:
     import keras_hub  # it takes seconds, and only public backbones need it
 
@@ -56,7 +73,7 @@ def build_hub_model(architecture: Mapping[str, Any], weights: Mapping[str, np.nd
     mean, deviation = (np.float32(architecture[moment]) for moment in ("mean", "std"))
     x = (keras.ops.cast(images, "float32") / 255 - mean) / deviation
     if name == "ResNetBackbone":
-        return keras.Model(images, keras.ops.mean(backbone(x), (1, 2)))
+        return keras.Model(images, keras.ops.mean(_with_norms_folded(backbone)(x), (1, 2)))
     resized = getattr(backbone.embeddings, _RESIZED_POSITIONS)
     resized.assign(_resized_positions(backbone.embeddings.position_embeddings.numpy(), resized.shape[1]))
     return keras.Model(images, backbone({"images": x})[:, 0])
