@@ -50,9 +50,9 @@ def _generated_weights(figure: Figure, outcome: Outcome) -> None:
                 *points[0, query].T, size, marker=marker, linewidths=2, label=f"query {query + 1}", **paint
             )
         by_query.set_title(f"{what} for two queries of one task", fontsize=10)
-        by_query.legend(loc="lower right")
         for axes in (by_class, by_query):
             axes.set(xticks=[], yticks=[])
+    figure.legend(*by_query.get_legend_handles_labels(), loc="outside lower right", ncols=2)
 
 
 def _gated_features(figure: Figure, outcome: Outcome) -> None:
