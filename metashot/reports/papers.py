@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from metashot.configs.feature_settings import AwgimSettings
 from metashot.configs.image_settings import ConvNetSettings, RamlSettings
-from metashot.configs.presets import PRESETS, papers_backbone
+from metashot.configs.presets import PRESETS, PRETRAINING_PRESETS, papers_backbone
 from metashot.configs.settings import Settings
 from metashot.errors import UserError, did_you_mean
 
@@ -89,12 +89,17 @@ def compare_with_paper(result: Mapping[str, Any]) -> dict[str, Any] | None:
     reasons = list(result["caveats"])
     if theirs.dataset == "omniglot":
         reasons.append("Omniglot is split by Vinyals's lists, as the paper's random split cannot be made again")
-    on_backbone = isinstance(theirs, RamlSettings)
-    if on_backbone and (ours := result["data"]["backbone"]["name"]) != papers_backbone(result["preset"]):
-        reasons.append(f"the backbone is {ours}, the paper's {papers_backbone(result['preset'])}")
+    settings = dict(result["settings"])
+    if isinstance(theirs, RamlSettings):
+        ours, papers = result["data"]["backbone"], papers_backbone(result["preset"])
+        if ours["name"] != papers:
+            reasons.append(f"the backbone is {ours['name']}, the paper's {papers}")
+        # A setting of 0 stands for the backbone's own size.
+        theirs = replace(theirs, image_size=PRETRAINING_PRESETS[papers].image_size)
+        settings["image_size"] = ours["image_size"]
     for name, value in asdict(theirs).items():
-        if name not in (*theirs.bookkeeping, "seed", "steps", "backbone") and result["settings"][name] != value:
-            reasons.append(f"trained with {name}={result['settings'][name]}, the paper with {value}")
+        if name not in (*theirs.bookkeeping, "seed", "steps", "backbone") and settings[name] != value:
+            reasons.append(f"trained with {name}={settings[name]}, the paper with {value}")
     if result["steps_trained"] > theirs.steps:
         reasons.append(f"trained for {result['steps_trained']:,} steps, the paper for {theirs.steps:,}")
     protocol = {"split": "test", "way": theirs.way, "shot": theirs.shot, "query": theirs.query}

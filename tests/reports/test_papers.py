@@ -41,13 +41,15 @@ def test_omniglot_is_never_called_comparable_as_its_split_cannot_be_the_papers()
 
 
 @pytest.mark.parametrize(
-    ("name", "backbone", "comparable"),
+    ("name", "backbone", "size", "comparable"),
     [
-        ("raml_mini_1shot", "resnet50_imagenet900", True),
-        ("raml_mini_1shot", "conv4_mini", False),
-        ("raml_places2_mini_1shot", "resnet50_imagenet900", False),
+        ("raml_mini_1shot", "resnet50_imagenet900", 84, True),
+        ("raml_mini_1shot", "resnet50_imagenet900", 32, False),
+        ("raml_mini_1shot", "conv4_mini", 84, False),
+        ("raml_places2_mini_1shot", "resnet50_imagenet900", 84, False),
     ],
 )
-def test_raml_is_comparable_only_on_the_papers_backbone(name, backbone, comparable):
+def test_raml_is_comparable_only_on_the_papers_backbone(name, backbone, size, comparable):
     ours = {"preset": name, "settings": asdict(replace(PRESETS[name], backbone="runs/any")), "transductive": False}
-    assert compare_with_paper(result(**{"data": {"backbone": {"name": backbone}}}) | ours)["comparable"] == comparable
+    data = {"backbone": {"name": backbone, "image_size": size}}
+    assert compare_with_paper(result(data=data) | ours)["comparable"] == comparable
