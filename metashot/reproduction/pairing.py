@@ -13,10 +13,11 @@ from metashot.training.run_folder import Trained, open_trained
 
 
 def _source_at_usual_size(trained: Trained, data_dir: Any, split: str) -> str:
-    """A fingerprint is of decoded pixels, so it changes with their size."""
+    """A fingerprint is of decoded pixels, so it changes with their size. So does the order of Omniglot's rows."""
     run, settings = trained.checkpoint.run, trained.checkpoint.run.settings
     data, size = run.data, usual_size(settings.dataset)
-    if isinstance(settings, PixelSettings) and settings.image_size != size and settings.dataset != "glyphs":
+    keeps_order = settings.dataset not in ("glyphs", "omniglot")
+    if isinstance(settings, PixelSettings) and settings.image_size != size and keeps_order:
         data = load_inputs(
             run.preset, replace(settings, image_size=size), data_dir or trained.data_dir
         ).dataset.provenance()
