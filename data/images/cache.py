@@ -81,7 +81,8 @@ def _state(sources: Sequence[Path]) -> tuple[str, int]:
 
 def _write_pixels(form: Form, wanted: PixelFormat, files: int, path: Path) -> tuple[list[ClassKey], np.ndarray]:
     """The classes, and each picture's class number or, for a stray file, -1. A class may come in several parts."""
-    print(f"Decoding the images of {form.sources[0].parent} ({form.description}), once", file=sys.stderr, flush=True)
+    place = os.path.commonpath(form.sources)
+    print(f"Decoding the images of {place} ({form.description}), once", file=sys.stderr, flush=True)
     numbers, labels, unreadable = dict[ClassKey, int](), array("i"), list[str]()
 
     def pictures() -> Iterator[Picture]:

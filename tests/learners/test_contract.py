@@ -143,6 +143,8 @@ def test_the_grouped_compiled_update_equals_the_whole_batch_run_eagerly(case):
     plain = case.trained_learner().update(case.episodes)
     latest(case.run).restore("weights", case.trainer.job.learner.variables)
     tuned = tf.function(case.trainer.job.step.mean_update)(case.episodes)
+    if case.settings.method == "awgim_plus":  # one scale for its six numbers: two have no effect at 1 shot
+        tuned, plain = (update._replace(gradients=tf.stack(update.gradients)) for update in (tuned, plain))
     for ours, expected in zip(tf.nest.flatten(tuned), tf.nest.flatten(plain), strict=True):
         assert_close(ours, expected, 1e-4)
 
