@@ -66,14 +66,18 @@ def _grid(outcome: Outcome, column: str) -> Grid:
     )
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def protocol_of(results: Sequence[Result]) -> str:
     """Data, budget and hardware."""
     first, backbone = results[0], results[0]["data"].get("backbone")
     hardware = dict.fromkeys(used["hardware"] for result in results for used in result["training"]["environments"])
     through = f" through {backbone['name']} at {backbone['image_size']} pixels" if backbone else ""
-    budget = f"{first['steps_trained']:,} steps of {first['settings']['batch_size']} tasks"
+    budget = f"{_counted(first['steps_trained'], 'step')} of {_counted(first['settings']['batch_size'], 'task')}"
     return (
-        f"{budget} on {'+'.join(first['trained_on'])}{through}, {len(results)} seed{'s' * (len(results) > 1)}; "
+        f"{budget} on {'+'.join(first['trained_on'])}{through}, {_counted(len(results), 'seed')}; "
         f"{' and '.join(hardware)}; {first['tasks']:,} {first['split']} tasks"
     )
 
