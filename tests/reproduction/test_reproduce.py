@@ -76,7 +76,7 @@ def test_seeds_give_a_spread_and_other_steps_or_data_never_pass_for_a_finished_r
     assert "deviation between seeds" in printed
     assert printed.count("quoted from other work") == 22
     assert "3 steps of 2 tasks" in reproduce(*row, steps=3)
-    assert "1 steps of 2 tasks" in reproduce(*row, steps=1)
+    assert "1 step of 2 tasks" in reproduce(*row, steps=1)
     assert sorted(latest(run).progress.step for run in reproduce.folder.glob("leo*")) == [1, 2, 3]
     write_features(data_dir, seed=1)
     assert "was trained on other data" in reproduce(*row, steps=3, status=1)
