@@ -16,7 +16,7 @@ quickstart: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup -m 'not thorough'
 
-# In parts, since TensorFlow keeps up to 80 MB of each compiled run until its process ends.
+# In parts, since TensorFlow keeps some memory of each compiled run until its process ends.
 test-all: test
 	set -e; for part in 'test_every_preset and 1shot' 'test_every_preset and not 1shot' test_contract \
 			'not test_every_preset and not test_contract'; do \
