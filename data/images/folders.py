@@ -84,3 +84,12 @@ def divide_classes(stated: list[tuple[str | None, str]], seed: int) -> list[str]
         for _ in range(max(round(share * total), least)):
             splits[free.pop()] = split
     return splits
+
+
+def draw_classes(names: list[str], counts: Mapping[str, int], seed: int) -> list[str]:
+    splits = ["train"] * len(names)
+    free = sorted(range(len(names)), key=lambda index: hashlib.sha256(os.fsencode(f"{seed} {names[index]}")).digest())
+    for split, count in counts.items():
+        for _ in range(count):
+            splits[free.pop()] = split
+    return splits

@@ -13,7 +13,7 @@ from . import omniglot, pickles
 from .cache import cached_images
 from .csv_lists import csv_lists
 from .decoding import PixelFormat
-from .folders import divide_classes, own_folders, split_folders
+from .folders import divide_classes, draw_classes, own_folders, split_folders
 from .form import Form, subfolders
 
 _MOST_ENCLOSURES = 4
@@ -82,6 +82,9 @@ class ImageSource:
         cache = cached_images(form, wanted, by_content=is_omniglot)
         stated = [(cached.split, cached.name) for cached in cache.classes]
         divided = [split for split, _ in stated] if self.benchmark else divide_classes(stated, options["split_seed"])
+        is_random = options.get("class_split") == "random"
+        if is_random:
+            divided = draw_classes([name for _, name in stated], {"test": 423, "val": 100}, options["split_seed"])
 
         def labelled_set(split: str) -> LabelledSet:
             members = [cached for cached, its_split in zip(cache.classes, divided, strict=True) if its_split == split]
@@ -93,11 +96,11 @@ class ImageSource:
             return cache.labelled_set(members, source, quarter_turns=is_omniglot)
 
         splits = {split: labelled_set(split) for split in SPLITS}
-        caveats = check_test_classes(self.benchmark, splits) if self.benchmark else []
+        caveats = check_test_classes(self.benchmark, splits) if self.benchmark and not is_random else []
         if self.benchmark and len(cache.rows) != self.images:
             caveats.append(f"{len(cache.rows):,} images, where {self.benchmark} has {self.images:,}")
         origin = f"{self.benchmark or 'own images'}, from {form.description}"
-        return Dataset(name, splits, origin, caveats, lists_classes=self.benchmark is None)
+        return Dataset(name, splits, origin, caveats, lists_classes=self.benchmark is None or is_random)
 
 
 _SPLIT_FOLDERS = "train, val and test folders of class folders"

@@ -8,12 +8,12 @@ from metashot.configs.limits import (
     MAX_ROWS_A_CLASS,
     MAX_SEED,
     MAX_TASKS,
+    check_annealing,
     check_image_size,
     one_of,
     within,
 )
 from metashot.configs.settings import AdamSettings, Settings
-from metashot.errors import UserError
 
 IMAGE_SETS = ("mini", "tiered", "omniglot", "glyphs", "folder")
 
@@ -23,7 +23,8 @@ class ImageSettings(Settings):
     fixed_way: ClassVar[bool] = True
 
     dataset: str = one_of(*IMAGE_SETS)
-    split_seed: int = within(0, 0, MAX_SEED)  # divides a user's classes, if their folders do not
+    class_split: str = "standard"  # the split that the data set states; or "random"; or a folder of class lists
+    split_seed: int = within(0, 0, MAX_SEED)  # draws the random split, and any split that the files do not state
 
     validate_every: int = within(500, 1)
     validation_tasks: int = within(600, 2, MAX_TASKS)
@@ -116,11 +117,7 @@ class ReptileSettings(ConvNetSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.steps > self.anneal_steps:
-            raise UserError(
-                f"steps={self.steps} is past anneal_steps={self.anneal_steps}, where the rate reaches 0. "
-                "Raise anneal_steps, or lower steps."
-            )
+        check_annealing(self.steps, self.anneal_steps)
 
     @property
     def training_shape(self) -> tuple[int, int, int]:
@@ -152,6 +149,7 @@ class PretrainSettings(AdamSettings):
     unit: ClassVar[str] = "images"
 
     dataset: str = one_of("imagenet900", "places2", *IMAGE_SETS)
+    class_split: str = "standard"
     split_seed: int = within(0, 0, MAX_SEED)
     image_size: int = within(84, *IMAGE_SIZES)
     flip: bool = True

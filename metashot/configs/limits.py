@@ -36,3 +36,11 @@ def check_image_size(name: str, size: int) -> None:
     """0 stands for a backbone's own size."""
     if size:
         check_range(name, size, *IMAGE_SIZES)
+
+
+def check_annealing(steps: int, anneal_steps: int) -> None:
+    if anneal_steps and steps > anneal_steps:
+        raise UserError(
+            f"steps={steps} is past anneal_steps={anneal_steps}, where the rate reaches 0. "
+            "Raise anneal_steps, or lower steps."
+        )

@@ -146,6 +146,16 @@ PRESETS: dict[str, Settings] = {
     "raml_folder": RamlSettings(**_REGULARISERS, dataset="folder", l1=1e-3, query=5, steps=5_000),
 }
 
+
+def _at_a_cpus_budget(name: str, steps: int, **changes: Any) -> dict[str, Settings]:
+    """An Omniglot preset's network, learner and test tasks, on the paper's kind of split, by a shorter way."""
+    shorter: dict[str, Any] = {"class_split": "random", "task_pool": 0, "train_query": 3, "batch_size": 4}
+    shorter |= {"steps": steps, "anneal_steps": steps, "learning_rate": 3e-3, "validate_every": steps // 8}
+    return {f"{name}_cpu": replace(PRESETS[name], **shorter | changes)}
+
+
+PRESETS |= _at_a_cpus_budget("aml_omniglot_20way_1shot", 8_000, inner_rate=0.03, dropout=0.0, validation_tasks=100)
+
 _conv4 = PretrainSettings(
     architecture="conv4", dataset="mini", steps=6_000, batch_size=64, decay_every=5_000, validate_every=250
 )

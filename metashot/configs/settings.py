@@ -4,13 +4,14 @@ A stored run that lacks a setting gets the default, so a new setting's default m
 """
 
 from dataclasses import dataclass, fields
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from metashot.configs.limits import (
     MAX_ROWS_A_CLASS,
     MAX_SEED,
     MAX_TASKS,
     MAX_WAY,
+    check_annealing,
     check_choice,
     check_range,
     one_of,
@@ -56,9 +57,9 @@ class RunSettings:
         return f"{self.way}-way {self.shot}-shot"
 
     @property
-    def data_options(self) -> dict[str, int]:
+    def data_options(self) -> dict[str, Any]:
         """What `load_dataset` needs besides the name."""
-        return {name: getattr(self, name) for name in ("image_size", "split_seed") if hasattr(self, name)}
+        return {name: getattr(self, name) for name in ("image_size", "class_split", "split_seed") if hasattr(self, name)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +71,8 @@ class Settings(RunSettings):
     is_baseline: ClassVar[bool] = False  # whether it has no budget to shorten
 
     train_on_val: bool = False
+    train_query: int = within(0, 0, MAX_ROWS_A_CLASS)  # queries a class in a training task; 0: as many as `query`
+    start_from: str = ""  # a run on the same training classes, whose weights replace the random ones
     inductive: bool = False
     task_pool: int = within(0, 0)  # training cycles through this many tasks; 0 never repeats one
     tasks_per_group: int = within(0, 0, 4096)  # 0: the whole batch on a GPU, and a few on a CPU
@@ -81,13 +84,18 @@ class Settings(RunSettings):
     @property
     def training_shape(self) -> tuple[int, int, int]:
         """Way, shot and query count of a training task."""
-        return self.way, self.shot, self.query
+        return self.way, self.shot, self.train_query or self.query
 
 
 @dataclass(frozen=True, kw_only=True)
 class AdamSettings(RunSettings):
     decay_every: int = within(15_000, 1)
     decay_factor: float = within(0.2, 0, 1)
+    anneal_steps: int = within(0, 0)  # if not 0, half a cosine also takes the rate to zero at this step
     weight_decay: float = within(1e-6, 0, 1)
     clip_value: float = within(0.1, 0)  # 0 turns either clip off
     clip_norm: float = within(0.1, 0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_annealing(self.steps, self.anneal_steps)

@@ -61,8 +61,10 @@ class Progress:
 
     step: int = 0
     seconds: float = 0.0
+    core_hours: float = 0.0  # processor time, which other work on the same cores does not add to
     validations: list[dict[str, float]] = field(default_factory=list)  # step, accuracy, ci95, …
     environments: list[dict[str, Any]] = field(default_factory=list)  # each machine and commit that trained it
+    started_from: list[dict[str, Any]] = field(default_factory=list)  # the runs behind its first weights, oldest first
 
     @property
     def best(self) -> dict[str, float] | None:

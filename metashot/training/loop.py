@@ -17,6 +17,7 @@ from metashot.training.console import ProgressDisplay, say
 from metashot.training.job import Job
 from metashot.training.run_folder import RunFolder
 from metashot.training.signals import deferred_signals
+from metashot.training.warm_start import warm_start
 
 
 class Trainer:
@@ -69,7 +70,10 @@ class Trainer:
             self.progress = checkpoint.progress
             for group, variables in self.job.state.items():
                 checkpoint.restore(group, variables)
+        elif getattr(self.settings, "start_from", ""):
+            self.progress.started_from = warm_start(self.run, self.job.state["weights"])
         self._saved_step, self._saved_time = self.progress.step, time.monotonic()
+        self._saved_processor_time = time.process_time()
         own = {
             "--workdir, on a file system that all share": self.progress.step,
             "--config and settings": asdict(self.settings),
@@ -162,7 +166,9 @@ class Trainer:
         }
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise FloatingPointError("the weights are NaN or infinite")
-        now = time.monotonic()
+        now, processor_time = time.monotonic(), time.process_time()
+        self.progress.core_hours += (processor_time - self._saved_processor_time) / 3600
+        self._saved_processor_time = processor_time
         self.progress.seconds += now - self._saved_time
         Checkpoint(path, self.run, self.progress, arrays).save()
         self._saved_step, self._saved_time = self.progress.step, now

@@ -12,6 +12,17 @@ from metashot.learners.base import Learner
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
 
 
+def _schedule(settings: AdamSettings) -> Callable[[tf.Variable], tf.Tensor]:
+    schedules = keras.optimizers.schedules
+    stairs = schedules.ExponentialDecay(
+        settings.learning_rate, settings.decay_every, settings.decay_factor, staircase=True
+    )
+    if not settings.anneal_steps:
+        return stairs
+    cosine = schedules.CosineDecay(1.0, settings.anneal_steps)
+    return lambda step: stairs(step) * cosine(step)
+
+
 class DecoupledAdam:
     """Clip, shrink each variable by `weight_decay`, then take an Adam step.
 
@@ -26,9 +37,7 @@ class DecoupledAdam:
         stacks_tensors: Callable[[keras.Variable], bool] = lambda _: False,
     ) -> None:
         self._trainable, self._settings, self._stacks_tensors = trainable, settings, stacks_tensors
-        self._schedule = keras.optimizers.schedules.ExponentialDecay(
-            settings.learning_rate, settings.decay_every, settings.decay_factor, staircase=True
-        )
+        self._schedule = _schedule(settings)
         self.variables = {"step": tf.Variable(0, dtype=tf.int64)}
         for variable in trainable:
             for moment in ("mean", "square"):

@@ -88,9 +88,9 @@ class Trained(NamedTuple):
         return self.checkpoint.path.absolute().parent.parent
 
 
-def open_trained(path: Path, flag: str = "--ckpt", scored: bool = False) -> Trained:
+def open_trained(path: Path | str, flag: str = "--ckpt", scored: bool = False) -> Trained:
     """`scored` refuses a run that has no learner."""
-    trained = _open(path, flag)
+    trained = _open(Path(path).expanduser(), flag)
     if scored and not isinstance(trained.checkpoint.run.settings, Settings):
         raise UserError(
             f"{flag}: {path} is a pre-training run, which has no learner to score. Meta-train on it first: "
