@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from .augmentation import Augmentation
 from .labelled import LabelledSet
 
 _MOST_HELD_OUT = 50
@@ -33,18 +34,18 @@ def held_out(pool: LabelledSet) -> np.ndarray:
 
 
 class ImageBatches:
-    """Each epoch is one permutation of the rows. Images shift by up to `shift` pixels, and may be mirrored."""
+    """Each epoch is one permutation of the rows."""
 
-    def __init__(self, pool: LabelledSet, batch_size: int, seed: int, shift: int, flip: bool) -> None:
+    def __init__(self, pool: LabelledSet, batch_size: int, seed: int, augmentation: Augmentation) -> None:
         self._pool, self._labels = pool, pool.labels.astype(np.int32)
-        self._batch_size, self._seed, self._shift, self._flip = batch_size, seed, shift, flip
+        self._batch_size, self._seed, self._augmentation = batch_size, seed, augmentation
         self._permutation = lru_cache(2)(self._permute)
 
     def _permute(self, epoch: int) -> np.ndarray:
         return np.random.RandomState([self._seed, 0, epoch]).permutation(len(self._labels))
 
     def _batch(self, step: int, own: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        count, shift = self._batch_size, self._shift
+        count, augmentation, shift = self._batch_size, self._augmentation, self._augmentation.shift
         places = (divmod(position, len(self._labels)) for position in range(step * count, (step + 1) * count)[own])
         chosen = [self._permutation(epoch)[place] for epoch, place in places]
         images = np.asarray(self._pool.rows[self._pool.order[chosen]])
@@ -54,8 +55,11 @@ class ImageBatches:
         corners, mirrored = random.randint(2 * shift + 1, size=(count, 2))[own], random.rand(count)[own] < 0.5
         for index, (top, left) in enumerate(corners):
             crop = padded[index, top : top + images.shape[1], left : left + images.shape[2]]
-            images[index] = crop[:, ::-1] if self._flip and mirrored[index] else crop
-        return images, self._labels[chosen], random.randint(2**32, size=(count, 2), dtype=np.uint32)[own]
+            images[index] = crop[:, ::-1] if augmentation.flip and mirrored[index] else crop
+        keys = random.randint(2**32, size=(count, 2), dtype=np.uint32)[own]
+        if augmentation.crop_area or augmentation.jitter:
+            images[:] = list(map(augmentation.crop_and_jitter, images, random.rand(count, 7)[own]))
+        return images, self._labels[chosen], keys
 
     def __call__(self, count: int, first: int = 0, part: int = 0, parts: int = 1) -> tf.data.Dataset:
         """Batches `first` to `count - 1`, or one of `parts` equal parts of each."""

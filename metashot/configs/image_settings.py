@@ -153,6 +153,8 @@ class PretrainSettings(AdamSettings):
     split_seed: int = within(0, 0, MAX_SEED)
     image_size: int = within(84, *IMAGE_SIZES)
     flip: bool = True
+    crop_area: float = within(0.0, 0, 1)  # the least share of an image that a random crop keeps; 0 shifts it instead
+    jitter: float = within(0.0, 0, 1)  # the most by which brightness, contrast and saturation change
     architecture: str = one_of("resnet50", "wrn28", "conv4")
     filters: int = within(64, 1, 1024)  # of the first stage
     dropout: float = within(0.2, 0, 0.99)

@@ -167,6 +167,12 @@ PRETRAINING_PRESETS: dict[str, PretrainSettings] = {
         architecture="wrn28", filters=160, dataset="mini", steps=30_000, batch_size=128, decay_every=12_000
     ),
     "conv4_mini": _conv4,
+    # SimpleShot's recipe, shortened from 90 epochs to 16: so with smaller batches and milder crops.
+    "conv4_mini_cpu": replace(
+        _conv4,
+        **{"optimizer": "sgd", "learning_rate": 0.02, "l2": 2.5e-4, "dropout": 0.0, "crop_area": 0.5},
+        **{"batch_size": 32, "steps": 18_000, "anneal_steps": 18_000, "decay_factor": 1.0, "validate_every": 2_000},
+    ),
     "conv4_glyphs": replace(
         _conv4, dataset="glyphs", image_size=32, filters=32, flip=False, steps=300, decay_every=250, validate_every=100
     ),

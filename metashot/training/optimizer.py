@@ -9,7 +9,7 @@ from metashot.configs.image_settings import ReptileSettings
 from metashot.configs.settings import AdamSettings, Settings
 from metashot.learners.base import Learner
 
-_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
+_BETA1, _BETA2, _EPSILON, _MOMENTUM = 0.9, 0.999, 1e-8, 0.9
 
 
 def _schedule(settings: AdamSettings) -> Callable[[tf.Variable], tf.Tensor]:
@@ -23,8 +23,8 @@ def _schedule(settings: AdamSettings) -> Callable[[tf.Variable], tf.Tensor]:
     return lambda step: stairs(step) * cosine(step)
 
 
-class DecoupledAdam:
-    """Clip, shrink each variable by `weight_decay`, then take an Adam step.
+class Optimizer:
+    """Clip, shrink each variable by `weight_decay`, then take a step of Adam, or of SGD with momentum.
 
     The shrinking is tensorflow-addons' kind: the learning rate does not scale it. Keras's AdamW does
     scale it, which makes the paper's 1e-6 five thousand times weaker.
@@ -40,7 +40,7 @@ class DecoupledAdam:
         self._schedule = _schedule(settings)
         self.variables = {"step": tf.Variable(0, dtype=tf.int64)}
         for variable in trainable:
-            for moment in ("mean", "square"):
+            for moment in ("mean", "square") if settings.optimizer == "adam" else ("mean",):
                 self.variables[f"{moment}/{variable.path}"] = tf.Variable(tf.zeros_like(variable))
 
     def _clip(self, gradient: tf.Tensor, variable: keras.Variable) -> tf.Tensor:
@@ -59,12 +59,16 @@ class DecoupledAdam:
         for gradient, variable in zip(gradients, self._trainable, strict=True):
             if self._settings.weight_decay:
                 variable.assign_sub(self._settings.weight_decay * variable.value)
+            gradient, mean = self._clip(gradient, variable), self.variables[f"mean/{variable.path}"]
+            if self._settings.optimizer == "sgd":
+                variable.assign_sub(rate * mean.assign(_MOMENTUM * mean + gradient))
+                continue
             # One fused kernel. XLA would fuse the formula too, but takes as long to compile it as the model.
             tf.raw_ops.ResourceApplyAdam(
                 var=variable.value.handle,
-                m=self.variables[f"mean/{variable.path}"].handle,
+                m=mean.handle,
                 v=self.variables[f"square/{variable.path}"].handle,
-                grad=self._clip(gradient, variable),
+                grad=gradient,
                 lr=rate,
                 beta1=_BETA1,
                 beta2=_BETA2,
@@ -87,9 +91,9 @@ class Sgd:
         return rate
 
 
-def build_optimizer(learner: Learner, settings: Settings) -> DecoupledAdam | Sgd:
+def build_optimizer(learner: Learner, settings: Settings) -> Optimizer | Sgd:
     if isinstance(settings, AdamSettings):
-        return DecoupledAdam(learner.trainable_variables, settings, learner.stacks_tensors)
+        return Optimizer(learner.trainable_variables, settings, learner.stacks_tensors)
     if isinstance(settings, ReptileSettings):  # its rate falls linearly to zero
         return Sgd(
             learner, keras.optimizers.schedules.PolynomialDecay(settings.learning_rate, settings.anneal_steps, 0)

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.configs.image_settings import PretrainSettings
+from metashot.data.augmentation import Augmentation
 from metashot.data.episodes import EpisodeSource
 from metashot.data.errors import DataError
 from metashot.data.labelled import Dataset, LabelledSet
@@ -23,7 +24,7 @@ from metashot.models.representations import build_representation
 from metashot.training.board import Board
 from metashot.training.devices import Devices
 from metashot.training.job import VALIDATION_SEED, Job
-from metashot.training.optimizer import DecoupledAdam
+from metashot.training.optimizer import Optimizer
 
 HEAD = "head"  # the dense layer that only pre-training uses
 _MOST_VALIDATION_ROWS_A_CLASS = 100
@@ -55,9 +56,9 @@ class Pretraining(Job):
         if len(train.classes) < 2 or not is_held_out.any():
             raise DataError(f"{train.source} is too small. Pre-training takes two classes of at least four images.")
         self._held_out, self._held_out_labels = train.subset(is_held_out), train.labels[is_held_out]
-        self._batches = ImageBatches(
-            train.subset(~is_held_out), settings.batch_size, settings.seed, settings.image_size // 10, settings.flip
-        )
+        shift = 0 if settings.crop_area else settings.image_size // 10
+        augmentation = Augmentation(shift, settings.flip, settings.crop_area, settings.jitter)
+        self._batches = ImageBatches(train.subset(~is_held_out), settings.batch_size, settings.seed, augmentation)
 
         keras.utils.set_random_seed(settings.seed)
         with devices.replicating():
@@ -65,7 +66,7 @@ class Pretraining(Job):
             self.head = Affine(len(train.classes), name=HEAD)
             self.head.build(self.model.output_shape)
             self._trainable = [*self.model.trainable_variables, *self.head.trainable_variables]
-            self._optimizer = DecoupledAdam(self._trainable, settings)
+            self._optimizer = Optimizer(self._trainable, settings)
         weights = {variable.path: variable for variable in (*self.model.variables, *self.head.variables)}
         self.state = {"weights": weights, "optimizer": self._optimizer.variables}
         self.step = tf.function(lambda batch: devices.run(self._step, devices.split(batch)), autograph=False)

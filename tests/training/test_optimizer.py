@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from metashot.configs.feature_settings import AwgimSettings
-from metashot.training.optimizer import DecoupledAdam
+from metashot.training.optimizer import Optimizer
 from metashot.training.step import group_size
 from tests.helpers import ToyLearner, assert_close
 
@@ -13,7 +13,7 @@ def optimise(gradients, **changes):
     settings = AwgimSettings(clip_value=0, clip_norm=0, **changes)
     learner = ToyLearner(settings, (3,))
     start = [variable.numpy() for variable in learner.trainable_variables]
-    optimizer = DecoupledAdam(learner.trainable_variables, settings)
+    optimizer = Optimizer(learner.trainable_variables, settings)
     rates = [float(optimizer.apply(step)) for step in gradients]
     return start, learner.trainable_variables, rates
 
