@@ -16,13 +16,13 @@ from absl import app, flags
 from benchmarks.aml_torch import TorchMetaSgd, as_tasks
 from benchmarks.timing import median_seconds
 from metashot import environment
-from metashot.configs.image_settings import MamlSettings
 from metashot.configs.presets import PRESETS
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape
 from metashot.files import write_json
-from metashot.learners.registry import build_learner
+from metashot.learners.building import build_learner
+from metashot.learners.gradient import GradientSettings
 from metashot.training.step import TrainingStep
 
 ROUNDS = flags.DEFINE_integer("rounds", 5, "Timings of each form; the median is reported.")
@@ -30,7 +30,7 @@ JSON = flags.DEFINE_string("json", None, "Write the figures here.")
 REQUIRED = {"aml_omniglot_5way_1shot": 1.3, "aml_mini_1shot": 1.1}
 
 
-def _gradient_gap(settings: MamlSettings, episodes: Episodes) -> float:
+def _gradient_gap(settings: GradientSettings, episodes: Episodes) -> float:
     """The largest difference from PyTorch's meta-gradient, as a share of its tensor's largest value.
 
     In float64: in float32, rounding flips a few ReLUs and pooling windows on either side.
@@ -50,7 +50,7 @@ def _gradient_gap(settings: MamlSettings, episodes: Episodes) -> float:
 
 def measure(preset: str) -> dict[str, Any]:
     settings = PRESETS[preset]
-    assert isinstance(settings, MamlSettings)
+    assert isinstance(settings, GradientSettings)
     omniglot = settings.dataset == "omniglot"
     shape = (settings.image_size, settings.image_size, 1 if omniglot else 3)
     rows = np.random.default_rng(0).integers(256, size=(6_400, *shape), dtype=np.uint8)
@@ -59,7 +59,7 @@ def measure(preset: str) -> dict[str, Any]:
     batches, unused = (iter(source.batches(settings.batch_size, 10**7)) for _ in range(2))
 
     learner = build_learner(settings, shape)
-    step = TrainingStep(learner, settings)
+    step = TrainingStep(learner, settings, shape)
     variables = {name: variable.numpy() for name, variable in learner.variables.items()}
     first, last = (TorchMetaSgd(settings, variables, channels_last) for channels_last in (False, True))
     tasks = as_tasks([part.numpy() for part in next(batches)[:4]])

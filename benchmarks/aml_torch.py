@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from metashot.configs.image_settings import InnerLoopSettings
+from metashot.learners.gradient import GradientSettings
 
 Task = Sequence[torch.Tensor]  # support, its labels, query, its labels
 
@@ -14,7 +14,7 @@ Task = Sequence[torch.Tensor]  # support, its labels, query, its labels
 class TorchMetaSgd:
     """Starts from our learner's variables, under the same names."""
 
-    def __init__(self, settings: InnerLoopSettings, variables: Mapping[str, np.ndarray], channels_last: bool) -> None:
+    def __init__(self, settings: GradientSettings, variables: Mapping[str, np.ndarray], channels_last: bool) -> None:
         self.settings = settings
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         self.parameters = {}

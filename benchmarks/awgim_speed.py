@@ -11,14 +11,13 @@ from absl import app, flags
 
 from benchmarks.timing import MATMUL_GFLOP, Work, median_seconds, reference_matmul
 from metashot import environment
-from metashot.configs.feature_settings import AwgimSettings
 from metashot.configs.presets import PRESETS
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape
 from metashot.evaluation.evaluator import Evaluator
 from metashot.files import write_json
-from metashot.learners.awgim import AwgimLearner
+from metashot.methods.awgim import AwgimLearner, AwgimSettings
 from metashot.training.step import TrainingStep
 
 ROUNDS = flags.DEFINE_integer("rounds", 5, "Timings of each form; the median is reported.")
@@ -48,7 +47,7 @@ def _tensorflow_random() -> Iterator[None]:
 
 
 def _training(learner: AwgimLearner, source: EpisodeSource) -> dict[str, Work]:
-    step = TrainingStep(learner, learner.settings)
+    step = TrainingStep(learner, learner.settings, source.row_shape)
     batches = iter(source.batches(learner.settings.batch_size, _ENDLESS))
 
     @tf.function(autograph=False)

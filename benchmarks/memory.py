@@ -18,7 +18,7 @@ from PIL import Image
 
 from benchmarks.processes import gigabytes
 from metashot import environment
-from metashot.configs.presets import PRETRAINING_PRESETS
+from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.data.benchmarks import standard_classes
 from metashot.data.labelled import SPLITS
 from metashot.files import write_json

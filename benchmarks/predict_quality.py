@@ -23,7 +23,7 @@ from metashot.data.leaks import leak_caveats
 from metashot.data.sampling import TaskSampler, TaskShape
 from metashot.evaluation.statistics import mean_and_ci95
 from metashot.files import write_json
-from metashot.inputs import images_to_embed
+from metashot.inputs import read_inputs
 
 IMAGES = flags.DEFINE_string("images", None, "A data set's folder, as for `metashot embed`.", required=True)
 SPLIT = flags.DEFINE_string("split", "val", "Choose settings on val; run test once.")
@@ -87,7 +87,7 @@ def measure(model: Model, features: LabelledSet, thumbnails: list[bytes], shot: 
 def main(_: list[str]) -> None:
     model = open_model(BACKBONE.value, None)
     assert model.backbone
-    dataset = images_to_embed(IMAGES.value, model.backbone, split_seed=0)
+    dataset = read_inputs("folder", IMAGES.value, model.backbone).files
     images = dataset.splits[SPLIT.value]
     features = extracted(images, model.backbone)
     photos = read_photos(list(source_pictures(images)), model.pixels)

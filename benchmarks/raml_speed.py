@@ -18,11 +18,12 @@ from benchmarks.timing import Work, median_seconds
 from metashot import environment
 from metashot.backbones.backbone import Backbone, History
 from metashot.backbones.public import public_backbone
-from metashot.configs.image_settings import RamlSettings
-from metashot.configs.presets import PRESETS, PRETRAINING_PRESETS
+from metashot.configs.presets import PRESETS
+from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.files import write_json
+from metashot.methods.raml import RamlSettings
 from metashot.models.representations import build_representation
 from metashot.training.meta_training import MetaTraining
 from metashot.training.pretraining import Pretraining
@@ -76,7 +77,7 @@ def meta_step(preset: str) -> Contest:
     variables = {variable.path: variable.numpy() for variable in job.learner.trainable_variables}
     theirs = raml_torch.TorchRaml(settings, variables, channels_last=False)
     support, support_labels, query, query_labels = next(iter(job.batches(0)))[:4]
-    scaled = (job.model.scale(support), support_labels, job.model.scale(query), query_labels)
+    scaled = (job.learner.model.scale(support), support_labels, job.learner.model.scale(query), query_labels)
     tasks = as_tasks([part.numpy() for part in scaled])
     return _steps(job), [lambda: theirs.step(tasks)]
 

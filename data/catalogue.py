@@ -1,69 +1,78 @@
 """Every data set by name, and the one way to load it."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
+from ..errors import UserError, did_you_mean
 from .embeddings import Embeddings
-from .errors import DataError
-from .glyphs import glyphs
+from .errors import DataError, some_of
+from .glyphs import Glyphs
+from .images.form import is_hidden
 from .images.large_sets import IMAGENET_900, PLACES2
-from .images.sources import MINI, OMNIGLOT, OWN_FOLDER, TIERED
-from .labelled import Dataset
+from .images.sources import IMAGE_SOURCES, plain_name
+from .labelled import ALL, Dataset, joined
+from .source import Reading, Source
 
-
-class Source(Protocol):
-    """A data set that lives in files."""
-
-    @property
-    def is_public(self) -> bool: ...
-    def find(self, root: Path) -> Path | None: ...
-    def read(self, name: str, folder: Path, **options: int) -> Dataset: ...
-    def download(self, root: Path) -> None: ...
-    def by_hand(self, root: Path) -> str: ...
-
-
-_SOURCES: dict[str, Source] = {
+SOURCES: dict[str, Source] = {
     "mini_features": Embeddings("miniImageNet", "center"),
     "mini_multiview_features": Embeddings("miniImageNet", "multiview"),
     "tiered_features": Embeddings("tieredImageNet", "center"),
-    "mini": MINI,
-    "tiered": TIERED,
-    "omniglot": OMNIGLOT,
-    "folder": OWN_FOLDER,
+    **IMAGE_SOURCES,
     "imagenet900": IMAGENET_900,
     "places2": PLACES2,
+    "glyphs": Glyphs(holds_images=True),
+    "glyphs_features": Glyphs(holds_images=False),
 }
+
+
+def dataset_name(typed: str) -> str:
+    """`CIFAR-FS` is `cifar_fs`."""
+    name = typed if typed in SOURCES else typed.lower().replace("-", "_")
+    if name not in SOURCES:
+        raise UserError(f"dataset is {typed!r}.{did_you_mean(typed, SOURCES)} Give one of: {', '.join(SOURCES)}.")
+    return name
 
 
 def image_set_in(folder: Path) -> str:
     """Which data set reads this folder. Any class folders or lists, miniImageNet's too, count as a user's own."""
-    sources = {"omniglot": OMNIGLOT, "folder": OWN_FOLDER, "mini": MINI, "tiered": TIERED}
-    return next((name for name, source in sources.items() if folder.is_dir() and source.holds(folder)), "folder")
+    own_forms = (name for name, source in IMAGE_SOURCES.items() if source.has_own_form(folder))
+    return next(own_forms, "folder")
 
 
-def _missing(name: str, root: Path) -> str:
-    source = _SOURCES[name]
+def _entries(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not is_hidden(path.name)) if folder.is_dir() else []
+
+
+def _not_found(name: str, root: Path) -> str:
+    source = SOURCES[name]
+    owners = {plain_name(folder): one for one in SOURCES.values() for folder in one.folder_names}
+    known = [path for path in _entries(root) if plain_name(path.name) in owners]
+    folder = next((path for path in known if plain_name(path.name) in map(plain_name, source.folder_names)), root)
+    if _entries(folder) and (folder != root or not known) and (source.holds_images or folder == root):
+        found = some_of(path.name + ("/" if path.is_dir() else "") for path in _entries(folder))
+        return f"{folder} holds {found}, which is no form of {name} that metashot reads. {source.by_hand(root)}"
     state = "does not hold it" if root.is_dir() else "is not a folder"
-    fetch = ", or fetch it with `metashot prepare` and the same --config and --data_dir" * source.is_public
+    fetch = ", or fetch it with `metashot prepare` and the same --config and --data_dir" if source.is_public else ""
     return f"The data set {name} is missing: {root} {state}. Point --data_dir at it{fetch}. {source.by_hand(root)}"
 
 
 def why_missing(name: str, root: Path, download: bool) -> str | None:
-    """What `load_dataset` would say of a data set that it can neither find nor fetch. It reads nothing."""
-    source = _SOURCES.get(name)
-    return None if not source or source.find(root) or (download and source.is_public) else _missing(name, root)
+    """What `load_dataset` would say of a data set that it can neither find nor fetch. It reads no image."""
+    source = SOURCES[name]
+    return None if source.find(root) or (download and source.is_public) else _not_found(name, root)
 
 
-def load_dataset(name: str, root: Path, download: bool = False, **options: int) -> Dataset:
-    """`options` are an image set's `image_size` and `split_seed`."""
-    if name == "glyphs":
-        return glyphs(name, options["image_size"], as_features=False)
-    if name == "glyphs_features":
-        return glyphs(name, size=14, as_features=True)
-    source = _SOURCES[name]
-    if download and source.is_public and not source.find(root):
-        source.download(root)
+def load_dataset(name: str, root: Path, download: bool = False, **options: Any) -> Dataset:
+    """`options` are those of `Reading`."""
+    source = SOURCES[name]
     folder = source.find(root)
+    if folder is None and download and source.is_public:
+        source.download(root)
+        folder = source.find(root)
     if folder is None:
-        raise DataError(_missing(name, root))
-    return source.read(name, folder, **options)
+        raise DataError(_not_found(name, root))
+    dataset = source.read(name, folder, Reading(**options))
+    if options.get("class_split") != ALL or ALL in dataset.splits:
+        return dataset
+    return replace(dataset, splits={ALL: joined(list(dataset.splits.values()), f"all classes of {name}")}, images=None)

@@ -1,35 +1,121 @@
-"""Downloads that arrive whole or leave nothing behind."""
+"""Downloads that retry and resume, and that leave nothing behind which could pass for data."""
 
-import http.client
+import hashlib
 import shutil
 import sys
-import urllib.request
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import requests
+from requests.adapters import HTTPAdapter, Retry
 from tqdm import tqdm
 
-from .errors import DataError
+from ..version import __version__
+from .errors import DAMAGED_ARCHIVE, DataError
+from .staging import staging_folder
+
+PAUSE_SECONDS = 1.0  # before the second attempt; it then doubles
+_ATTEMPTS, _LONGEST_PAUSE = 5, 300
+_CUT = (requests.ConnectionError, requests.exceptions.ChunkedEncodingError)
+
+
+def _session() -> requests.Session:
+    retry = Retry(
+        _ATTEMPTS,
+        backoff_factor=PAUSE_SECONDS,
+        status_forcelist=(408, 429, 500, 502, 503, 504),
+        raise_on_status=False,
+        retry_after_max=_LONGEST_PAUSE,
+    )
+    session = requests.Session()
+    # Some hosts refuse a library's own name. Compression would shift the offsets that resuming counts.
+    session.headers.update({"User-Agent": f"metashot/{__version__}", "Accept-Encoding": "identity"})
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retry))
+    return session
+
+
+def _transfer(session: requests.Session, url: str, partial: Path) -> bool:
+    """Asks for what `partial` still lacks, and returns whether all of it came."""
+    version = partial.with_suffix(".version")  # of the server's file, so that two versions are never joined
+    done = partial.stat().st_size if partial.exists() and version.exists() else 0
+    resuming = {"Range": f"bytes={done}-", "If-Range": version.read_text()} if done else {}
+    with session.get(url, headers={k: v for k, v in resuming.items() if v}, stream=True, timeout=60) as response:
+        stated = response.headers
+        is_rest = response.status_code == 206 and stated.get("Content-Range", "").startswith(f"bytes {done}-")
+        if response.status_code in (206, 416) and not is_rest:
+            partial.unlink(missing_ok=True)
+            return False
+        response.raise_for_status()
+        if stated.get("Content-Type", "").startswith("text/html"):
+            raise DataError("the server sent an HTML page instead of the file")
+        done = done if is_rest else 0
+        size = done + int(stated["Content-Length"]) if "Content-Length" in stated else None
+        of_size = tqdm.format_sizeof(size, "B") if size else "of unknown size"
+        resumed = f", resuming at {tqdm.format_sizeof(done, 'B')}" if done else ""
+        print(f"Downloading {url} ({of_size}){resumed}", file=sys.stderr, flush=True)
+        if size and size - done > (free := shutil.disk_usage(partial.parent).free):
+            raise DataError(f"it takes {of_size}, and its disk has {tqdm.format_sizeof(free, 'B')} free")
+        etag = stated.get("ETag", "")
+        version.write_text(etag if etag.startswith('"') else stated.get("Last-Modified", ""))
+        bar = tqdm(total=size, initial=done, unit="B", unit_scale=True, disable=None)
+        with partial.open("ab" if done else "wb") as file, bar, suppress(*_CUT):
+            for chunk in response.iter_content(2**14):
+                bar.update(file.write(chunk))
+            return True
+    return False
+
+
+def _fetch(url: str, partial: Path, digest: str | None) -> None:
+    failures = longest = 0
+    with _session() as session:
+        while not _transfer(session, url, partial):
+            size = partial.stat().st_size if partial.exists() else 0
+            failures, longest = (0, size) if size > longest else (failures + 1, longest)
+            if failures == _ATTEMPTS:
+                partial.unlink(missing_ok=True)
+                raise DataError(f"the connection closed after {size:,} bytes, {_ATTEMPTS} times in a row")
+            time.sleep(PAUSE_SECONDS * 2**failures)
+    with partial.open("rb") as file:
+        found = digest and hashlib.file_digest(file, "sha256").hexdigest()
+    if found != digest:
+        partial.unlink()
+        raise DataError(
+            f"{url.rpartition('/')[2]} has the SHA-256 {found}, and not the expected {digest}. "
+            "If you trust it all the same, download it yourself: a file that you place is not checked"
+        )
 
 
 @contextmanager
-def explain_failure(what: str, by_hand: str) -> Iterator[None]:
+def downloads(title: str, root: Path, by_hand: str) -> Iterator[Callable[[Mapping[str, str | None]], Path]]:
+    """Gives a function from addresses and their digests to a passing folder with the files.
+
+    What an interrupted transfer has fetched waits in a hidden folder in `root`, for the next attempt.
+    """
+    waiting = root / f".metashot-{title}.download"
+
+    def fetch(urls: Mapping[str, str | None]) -> Path:
+        waiting.mkdir(exist_ok=True)
+        for url, digest in urls.items():
+            partial = waiting / f"{url.rpartition('/')[2]}.partial"
+            if not partial.with_suffix(".whole").exists():
+                _fetch(url, partial, digest)
+                partial.rename(partial.with_suffix(".whole"))
+        (staging / "files").mkdir()
+        for whole in waiting.glob("*.whole"):
+            whole.rename(staging / "files" / whole.stem)
+        return staging / "files"
+
     try:
-        yield
-    except (OSError, http.client.HTTPException, zipfile.BadZipFile, zlib.error, DataError) as error:
-        raise DataError(f"Could not download {what}: {str(error).rstrip('.')}. {by_hand}") from None
-
-
-def fetch(url: str, target: Path) -> None:
-    print(f"Downloading {url}", file=sys.stderr, flush=True)
-    with urllib.request.urlopen(url, timeout=60) as response, target.open("wb") as file:
-        if response.headers.get_content_type() == "text/html":
-            raise DataError("the server sent an HTML page instead of the file")
-        size = response.length
-        with tqdm.wrapattr(file, "write", total=size, desc=target.name, disable=None) as counted:
-            shutil.copyfileobj(response, counted)
-        if size is not None and file.tell() != size:
-            raise DataError(f"the connection closed after {file.tell():,} of {size:,} bytes")
+        with staging_folder(root, title) as staging:
+            try:
+                yield fetch
+            finally:
+                if not any(path.suffix != ".version" for path in waiting.glob("*")):
+                    shutil.rmtree(waiting, ignore_errors=True)
+    except (*DAMAGED_ARCHIVE, DataError) as error:
+        elsewhere = " If you may not write there, give another --data_dir, or set METASHOT_CACHE."
+        advice = elsewhere if getattr(error, "filename", None) else ""
+        raise DataError(f"Could not download {title}: {str(error).rstrip('.')}.{advice} {by_hand}") from None

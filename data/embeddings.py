@@ -4,12 +4,12 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from .download import explain_failure, fetch
+from .download import downloads
 from .errors import DataError
 from .features import file_name, read_features
 from .labelled import SPLITS, Dataset
 from .locations import descend
-from .staging import staging_folder
+from .source import Reading, Source
 
 URL = "https://storage.googleapis.com/leo-embeddings/embeddings.zip"
 _PUBLISHED = (("miniImageNet", "center"), ("miniImageNet", "multiview"), ("tieredImageNet", "center"))
@@ -20,10 +20,12 @@ def _holds_features(folder: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class Embeddings:
+class Embeddings(Source):
     benchmark: str
     view: str
     is_public = True
+    holds_images = False
+    folder_names = ("embeddings",)
 
     def find(self, root: Path) -> Path | None:
         """`root` may be any folder on the way to the pickles. Unzipping often doubles `embeddings`."""
@@ -38,7 +40,7 @@ class Embeddings:
         expected = root / "embeddings" / self.benchmark / self.view / file_name("{train,val,test}")
         return f"To place the files by hand, unzip {URL} to get {expected}."
 
-    def read(self, name: str, folder: Path, **_: int) -> Dataset:
+    def read(self, name: str, folder: Path, options: Reading) -> Dataset:
         for benchmark, view in set(_PUBLISHED) - {(self.benchmark, self.view)}:
             if folder.resolve().as_posix().lower().endswith(f"/{benchmark}/{view}".lower()):
                 raise DataError(
@@ -54,18 +56,16 @@ class Embeddings:
         return read_features(name, self.benchmark, files)
 
     def download(self, root: Path) -> None:
-        with explain_failure("LEO's embeddings", self.by_hand(root)), staging_folder(root, "embeddings") as staging:
+        with downloads("LEO's embeddings", root, self.by_hand(root)) as fetch:
             if self.find(root):  # another process fetched them while this one waited
                 return
-            fetch(URL, staging / "embeddings.zip")
-            with zipfile.ZipFile(staging / "embeddings.zip") as archive:
-                archive.extractall(staging)
-            unpacked = self.find(staging)
+            folder, own = fetch({URL: None}), f"/{self.benchmark}/{self.view}/".lower()
+            with zipfile.ZipFile(next(folder.iterdir())) as archive:
+                archive.extractall(folder, [name for name in archive.namelist() if own in f"/{name}".lower()])
+            unpacked = self.find(folder)
             if unpacked is None:
                 raise DataError(f"the archive has no {self.benchmark}/{self.view}")
-            self.read("download", unpacked)
-            for benchmark, view in _PUBLISHED:
-                source, target = Embeddings(benchmark, view).find(staging), root / "embeddings" / benchmark / view
-                if source and not _holds_features(target):
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    source.rename(target)
+            self.read("download", unpacked, Reading())
+            target = root / "embeddings" / self.benchmark / self.view
+            target.parent.mkdir(parents=True, exist_ok=True)
+            unpacked.rename(target)

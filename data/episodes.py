@@ -1,12 +1,15 @@
 """Episodes as a tf.data pipeline: row numbers are sampled first, and rows gathered last."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
+from ..lazy import tf
 from .labelled import LabelledSet
+from .protocol import OUTLIER, Protocol
 from .sampling import TaskSampler, TaskShape
 
 
@@ -24,43 +27,78 @@ def labels_of(tasks: int, way: int, per_class: int) -> tf.Tensor:
     return tf.constant(np.tile(np.repeat(np.arange(way), per_class), (tasks, 1)), tf.int32)
 
 
+class EpisodeBatch(NamedTuple):
+    """A batch of B tasks, each with N classes, S support rows and Q queries. Labels go from 0 to N - 1."""
+
+    support: tf.Tensor  # [B,S,…]
+    support_labels: tf.Tensor  # [B,S]
+    query: tf.Tensor  # [B,Q,…]
+    query_labels: tf.Tensor  # [B,Q]; -1 for an outlier
+    key: tf.Tensor  # [B,2], for each task's dropout masks and noise
+    classes: tf.Tensor  # [B,N], each label's place among the split's classes
+    class_names: tf.Tensor  # [B,N]
+    support_rows: tf.Tensor  # [B,S], row numbers in the data set
+    query_rows: tf.Tensor  # [B,Q]
+
+
 class EpisodeSource:
-    def __init__(self, pools: Sequence[LabelledSet], shape: TaskShape, seed: int, split: str, period: int = 0) -> None:
-        self.shape = shape
-        self._pools = pools
-        self._sample = TaskSampler(pools, shape, seed, split, period)
+    def __init__(
+        self,
+        pools: Sequence[LabelledSet],
+        shape: TaskShape,
+        seed: int,
+        split: str,
+        period: int = 0,
+        protocol: Protocol = Protocol(),  # noqa: B008
+    ) -> None:
+        self.shape, self.protocol, self.row_shape, self._pools = shape, protocol, pools[0].rows.shape[1:], pools
+        self.drawn_shape = protocol.drawn_shape(shape, min(int(pool.counts.min()) for pool in pools))
+        self._sample = TaskSampler(pools, self.drawn_shape, seed, split, period)
 
     def batches(self, batch_size: int, count: int, first: int = 0, part: int = 0, parts: int = 1) -> tf.data.Dataset:
         """Batches `first` to `count - 1`, or one of `parts` parts of each. Batch i starts at task i · batch_size."""
         tasks = batch_size // parts
+        return self._each(first, count, lambda i: Episodes(*self._batch(i * batch_size + part * tasks, tasks)[:5]))
 
-        @tf.autograph.experimental.do_not_convert  # converting would add seconds to every start
-        def batch(index: tf.Tensor) -> Episodes:
-            draw = self._sample(index * batch_size + part * tasks + tf.range(tasks, dtype=tf.int64))
-            shot = self.shape.shot
-            return Episodes(
-                *self._gather(draw.pool, draw.rows[:, :, :shot], draw.turns),
-                *self._gather(draw.pool, draw.rows[:, :, shot:], draw.turns),
-                draw.key,
-            )
+    def described_batches(self, batch_size: int, count: int) -> tf.data.Dataset:
+        return self._each(0, count, lambda index: self._batch(index * batch_size, batch_size))
 
-        return tf.data.Dataset.range(first, count).map(batch).prefetch(1)
+    @staticmethod
+    def _each(first: int, count: int, make: Callable[[tf.Tensor], object]) -> tf.data.Dataset:
+        unconverted = tf.autograph.experimental.do_not_convert(make)  # converting would add seconds to every start
+        return tf.data.Dataset.range(first, count).map(unconverted).prefetch(1)
 
-    def _gather(self, pool: tf.Tensor, numbers: tf.Tensor, turns: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        tasks, way, per_class = numbers.shape
-        stored = self._pools[0].rows
-        shape = (tasks, way * per_class, *stored.shape[1:])
+    def _batch(self, first: tf.Tensor, tasks: int) -> EpisodeBatch:
+        draw, (way, shot, query) = self._sample(first + tf.range(tasks, dtype=tf.int64)), self.shape
+        stored, counts = self._pools[0].rows, (way * shot, (way + self.protocol.outliers) * query)
+        kinds, parts = (stored.dtype, np.int32, np.int64), [draw.pool, draw.rows, draw.turns, draw.key]
+        made = tf.numpy_function(self._gather, parts, 2 * kinds, stateful=False)
+        shapes = [(tasks, count, *rest) for count in counts for rest in (stored.shape[1:], (), ())]
+        support, _, support_rows, queries, labels, query_rows = map(tf.ensure_shape, made, shapes)
+        names = [name.encode(errors="backslashreplace") for pool in self._pools for name in pool.classes]
+        classes = draw.classes[:, :way]
+        halves = support, labels_of(tasks, way, shot), queries, labels
+        return EpisodeBatch(*halves, draw.key, classes, tf.gather(names, classes), support_rows, query_rows)
 
-        # NumPy reads the rows where they lie; a tensor would be a second copy of the data set.
-        def take(pool: np.ndarray, numbers: np.ndarray, turns: np.ndarray) -> np.ndarray:
-            rows = np.empty((*numbers.shape, *stored.shape[1:]), stored.dtype)
-            for task in range(tasks):
+    def _gather(self, pool: np.ndarray, numbers: np.ndarray, turns: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
+        """The rows, labels and row numbers of the support, then of the queries.
+
+        NumPy reads the rows where they lie; a tensor would be a second copy of the data set.
+        """
+        (way, shot, _), most, halves = self.shape, self.drawn_shape.query, []
+        counts = np.array([self.protocol.counts(self.shape, most, key) for key in keys])
+        for drawn, wanted in (
+            (numbers[:, :way, :shot], np.full((len(keys), way), shot)),
+            (numbers[..., shot:], counts),
+        ):
+            is_wanted = np.arange(drawn.shape[2]) < wanted[..., None]
+            chosen, labels = (part.reshape(len(keys), -1) for part in (drawn[is_wanted], is_wanted.nonzero()[1]))
+            rows = np.empty((*chosen.shape, *self.row_shape), self._pools[0].rows.dtype)
+            for task, own in enumerate(rows):
                 source = self._pools[pool[task]]
-                source.rows.take(numbers[task], axis=0, out=rows[task], mode="clip")  # "raise" would copy twice
-                if source.quarter_turns:
-                    for images, turn in zip(rows[task], turns[task], strict=True):
-                        images[:] = np.rot90(images, turn, axes=(1, 2))
-            return rows.reshape(shape)
-
-        rows = tf.ensure_shape(tf.numpy_function(take, [pool, numbers, turns], stored.dtype, stateful=False), shape)
-        return rows, labels_of(tasks, way, per_class)
+                source.rows.take(chosen[task], axis=0, out=own, mode="clip")  # "raise" would copy twice
+                for turn in (1, 2, 3) if source.quarter_turns else ():
+                    is_turned = turns[task][labels[task]] == turn
+                    own[is_turned] = np.rot90(own[is_turned], turn, axes=(1, 2))
+            halves += [rows, np.where(labels < way, labels, OUTLIER).astype(np.int32), chosen]
+        return halves

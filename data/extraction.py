@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from filelock import FileLock
@@ -15,7 +15,7 @@ from filelock import FileLock
 from .errors import DataError
 from .images.decoding import Picture, PixelFormat, decode_in_parallel
 from .labelled import LabelledSet
-from .locations import cache_root
+from .locations import cache_root, writing_to_cache
 from .progress import image_bar
 
 _BATCH = 32
@@ -32,7 +32,7 @@ class Extractor(Protocol):
 def source_pictures(images: LabelledSet) -> Iterator[Picture]:
     """What each row was made from, by rising row number."""
     if images.pictures:
-        return images.pictures()
+        return images.pictures(images.order)
     return (Picture(f"{number}.png", images.rows[number].squeeze()) for number in np.sort(images.order))
 
 
@@ -42,6 +42,19 @@ def _batches(images: LabelledSet, wanted: PixelFormat, first: int) -> Iterator[n
         if error := next((pixels for pixels in batch if isinstance(pixels, DataError)), None):
             raise DataError(f"Cannot read {error}. Replace or remove this file.")
         yield np.array(batch)
+
+
+class Unchanged(NamedTuple):
+    """Gives the pixels themselves, for a network that trains on another format than a data set's own."""
+
+    pixels: PixelFormat
+
+    @property
+    def digest(self) -> str:
+        return repr(self)
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        return images
 
 
 def _features(extractor: Extractor, pixels: np.ndarray) -> np.ndarray:
@@ -72,24 +85,27 @@ def _extract(images: LabelledSet, extractor: Extractor, partial: Path) -> None:
 
 def extracted(images: LabelledSet, extractor: Extractor) -> LabelledSet:
     """The same classes, order and digests, so the same tasks, with features for rows."""
+    is_pixels, (size, channels) = isinstance(extractor, Unchanged), extractor.pixels[:2]
     order = np.searchsorted(np.sort(images.order), images.order)
     key = hashlib.sha256("".join([extractor.digest, *images.class_digests]).encode() + order.tobytes())
-    path = cache_root() / "features" / f"{key.hexdigest()[:32]}.f32"
-    try:
+    path = cache_root() / "features" / f"{key.hexdigest()[:32]}.{'u8' if is_pixels else 'f32'}"
+    with writing_to_cache():
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(path.with_suffix(".lock")):
                 if not path.exists():  # another process may have made it while this one waited
                     _extract(images, extractor, path.with_suffix(".partial"))
                     path.with_suffix(".partial").rename(path)
-        rows = np.memmap(path, np.float32, "r").reshape(len(order), -1)
-    except OSError as error:
-        raise DataError(
-            f"Could not build the feature cache in {path.parent}: {error}. If that disk is full, free some space "
-            "or set METASHOT_CACHE."
-        ) from None
+    try:
+        rows = np.memmap(path, np.uint8 if is_pixels else np.float32, "r")
+        rows = rows.reshape(len(order), *((size, size, channels) if is_pixels else (-1,)))
     except ValueError:
         raise DataError(f"{path} is damaged. Remove it, and it will be made again.") from None
     return replace(
-        images, rows=rows, order=order, known_digests=images.class_digests, quarter_turns=False, pictures=None
+        images,
+        rows=rows,
+        order=order,
+        known_digests=images.class_digests,
+        quarter_turns=images.quarter_turns and is_pixels,
+        pictures=None,
     )

@@ -11,6 +11,7 @@ from .benchmarks import check_test_classes
 from .errors import DataError, some_of
 from .labelled import SPLITS, Dataset, LabelledSet
 from .leaks import leak_caveats
+from .names import in_one_spelling
 from .safe_pickle import as_text, load_pickle
 
 LEO_ORIGIN = "LEO's WRN-28-10 embeddings"
@@ -57,7 +58,7 @@ def _parse_keys(keys: object, rows: int, path: Path) -> tuple[list[str], list[st
         class_names.append(match[1])
         row_names.append(match[2])
     decoded = {name: unquote(name, errors="surrogateescape") for name in set(class_names)}
-    return [decoded[name] for name in class_names], row_names
+    return in_one_spelling([decoded[name] for name in class_names]), row_names
 
 
 def read_split(path: Path, split: str) -> tuple[LabelledSet, bool]:

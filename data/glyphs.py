@@ -1,13 +1,14 @@
 """A data set that needs no network: a class is a character, drawn in the fonts that matplotlib ships."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from .labelled import Dataset, LabelledSet
+from .source import Reading, Source
 
 # No shape stands under two names (as Latin A and Greek Α would), which would leak it across splits.
 CHARACTERS = {
@@ -27,6 +28,8 @@ _RECIPE = "glyphs 1"
 
 
 def font_path(name: str) -> Path:
+    import matplotlib  # it would slow every command's start
+
     return Path(matplotlib.get_data_path(), "fonts", "ttf", f"{name}.ttf")
 
 
@@ -68,3 +71,16 @@ def glyphs(name: str, size: int, as_features: bool) -> Dataset:
         splits[split] = LabelledSet(rows, tuple(characters), counts, np.arange(len(rows)), f"glyphs' {split} split")
     caveats = ["glyphs is a demonstration, not a benchmark"]
     return Dataset(name, splits, "characters drawn in matplotlib's fonts", caveats, f"{_RECIPE} {size} {as_features}")
+
+
+@dataclass(frozen=True)
+class Glyphs(Source):
+    holds_images: bool
+    image_size, channels, is_generated = 28, 1, True
+
+    def standard_classes(self, split: str) -> list[str]:
+        return list(CHARACTERS[split])
+
+    def read(self, name: str, folder: Path, options: Reading) -> Dataset:
+        size = (options.image_size or self.image_size) if self.holds_images else 14
+        return glyphs(name, size, as_features=not self.holds_images)

@@ -12,11 +12,18 @@ import numpy as np
 import xxhash
 
 from .errors import DataError, some_of
+from .names import composed
 
 if TYPE_CHECKING:
     from .images.decoding import Picture
 
 SPLITS = ("train", "val", "test")
+ALL = "all"  # as a split: every class, whatever its split is
+# What a stored provenance must have.
+PROVENANCE = {
+    **{"name": str, "origin": str, "caveats": [str], "row_shape": [int]},
+    "splits": {"*": {"classes": int, "rows": int, "fingerprint": str}},
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +37,8 @@ class LabelledSet:
     source: str  # for messages
     quarter_turns: bool = False  # whether each class of each task is turned at random
     known_digests: tuple[str, ...] = ()  # a cache keeps them, to spare reading every row
-    pictures: "Callable[[], Iterator[Picture]] | None" = None  # what the rows were decoded from, by rising row number
+    pictures: "Callable[[np.ndarray], Iterator[Picture]] | None" = None  # the sources of rows, by rising row number
+    row_names: Sequence[str] = ()  # of features, by row number
 
     @classmethod
     def from_names(
@@ -42,7 +50,7 @@ class LabelledSet:
         labels = np.array([number[name] for name in class_names], np.int64)
         by_name = np.array(sorted(range(len(rows)), key=lambda row: name_order(row_names[row])), np.int64)
         order = by_name[np.argsort(labels[by_name], kind="stable")]
-        return cls(rows, tuple(classes), np.bincount(labels), order, source)
+        return cls(rows, tuple(classes), np.bincount(labels), order, source, row_names=row_names)
 
     @property
     def labels(self) -> np.ndarray:
@@ -53,7 +61,16 @@ class LabelledSet:
         """The rows that a mask over `order` marks, and the classes that still have any."""
         numbers, counts = np.unique(self.labels[kept], return_counts=True)
         classes = tuple(self.classes[number] for number in numbers)
-        return replace(self, classes=classes, counts=counts, order=self.order[kept], known_digests=(), pictures=None)
+        return replace(self, classes=classes, counts=counts, order=self.order[kept], known_digests=())
+
+    def spread(self, wanted: np.ndarray | int) -> np.ndarray:
+        """A mask over `order` that marks up to `wanted[c]` evenly spaced rows of class c."""
+        return np.concatenate(
+            [
+                np.isin(np.arange(count), np.linspace(0, count, taken, endpoint=False).astype(int))
+                for count, taken in zip(self.counts, np.minimum(wanted, self.counts), strict=True)
+            ]
+        )
 
     def mean_row(self) -> np.ndarray:
         total = sum(rows.sum(0, dtype=np.float64) for rows in self.rows_by_class())
@@ -67,6 +84,25 @@ class LabelledSet:
     def class_digests(self) -> tuple[str, ...]:
         # Features are hashed at every start, and SHA-256 takes longer than reading them.
         return self.known_digests or tuple(xxhash.xxh3_128_hexdigest(rows.data) for rows in self.rows_by_class())
+
+
+def joined(sets: Sequence[LabelledSet], source: str) -> LabelledSet:
+    """The classes of all, in one set."""
+    starts = np.cumsum([0, *(len(one.rows) for one in sets)])
+
+    def pictures(rows: np.ndarray) -> "Iterator[Picture]":
+        for one, start in zip(sets, starts, strict=False):
+            yield from one.pictures(np.intersect1d(rows - start, one.order)) if one.pictures else ()
+
+    return LabelledSet(
+        np.concatenate([one.rows for one in sets]),
+        tuple(name for one in sets for name in one.classes),
+        np.concatenate([one.counts for one in sets]),
+        np.concatenate([one.order + start for one, start in zip(sets, starts, strict=False)]),
+        source,
+        pictures=pictures if sets[0].pictures else None,
+        row_names=[name for one in sets for name in one.row_names],
+    )
 
 
 def name_order(name: str) -> tuple[int, str]:
@@ -87,6 +123,8 @@ class Dataset:
     backbone: dict[str, Any] | None = None  # the provenance of what turned its images into features
     folder: Path | None = None  # of feature files, beside which their backbone may lie
     images: dict[str, str] | None = None  # of feature files: each split's fingerprint as images
+    class_split: str | None = None  # of images: in words, how their classes were divided
+    uses_split_seed: bool = False
 
     def __post_init__(self) -> None:
         for first, second in combinations(self.splits.values(), 2):
@@ -95,21 +133,31 @@ class Dataset:
                     f"{first.source} has rows of shape {first.rows.shape[1:]}, but {second.source} has "
                     f"{second.rows.shape[1:]}. Make all splits with the same extractor."
                 )
-            names, digests = set(second.classes), set(second.class_digests)
-            shared = [
-                name
-                for name, content in zip(first.classes, first.class_digests, strict=True)
-                if name in names or content in digests
-            ]
-            if shared:
+            if shared := set(map(composed, first.classes)) & set(map(composed, second.classes)):
                 raise DataError(
-                    f"{first.source} and {second.source} share classes: {some_of(shared)}. "
+                    f"{first.source} and {second.source} share classes: {some_of(sorted(shared))}. "
                     "Keep each class in one split only."
+                )
+            names = dict(zip(second.class_digests, second.classes, strict=True))
+            pairs = zip(first.classes, first.class_digests, strict=True)
+            if twins := [f"{name} and {names[content]}" for name, content in pairs if content in names]:
+                raise DataError(
+                    f"Classes of {first.source} and {second.source} have different names but equal contents: "
+                    f"{some_of(twins)}. Remove one class of each pair."
                 )
 
     @property
     def row_shape(self) -> tuple[int, ...]:
-        return self.splits["train"].rows.shape[1:]
+        return next(iter(self.splits.values())).rows.shape[1:]
+
+    def split(self, name: str) -> LabelledSet:
+        if name not in self.splits:
+            raise DataError(
+                f"There are no {name} classes here, only {some_of(split.source for split in self.splits.values())}. "
+                f"Add a {name} split, or divide all the classes anew with --set=class_split=random. "
+                "To test on all of them, give --split=all."
+            )
+        return self.splits[name]
 
     def provenance(self) -> dict[str, Any]:
         """What run folders and result files record. Equal fingerprints mean equal episodes."""
@@ -127,5 +175,6 @@ class Dataset:
             "row_shape": list(self.row_shape),
             "splits": {name: describe(split) for name, split in self.splits.items()},
             **({"backbone": self.backbone} if self.backbone else {}),
+            **({"class_split": self.class_split} if self.class_split else {}),
             **({"images": self.images} if self.images else {}),
         }

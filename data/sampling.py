@@ -3,13 +3,15 @@
 Stored results are paired by task number, so these draws must never change.
 """
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
+from ..lazy import tf
 from .errors import DataError, some_of
 from .labelled import LabelledSet
 
@@ -25,6 +27,7 @@ class Draw(NamedTuple):
     rows: tf.Tensor  # [B,N,K+L], row numbers in that set
     turns: tf.Tensor  # [B,N], quarter-turns of each class, for the sets that use them
     key: tf.Tensor  # [B,2], for the task's dropout masks and noise
+    classes: tf.Tensor  # [B,N], numbered through all sets
 
 
 def _split_mix(state: tf.Tensor, index: tf.Tensor | int) -> tf.Tensor:
@@ -101,4 +104,4 @@ class TaskSampler:
 
         turns = _below(_split_mix(turn_state[:, None], tf.range(self.shape.way)), 4)
         key = tf.cast(_below(_split_mix(key_state[:, None], tf.range(2)), 2**32), tf.uint32)
-        return Draw(pool, tf.gather(self._order, places), turns, key)
+        return Draw(pool, tf.gather(self._order, places), turns, key, classes)

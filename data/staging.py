@@ -13,7 +13,7 @@ def staging_folder(root: Path, name: str) -> Iterator[Path]:
     The caller renames what is complete out of it. What a killed process left is cleared first.
     """
     root.mkdir(parents=True, exist_ok=True)
-    folder, lock = root / f".{name}.partial", root / f".{name}.lock"
+    folder, lock = (root / f".metashot-{name[:40]}.{ending}" for ending in ("partial", "lock"))
     with FileLock(lock):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()

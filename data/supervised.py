@@ -18,19 +18,9 @@ class ImageBatch(NamedTuple):
     key: tf.Tensor  # [B,2], for each image's dropout mask
 
 
-def spread_over_classes(pool: LabelledSet, wanted: np.ndarray) -> np.ndarray:
-    """A mask over `pool.order` that marks `wanted[c]` evenly spaced rows of class c."""
-    return np.concatenate(
-        [
-            np.isin(np.arange(count), np.linspace(0, count, taken, endpoint=False).astype(int))
-            for count, taken in zip(pool.counts, wanted, strict=True)
-        ]
-    )
-
-
 def held_out(pool: LabelledSet) -> np.ndarray:
     """A mask over `pool.order`: 5% of each class, at least 2 and at most 50; none of a class of under 4."""
-    return spread_over_classes(pool, np.where(pool.counts < 4, 0, np.clip(pool.counts // 20, 2, _MOST_HELD_OUT)))
+    return pool.spread(np.where(pool.counts < 4, 0, np.clip(pool.counts // 20, 2, _MOST_HELD_OUT)))
 
 
 class ImageBatches:

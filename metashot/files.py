@@ -2,20 +2,23 @@
 
 import json
 import os
+import secrets
 import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from metashot.data.errors import DAMAGED_ARCHIVE
 from metashot.data.staging import staging_folder
 from metashot.errors import UserError
 
 # What reading a damaged archive, or using a record that lacks its fields, raises.
-UNREADABLE_ARCHIVE = (zipfile.BadZipFile, ValueError, KeyError, TypeError, AttributeError, EOFError)
+UNREADABLE_ARCHIVE = (zipfile.BadZipFile, ValueError, LookupError, TypeError, AttributeError)
+PARTIAL = ".metashot-{}.partial"
 
 
 @contextmanager
@@ -33,12 +36,12 @@ def _explain_failure(path: Path) -> Iterator[None]:
 def replace_atomically(path: Path) -> Iterator[BinaryIO]:
     if path.exists() and not path.is_file():
         raise UserError(f"Could not write {path}: it is a folder or a device. Name a file.")
-    target = path.resolve()
-    partial = target.with_name(f".{target.name}.partial")
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(PARTIAL.format(secrets.token_hex(8)))
     with _explain_failure(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as file:
+            with partial.open("xb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -52,12 +55,11 @@ def replace_folder(path: Path) -> Iterator[Path]:
     """An empty folder to fill, which then takes the place of `path`."""
     target = path.resolve()
     # Two folders cannot swap in one step. A kill between the two leaves the old one whole, under this name.
-    previous = target.with_name(f".{target.name}.previous")
+    previous = target.with_name(f".metashot-{secrets.token_hex(8)}.previous")
     with _explain_failure(path), staging_folder(target.parent, target.name) as staging:
         yield staging
         try:
             if target.exists():
-                shutil.rmtree(previous, ignore_errors=True)
                 target.rename(previous)
             staging.rename(target)
         finally:
@@ -66,11 +68,28 @@ def replace_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(previous, ignore_errors=True)
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def as_json(content: Mapping[str, Any]) -> bytes:
     """One field a line: a result's thousands of task scores then do not bury the rest."""
     lines = [f"  {json.dumps(name)}: {json.dumps(value, allow_nan=False)}" for name, value in content.items()]
+    return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
     with replace_atomically(path) as file:
-        file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+        file.write(as_json(content))
+
+
+def check_fields(record: Any, shape: Any, name: str = "its record") -> None:
+    """`shape` is a type; a dict of shapes by key, in which `*` is every key; or a list of one shape for all items."""
+    if not isinstance(record, type(shape) if isinstance(shape, dict | list) else shape):
+        raise ValueError(f"{name} has the wrong type")
+    for item in record if isinstance(shape, list) else ():
+        check_fields(item, shape[0], name)
+    for key, inner in shape.items() if isinstance(shape, dict) else ():
+        if key != "*" and key not in record:
+            raise ValueError(f"{name} lacks {key!r}")
+        for one in record if key == "*" else [key]:
+            check_fields(record[one], inner, repr(one))
 
 
 def write_archive(path: Path, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
@@ -80,6 +99,31 @@ def write_archive(path: Path, record: Mapping[str, Any], arrays: Mapping[str, np
 
 
 def read_archive(path: Path, with_arrays: bool = True) -> tuple[Any, dict[str, np.ndarray]]:
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
-        arrays = {name: stored[name] for name in stored if name != "record"} if with_arrays else {}
-        return json.loads(stored["record"].tobytes()), arrays
+    with path.open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+                arrays = {name: stored[name] for name in stored if name != "record"} if with_arrays else {}
+                return json.loads(stored["record"].tobytes()), arrays
+        except DAMAGED_ARCHIVE as error:
+            raise zipfile.BadZipFile(error) from None
+
+
+def is_keras_file(path: Path) -> bool:
+    with suppress(*DAMAGED_ARCHIVE), zipfile.ZipFile(path) as archive:
+        return "config.json" in archive.namelist()
+    return False
+
+
+def paired(variables: Mapping[str, Any], stored: Mapping[str, np.ndarray]) -> Iterator[tuple[str, Any, np.ndarray]]:
+    """By name; or by order where the names differ, as those that Keras makes up do from one process to the next."""
+    if len(variables) != len(stored):
+        raise ValueError(f"it has {len(stored)} variables, where the model has {len(variables)}")
+    arrays = [stored[name] for name in variables] if variables.keys() == stored.keys() else stored.values()
+    return zip(variables, variables.values(), arrays, strict=True)
+
+
+def restore(variables: Mapping[str, Any], stored: Mapping[str, np.ndarray]) -> None:
+    for name, variable, array in paired(variables, stored):
+        if array.shape != tuple(variable.shape):
+            raise ValueError(f"{name} has another shape")
+        variable.assign(array)

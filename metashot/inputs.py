@@ -1,108 +1,153 @@
-"""From a run's settings to its data: finding it, and putting it through the backbone if there is one."""
+"""From settings to data: finding it, and turning it into the rows that a model takes."""
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from metashot.configs.image_settings import PretrainSettings, RamlSettings
-from metashot.configs.presets import papers_backbone
-from metashot.configs.settings import RunSettings
-from metashot.data.catalogue import image_set_in, load_dataset
-from metashot.data.labelled import Dataset
+import numpy as np
+
+from metashot.configs.pretraining import PretrainSettings
+from metashot.configs.settings import RunSettings, Settings
+from metashot.data.catalogue import SOURCES, load_dataset
+from metashot.data.extraction import Unchanged, extracted
+from metashot.data.images.decoding import PixelFormat
+from metashot.data.labelled import Dataset, LabelledSet
+from metashot.data.leaks import leak_caveats
 from metashot.data.locations import default_data_root
 from metashot.errors import UserError
+from metashot.training.checkpoint import Run
+from metashot.training.run_folder import BACKBONE_FILE, Trained
 
 if TYPE_CHECKING:  # `prepare` needs no TensorFlow unless there is a backbone
     from metashot.backbones.backbone import Backbone
 
+DataDir = str | os.PathLike[str] | None
+_MOST_BASE_ROWS, _SAMPLE_ROWS = 6_400, 256
 
-class Inputs(NamedTuple):
-    dataset: Dataset
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    files: Dataset  # as they were read
     root: Path
-    backbone: "Backbone | None" = None
+    backbone: "Backbone | None" = None  # a pre-trained one
+    pixels: PixelFormat | None = None  # what a network that trains takes, if it is not the data set's own format
+
+    def rows(self, split: LabelledSet) -> LabelledSet:
+        """The same tasks, as the model takes them. A frozen backbone's features are computed once."""
+        extractor = Unchanged(self.pixels) if self.pixels else self.backbone
+        return extracted(split, extractor) if extractor else split
+
+    @cached_property
+    def described(self) -> Dataset:
+        """The files, with what must be said of the backbone."""
+        if not self.backbone:
+            return self.files
+        history, tested = self.backbone.history, self.files.splits.get("test") or [*self.files.splits.values()][-1]
+        caveats = [*self.files.caveats, *history.caveats, *leak_caveats(history.trained_on, tested.classes)]
+        return replace(self.files, caveats=list(dict.fromkeys(caveats)), backbone=self.backbone.provenance())
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        return replace(self.described, splits={name: self.rows(split) for name, split in self.files.splits.items()})
+
+    def base(self, whole: bool) -> LabelledSet | None:
+        """The training classes, for a head's statistics. Unless `whole`, a backbone sees only a few thousand rows."""
+        train = self.files.splits.get("train")
+        if train and self.backbone and not whole and len(train.order) > _MOST_BASE_ROWS:
+            train = train.subset(train.spread(max(1, _MOST_BASE_ROWS // len(train.classes))))
+        return train and self.rows(train)
+
+    def sample(self, pixels: PixelFormat) -> np.ndarray:
+        """A few images from all over the first split, for batch statistics."""
+        split = next(iter(self.files.splits.values()))
+        some = split.subset(
+            np.isin(np.arange(len(split.order)), np.linspace(0, len(split.order) - 1, _SAMPLE_ROWS) // 1)
+        )
+        if some.rows.shape[1:] != (pixels.size, pixels.size, pixels.channels):
+            some = extracted(some, Unchanged(pixels))
+        return np.asarray(some.rows[some.order])
+
+    def attachments(self) -> dict[str, Callable[[Path], None]]:
+        """What a run folder needs to see pixels later: the backbone under its features, if that is at hand."""
+        from metashot.backbones.backbone import Backbone
+
+        if self.backbone:
+            return {BACKBONE_FILE: self.backbone.save}
+        beside = self.files.folder and self.files.folder / BACKBONE_FILE
+        return {BACKBONE_FILE: lambda path: Backbone.load(beside).save(path)} if beside and beside.is_file() else {}
 
 
-def data_root(data_dir: str | os.PathLike[str] | None) -> tuple[Path, bool]:
+def data_root(data_dir: DataDir) -> tuple[Path, bool]:
     """And whether a missing data set is downloaded there on first use."""
     root = Path(data_dir).expanduser().absolute() if data_dir else default_data_root()
     return root, root == default_data_root()
 
 
-def _load(name: str, data_dir: str | os.PathLike[str] | None, download_anywhere: bool, **options: int) -> Inputs:
-    if name == "folder" and not data_dir:
+def read_inputs(
+    name: str,
+    data_dir: DataDir,
+    backbone: "Backbone | None" = None,
+    pixels: PixelFormat | None = None,
+    download_anywhere: bool = False,
+    **options: Any,
+) -> Inputs:
+    """With `pixels`, the rows are images in that format; else a `backbone`'s features; else as they are stored."""
+    source, (root, downloads) = SOURCES[name], data_root(data_dir)
+    if source.needs_data_dir and not data_dir:
         raise UserError("--data_dir is missing. Name the folder that holds your class folders.")
-    root, downloads = data_root(data_dir)
-    return Inputs(load_dataset(name, root, download_anywhere or downloads, **options), root)
-
-
-def usual_size(dataset: str) -> int:
-    return 28 if dataset == "omniglot" else 84
-
-
-def _size_that_names_images(dataset: str, backbone: "Backbone") -> int:
-    """A backbone reads the source files itself. This copy only orders and fingerprints them, as it does for AML."""
-    return backbone.pixels.size if dataset == "glyphs" else usual_size(dataset)
-
-
-def _backbone(preset: str, settings: RamlSettings, run_folder: Path | None) -> "Backbone":
-    from metashot.backbones.backbone import FILE_NAME, Backbone
-    from metashot.backbones.naming import open_backbone
-
-    if run_folder and (run_folder / FILE_NAME).exists():
-        return Backbone.load(run_folder / FILE_NAME)
-    if not settings.backbone:
-        maker = {"glyphs": "conv4_glyphs", "folder": "conv4_folder"}.get(settings.dataset, papers_backbone(preset))
-        raise UserError(
-            f"RAML needs a backbone. Make one with `python pretrain_representation.py --config={maker}`"
-            f"{' (conv4_mini suits a CPU)' * maker.startswith('resnet')}, then add --set=backbone=runs/{maker}. "
-            "Or use a public one, which has seen ImageNet: --set=backbone=hf://timm/resnet50.a1_in1k"
-        )
-    return open_backbone(settings.backbone).at_size(settings.image_size)
+    if (backbone or pixels) and not source.holds_images:
+        raise UserError(f"{name} holds features, and this model takes images. Choose a data set of images.")
+    if backbone:  # it reads the source files itself. This copy only orders and fingerprints them
+        options["image_size"] = backbone.pixels.size if source.is_generated else 0
+    elif pixels:
+        options["image_size"] = pixels.size
+        pixels = None if pixels.channels == source.channels == 1 or pixels == source.pixels(pixels.size) else pixels
+    return Inputs(load_dataset(name, root, download_anywhere or downloads, **options), root, backbone, pixels)
 
 
 def load_inputs(
-    preset: str,
     settings: RunSettings,
-    data_dir: str | os.PathLike[str] | None,
-    run_folder: Path | None = None,
-    download_anywhere: bool = False,
+    data_dir: DataDir,
+    backbone: "Backbone | None" = None,
+    earlier: Run | None = None,
+    **options: Any,
 ) -> Inputs:
-    """`run_folder` is that of a run that has begun, whose own copy of its backbone comes first."""
-    if isinstance(settings, RamlSettings):
-        from metashot.data.sampling import TaskShape, check_possible
+    """For training. `backbone` stands for the setting's; `earlier` is the run that is resumed or tested."""
+    options = settings.data_options | {"ignores_lists": bool(earlier and earlier.ignored_lists)} | options
+    if isinstance(settings, Settings):
+        if settings.backbone and not settings.source.holds_images:
+            raise UserError(
+                f"{settings.dataset} holds features, which need no backbone. Add --set=backbone= to drop it."
+            )
+        if settings.source.holds_images and not settings.backbone:
+            raise UserError(
+                f"{settings.method} needs a backbone to turn images into features. Add --set=backbone=NAME, where "
+                "NAME is trained://conv4_mini for a small one; hf://timm/resnet50.a1_in1k for a public one, which has "
+                "seen ImageNet; or a run such as that of `pretrain_representation.py --config=resnet50_imagenet900`."
+            )
+        if not backbone and (settings.is_pretrained or (settings.backbone and not settings.trains_backbone)):
+            from metashot.backbones.naming import open_backbone
 
-        backbone = _backbone(preset, settings, run_folder)
-        options = settings.data_options | {"image_size": _size_that_names_images(settings.dataset, backbone)}
-        images, root, _ = _load(settings.dataset, data_dir, download_anywhere, **options)
-        for split in ("train", "val"):  # before the embedding, which may take hours
-            check_possible(images.splits[split], TaskShape(*settings.training_shape))
-        return Inputs(backbone.embed(images), root, backbone)
-    dataset, root, _ = _load(settings.dataset, data_dir, download_anywhere, **settings.data_options)
-    if isinstance(settings, PretrainSettings):
-        splits = {name: split for name, split in dataset.splits.items() if name != "test"}
-        dataset = replace(dataset, splits=splits, lists_classes=True)
-    return Inputs(dataset, root)
+            usual = settings.source.pixels(settings.image_size)
+            backbone = open_backbone(settings.backbone, usual).at_size(settings.image_size)
+        pixels = backbone.pixels if backbone and settings.trains_backbone else None
+        return read_inputs(settings.dataset, data_dir, backbone, pixels, **options)
+    assert isinstance(settings, PretrainSettings)
+    if not settings.source.holds_images:
+        raise UserError(f"{settings.dataset} holds features, and pre-training takes images.")
+    inputs = read_inputs(settings.dataset, data_dir, **options)
+    inputs.files.split("train")
+    splits = {name: split for name, split in inputs.files.splits.items() if name != "test"}
+    return replace(inputs, files=replace(inputs.files, splits=splits, lists_classes=True))
 
 
-def attachments(inputs: Inputs) -> dict[str, Callable[[Path], None]]:
-    """What a run folder needs to see pixels later: the backbone under its features, if that is at hand."""
-    from metashot.backbones.backbone import FILE_NAME, Backbone
+def inputs_of(trained: Trained, data_dir: DataDir = None, **options: Any) -> Inputs:
+    """The data that a run was trained on."""
+    from metashot.backbones.of_runs import stored_backbone
 
-    if inputs.backbone:
-        return {FILE_NAME: inputs.backbone.save}
-    folder = inputs.dataset.folder
-    if folder and (folder / FILE_NAME).is_file():
-        return {FILE_NAME: lambda path: Backbone.load(folder / FILE_NAME).save(path)}
-    return {}
-
-
-def images_to_embed(images: str, backbone: "Backbone", split_seed: int) -> Dataset:
-    """`images` is one data set's own folder, or `glyphs`."""
-    folder = Path(images).expanduser()
-    if images != "glyphs" and not folder.is_dir():
-        raise UserError(f"--images: {folder} is not a folder. Name one that holds class folders, or glyphs.")
-    name = image_set_in(folder) if folder.is_dir() else "glyphs"
-    size = _size_that_names_images(name, backbone)
-    return load_dataset(name, folder.absolute(), image_size=size, split_seed=split_seed)
+    run = trained.checkpoint.run
+    backbone = stored_backbone(trained) if run.data.get("backbone") else None
+    return load_inputs(run.settings, data_dir or trained.data_dir, backbone, run, **options)

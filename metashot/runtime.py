@@ -1,8 +1,11 @@
-"""Process-wide choices of speed and memory. None needs TensorFlow to be loaded."""
+"""Process-wide choices of speed, memory and loading. None needs TensorFlow to be loaded."""
 
 import ctypes
 import os
 import platform
+from typing import Any
+
+import wrapt
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -26,3 +29,20 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_ARENA_MAX, 1)  # the other arenas unmap their free heaps whatever the threshold
         mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+class _OnDemand:
+    """Stands in Keras's register for `FewShotModel`, whose import would load TensorFlow."""
+
+    @staticmethod
+    def from_config(config: dict[str, Any]) -> object:
+        from metashot.keras_model import FewShotModel
+
+        return FewShotModel.from_config(config)
+
+
+def let_keras_load_our_models() -> None:
+    """Whichever of metashot and Keras is imported first."""
+    wrapt.register_post_import_hook(
+        lambda keras: keras.saving.get_custom_objects().setdefault("metashot>FewShotModel", _OnDemand), "keras"
+    )

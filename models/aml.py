@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from .convnet import ConvNet, Moments
 from .layers import Shape
+from .network import Network, drawn_key
 from .noise import dropout, fork
 from .products import linear
 
@@ -49,11 +50,10 @@ def task_dropout(x: tf.Tensor, rate: float, key: tf.Tensor | None) -> tf.Tensor:
 
 class Prediction(NamedTuple):
     logits: tf.Tensor  # [n,N]
-    moments: list[Moments]  # what batch norm used
     probes: dict[str, tf.Tensor]  # inner values worth a histogram
 
 
-class AmlNetwork(keras.Model):
+class AmlNetwork(Network):
     """`neck` is "gate" (AML), "conv" (OML) or "none". A ConvNet that does not pool ends in a spatial mean."""
 
     def __init__(
@@ -66,6 +66,10 @@ class AmlNetwork(keras.Model):
         self.pointwise = PointwiseConv(filters, name="pointwise") if neck == "conv" else None
         self.classifier = Affine(way, name="classifier")
 
+    @property
+    def body(self) -> keras.Layer:
+        return self.convnet
+
     def build(self, images_shape: Any) -> None:
         self.convnet.build(images_shape)
         if neck := self.gate or self.pointwise:
@@ -73,16 +77,26 @@ class AmlNetwork(keras.Model):
         positions = (images_shape[1] // 16) * (images_shape[2] // 16) if self.pool else 1
         self.classifier.build((None, positions * self.filters))
 
+    def moments_of(self, images: tf.Tensor) -> list[Moments]:
+        return self.convnet(tf.cast(images, self.compute_dtype) / 255)[1]
+
+    def embed(self, images: tf.Tensor, moments: Sequence[Moments] | None = None) -> tf.Tensor:
+        return self.convnet(tf.cast(images, self.compute_dtype) / 255, moments=moments)[0]
+
     def call(
-        self, images: tf.Tensor, moments: Sequence[Moments] | None = None, key: tf.Tensor | None = None
+        self,
+        images: tf.Tensor,
+        moments: Sequence[Moments] | None = None,
+        key: tf.Tensor | None = None,
+        embedded: bool = False,
+        training: bool | None = None,
     ) -> Prediction:
-        """`images` are uint8 [n,height,width,channels]; `key` is one task's, [2]."""
-        x, used = self.convnet(tf.cast(images, self.compute_dtype) / 255, moments=moments)
-        probes = {}
+        """`images` are uint8 [n,height,width,channels], or with `embedded` their maps. `key` is one task's, [2]."""
+        x, probes = images if embedded else self.embed(images, moments), {}
         if self.gate:
             probes = {"gate_input": x, "gate": self.gate(x)}
             x *= probes["gate"]
         if self.pointwise:
             x = self.pointwise(x)
         x = tf.reshape(x, [x.shape[0], -1]) if self.pool else tf.reduce_mean(x, [1, 2])
-        return Prediction(self.classifier(task_dropout(x, self.dropout_rate, key)), used, probes)
+        return Prediction(self.classifier(task_dropout(x, self.dropout_rate, drawn_key(key, training))), probes)

@@ -7,10 +7,10 @@ support labels, one-hot, so shots may be uneven.
 import math
 from typing import Any, NamedTuple
 
-import keras
 import tensorflow as tf
 
 from .layers import AttentionBlock, Mlp, Shape, class_means, gaussian_scale
+from .network import Network, drawn_key
 from .noise import dropout, fork, normal_like
 from .products import linear
 
@@ -37,7 +37,7 @@ def _shares(members: tf.Tensor) -> tf.Tensor:
     return members / tf.reduce_sum(members, 1, keepdims=True)
 
 
-class Awgim(keras.Model):
+class Awgim(Network):
     """`encoding` is "attention", or one of Table 3's: "mlp" has no attention, "support_only" no attentive path."""
 
     def __init__(
@@ -123,7 +123,9 @@ class Awgim(keras.Model):
         query: tf.Tensor,
         inductive: bool = False,
         key: tf.Tensor | None = None,
+        training: bool | None = None,
     ) -> Outputs:
+        key = drawn_key(key, training, support.shape[0])
         context = self.encode_support(support, members, key)
         support_codes = (members @ context.codes if context.shares is None else context.codes)[:, None]
         query_codes = self.encode_queries(context, query, inductive, key)[:, :, None] if self.sees_queries else None

@@ -7,10 +7,10 @@ The letters are AWGIM's, and M is the number of means.
 
 from typing import Any, NamedTuple
 
-import keras
 import tensorflow as tf
 
 from .layers import class_means
+from .network import Network
 from .products import linear
 
 # Where each learned number starts. A variable holds the logarithm of its ratio to this.
@@ -30,13 +30,13 @@ class Support(NamedTuple):
     usable: tf.Tensor  # [B,1,M], which means the task attends to
 
 
-class AwgimPlus(keras.Model):
+class AwgimPlus(Network):
     def __init__(self, memories: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.memories = memories
 
-    def build(self, rows_shape: Any) -> None:
-        d = rows_shape[-1]
+    def build(self, support_shape: Any) -> None:
+        d = support_shape[-1]
         self.centre = self.add_weight(shape=(d,), initializer="zeros", trainable=False, name="centre")
         self.means = self.add_weight(shape=(self.memories, d), initializer="zeros", trainable=False, name="means")
         self.ratios = {name: self.add_weight(shape=(), initializer="zeros", name=name) for name in _STARTS}
@@ -61,7 +61,10 @@ class AwgimPlus(keras.Model):
         usable = tf.reduce_any(self.means.value != 0, -1) & tf.logical_not(hidden)
         return Support(self._moved(support, usable, "support_pull"), members, usable)
 
-    def call(self, support: Support, query: tf.Tensor) -> tf.Tensor:
+    def call(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
+        return self.classify(self.encode_support(support, members), query)
+
+    def classify(self, support: Support, query: tf.Tensor) -> tf.Tensor:
         """Logits [B,Q,N]. The weights are never formed: a query's product with them is that with their parts."""
         cosines = tf.matmul(self._moved(query, support.usable, "query_pull"), support.rows, transpose_b=True)  # [B,Q,S]
         attention = tf.exp(self._learned("focus") * cosines)

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from .batching import devices_of_a_batch, is_vectorized
 from .layers import Shape
 from .pooling import max_pool_and_moments
 from .products import convolve, convolve_patches
@@ -16,9 +17,9 @@ _EPSILON = 1e-3
 
 def over_replicas(moments: Moments) -> Moments:
     """From the moments of each device's share of a batch to those of the whole. Gradients pass through."""
-    context = tf.distribute.get_replica_context()
-    if context.num_replicas_in_sync == 1:
+    if devices_of_a_batch() == 1:
         return moments
+    context = tf.distribute.get_replica_context()
     mean, variance = moments
     whole_mean, mean_square = context.all_reduce("MEAN", [mean, variance + tf.square(mean)])
     return whole_mean, mean_square - tf.square(whole_mean)
@@ -30,8 +31,6 @@ class ConvBlock(keras.layers.Layer):
     It keeps no running statistics. It normalises with the `moments` given, else with the batch's own: with
     `shared_batch`, those of all devices' images together.
     """
-
-    by_patches = False
 
     def __init__(self, filters: int, pool: bool, gain: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -55,7 +54,7 @@ class ConvBlock(keras.layers.Layer):
         if self.has_gain:
             sign = tf.where(self.gain.value < 0, -tf.ones_like(self.gain), tf.ones_like(self.gain))
             kernel, gain = kernel * sign, self.gain * sign
-        x = (convolve_patches if self.by_patches else convolve)(x, kernel, 1 if self.pool else 2)
+        x = (convolve_patches if is_vectorized() else convolve)(x, kernel, 1 if self.pool else 2)
         x, mean, variance = max_pool_and_moments(x) if self.pool else (x, *tf.nn.moments(x, [0, 1, 2]))
         if shared_batch:
             mean, variance = over_replicas((mean, variance))
@@ -81,11 +80,6 @@ class ConvNet(keras.layers.Layer):
         for block in self.blocks:
             block.build(x_shape)
             x_shape = (*x_shape[:-1], block.filters)
-
-    def convolve_by_patches(self) -> None:
-        """From now on. That form can be vectorised over tasks."""
-        for block in self.blocks:
-            block.by_patches = True
 
     def call(
         self, x: tf.Tensor, moments: Sequence[Moments] | None = None, shared_batch: bool = False

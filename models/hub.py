@@ -7,6 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from .network import by_name
+
 # The only classes and arguments that a stored backbone can ask for.
 ARGUMENTS = {
     "ResNetBackbone": (
@@ -21,9 +23,13 @@ ARGUMENTS = {
 _RESIZED_POSITIONS = "interpolated_position_embeddings"
 
 
-def weights_of(model: keras.Model) -> dict[str, np.ndarray]:
+def stored_variables(model: keras.Model) -> dict[str, keras.Variable]:
     """Those that do not depend on the image size."""
-    return {variable.path: variable.numpy() for variable in model.weights if variable.name != _RESIZED_POSITIONS}
+    return by_name(variable for variable in model.weights if variable.name != _RESIZED_POSITIONS)
+
+
+def weights_of(model: keras.Model) -> dict[str, np.ndarray]:
+    return {name: variable.numpy() for name, variable in stored_variables(model).items()}
 
 
 def _bicubic(source: int, target: int) -> np.ndarray:
@@ -59,21 +65,23 @@ def _with_norms_folded(resnet: keras.Model) -> keras.Model:
     return keras.models.clone_model(resnet, clone_function=folded)
 
 
-def build_hub_model(architecture: Mapping[str, Any], weights: Mapping[str, np.ndarray], size: int) -> keras.Model:
+def build_hub_model(
+    architecture: Mapping[str, Any], weights: Mapping[str, np.ndarray], size: int, folded: bool
+) -> keras.Model:
+    """With no `weights`, it has random ones. A `folded` model is faster, and cannot train."""
     import keras_hub  # it takes seconds, and only public backbones need it
 
     name = architecture["name"]
     arguments = {argument: architecture[argument] for argument in ARGUMENTS[name]}
     backbone = getattr(keras_hub.models, name)(**arguments, image_shape=(size, size, 3))
-    for variable in backbone.weights:
-        if variable.name != _RESIZED_POSITIONS:
-            variable.assign(weights[variable.path])
+    for path, variable in stored_variables(backbone).items() if weights else ():
+        variable.assign(weights[path])
 
     images = keras.Input((size, size, 3), dtype="uint8")
     mean, deviation = (np.float32(architecture[moment]) for moment in ("mean", "std"))
     x = (keras.ops.cast(images, "float32") / 255 - mean) / deviation
     if name == "ResNetBackbone":
-        return keras.Model(images, keras.ops.mean(_with_norms_folded(backbone)(x), (1, 2)))
+        return keras.Model(images, keras.ops.mean((_with_norms_folded(backbone) if folded else backbone)(x), (1, 2)))
     resized = getattr(backbone.embeddings, _RESIZED_POSITIONS)
     resized.assign(_resized_positions(backbone.embeddings.position_embeddings.numpy(), resized.shape[1]))
     return keras.Model(images, backbone({"images": x})[:, 0])

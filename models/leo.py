@@ -4,19 +4,28 @@ The letters are AWGIM's, and z is the width of a code. Each support row has a co
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from .layers import Mlp, Shape, class_means, gaussian_scale
-from .noise import fork, normal_like
+from .network import Network, drawn_key
+from .noise import dropout, fork, normal_like
 
 
-class Leo(keras.Model):
-    def __init__(self, latents: int, dropout_rate: float, **kwargs: Any) -> None:
+class Solved(NamedTuple):
+    classifier: tf.Tensor  # [B,N,d]
+    kl: tf.Tensor
+    code_movement: tf.Tensor
+
+
+class Leo(Network):
+    def __init__(self, latents: int, dropout_rate: float, latent_steps: int, weight_steps: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.latents = latents
+        self.latents, self.dropout_rate = latents, dropout_rate
+        self.latent_steps, self.weight_steps = latent_steps, weight_steps
         self.encoder = Mlp([latents], dropout_rate, name="encoder")
         self.relation = Mlp([2 * latents] * 3, 0, name="relation")
 
@@ -51,3 +60,36 @@ class Leo(keras.Model):
         if key is None:
             return mean
         return mean + gaussian_scale(raw_scale, math.sqrt(2 / (self.features + way))) * normal_like(mean, key)
+
+    def classify(self, classifier: tf.Tensor, rows: tf.Tensor, key: tf.Tensor | None = None) -> tf.Tensor:
+        return tf.matmul(dropout(tf.math.l2_normalize(rows, -1), self.dropout_rate, key), classifier, transpose_b=True)
+
+    def solve(self, support: tf.Tensor, members: tf.Tensor, key: tf.Tensor | None = None) -> Solved:
+        """The two inner loops: on the codes, then on the weights."""
+        support, way = tf.math.l2_normalize(support, -1), members.shape[-1]
+
+        def slope(x: tf.Tensor, to_weights: Callable[[tf.Tensor], tf.Tensor], step: int) -> tf.Tensor:
+            """Of the summed support loss. Tasks share nothing here, so one tape serves them all."""
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(x)
+                rows = dropout(support, self.dropout_rate, fork(key, f"support {step}"))
+                logits = tf.matmul(rows, class_means(to_weights(x), members), transpose_b=True)
+                loss = -tf.reduce_sum(members * tf.nn.log_softmax(logits))
+            return tape.gradient(loss, x)
+
+        def decoder(step: int) -> Callable[[tf.Tensor], tf.Tensor]:
+            return lambda codes: self.decode(codes, way, fork(key, f"weights {step}"))
+
+        first_codes, kl = self.encode(support, members, key)
+        codes = first_codes
+        for step in range(self.latent_steps):
+            codes -= self.latent_rates * slope(codes, decoder(step), step)
+        weights = decoder(self.latent_steps)(codes)
+        for step in range(self.latent_steps, self.latent_steps + self.weight_steps):
+            weights -= self.weight_rates * slope(weights, tf.identity, step)
+        movement = tf.reduce_mean(tf.square(first_codes - tf.stop_gradient(codes)))
+        return Solved(class_means(weights, members), kl, movement)
+
+    def call(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        key = drawn_key(None, training, support.shape[0])
+        return self.classify(self.solve(support, members, key).classifier, query, fork(key, "query"))

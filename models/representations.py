@@ -1,14 +1,17 @@
-"""The networks that we pre-train. Each maps uint8 images [n,height,width,channels] to features [n,d].
+"""The architectures. Each maps uint8 images [n,height,width,channels] to features [n,d].
 
 With `training`, batch norm uses the statistics of the whole batch, over all devices, and moves its running ones;
 otherwise it uses those.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from .batching import devices_of_a_batch, is_vectorized
 from .convnet import ConvNet, Moments, over_replicas
 from .layers import Shape
 from .products import convolve, linear
@@ -26,6 +29,7 @@ class RunningMoments(keras.layers.Layer):
             running.assign_add((1 - _MOMENTUM) * (seen - running))
 
 
+@keras.saving.register_keras_serializable("metashot")
 class BatchNorm(RunningMoments):
     """On TensorFlow's fused kernel. Keras's layer is made of separate operations, each a pass over the map."""
 
@@ -39,7 +43,7 @@ class BatchNorm(RunningMoments):
         self.offset = self.add_weight(shape=x_shape[-1:], initializer="zeros", name="offset")
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if training and (replicas := tf.distribute.get_strategy().num_replicas_in_sync) > 1:
+        if training and (replicas := devices_of_a_batch()) > 1:
             mean, variance = over_replicas(tf.nn.moments(x, [0, 1, 2]))
             count = replicas * x.shape[:3].num_elements()
             self.track((mean, variance * count / (count - 1)))  # the fused kernel tracks the unbiased variance
@@ -56,6 +60,7 @@ class BatchNorm(RunningMoments):
         return x_shape
 
 
+@keras.saving.register_keras_serializable("metashot")
 class Conv(keras.layers.Layer):
     def __init__(self, filters: int, size: int, stride: int = 1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -76,12 +81,13 @@ class Conv(keras.layers.Layer):
         return None, *(-(-length // self.stride) for length in x_shape[1:3]), self.filters
 
 
+@keras.saving.register_keras_serializable("metashot")
 class Conv4(keras.layers.Layer):
-    """The four-block ConvNet, flattened: 1,600 features for 64 filters at 84×84."""
+    """The four-block ConvNet, flattened: 1,600 features for 64 filters at 84×84. Without `pool`, its spatial mean."""
 
-    def __init__(self, filters: int, **kwargs: Any) -> None:
+    def __init__(self, filters: int, pool: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.filters, self.convnet = filters, ConvNet(filters, pool=True, gain=True, name="convnet")
+        self.filters, self.pool, self.convnet = filters, pool, ConvNet(filters, pool, gain=True, name="convnet")
         self.running = [RunningMoments(name=f"moments{number}") for number in range(1, 5)]
 
     def build(self, x_shape: Shape) -> None:
@@ -94,16 +100,19 @@ class Conv4(keras.layers.Layer):
             running.track(moments)
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        moments = [(running.mean.value, running.variance.value) for running in self.running]
         if training:
             x, seen = self.convnet(x, shared_batch=True)
             self.track(seen)
+        elif self.pool and not is_vectorized():
+            for block, of_block in zip(self.convnet.blocks, moments, strict=True):
+                x = block.frozen(x, of_block)
         else:
-            for block, running in zip(self.convnet.blocks, self.running, strict=True):
-                x = block.frozen(x, (running.mean.value, running.variance.value))
-        return tf.reshape(x, [-1, x.shape[1:].num_elements()])
+            x = self.convnet(x, moments=moments)[0]
+        return tf.reshape(x, [-1, x.shape[1:].num_elements()]) if self.pool else tf.reduce_mean(x, [1, 2])
 
     def compute_output_shape(self, x_shape: Any) -> Shape:
-        return None, (x_shape[1] // 16) * (x_shape[2] // 16) * self.filters
+        return None, self.filters * ((x_shape[1] // 16) * (x_shape[2] // 16) if self.pool else 1)
 
 
 def _conv_norm(x: Any, name: str, filters: int, size: int, stride: int = 1, first_gain: str = "ones") -> Any:
@@ -139,10 +148,39 @@ def _wrn28(x: Any, filters: int) -> Any:
     return keras.ops.mean(keras.ops.relu(BatchNorm(name="last_norm")(x)), (1, 2))
 
 
-ARCHITECTURES = {"conv4": lambda x, filters: Conv4(filters, name="conv4")(x), "resnet50": _resnet50, "wrn28": _wrn28}
+def _resnet12(x: Any, filters: int, widths: tuple[float, ...]) -> Any:
+    """Oreshkin et al. (2018). Its features can be negative."""
+    for number, factor in enumerate(widths, 1):
+        name, width = f"block{number}", round(factor * filters)
+        shortcut = _conv_norm(x, f"{name}_shortcut", width, 1)
+        for conv in ("first", "second"):
+            x = keras.ops.leaky_relu(_conv_norm(x, f"{name}_{conv}", width, 3), 0.1)
+        x = keras.ops.max_pool(keras.ops.leaky_relu(shortcut + _conv_norm(x, f"{name}_third", width, 3), 0.1), 2, 2)
+    return keras.ops.mean(x, (1, 2))
+
+
+def _conv4_maps(x: Any, filters: int) -> Any:
+    """The Relation Network's encoder: only the first two blocks pool, and they are unpadded."""
+    for number in (1, 2):
+        x = BatchNorm(name=f"block{number}_norm")(Conv(filters, 3, name=f"block{number}")(x)[:, 1:-1, 1:-1])
+        x = keras.ops.relu(keras.ops.max_pool(x, 2, 2))
+    for number in (3, 4):
+        x = keras.ops.relu(_conv_norm(x, f"block{number}", filters, 3))
+    return x
+
+
+_NETWORKS: dict[str, Callable[[Any, int], Any]] = {
+    "conv4": lambda x, filters: Conv4(filters, name="conv4")(x),
+    "conv4_strided": lambda x, filters: Conv4(filters, pool=False, name="conv4")(x),
+    "conv4_maps": _conv4_maps,
+    "resnet12": partial(_resnet12, widths=(1, 2.5, 5, 10)),
+    "resnet12_narrow": partial(_resnet12, widths=(1, 2, 4, 8)),
+    "resnet50": _resnet50,
+    "wrn28": _wrn28,
+}
 
 
 def build_representation(architecture: str, filters: int, image_shape: tuple[int, ...]) -> keras.Model:
     images = keras.Input(image_shape, dtype="uint8")
-    features = ARCHITECTURES[architecture](keras.ops.cast(images, keras.config.floatx()) / 255, filters)
+    features = _NETWORKS[architecture](keras.ops.cast(images, keras.config.floatx()) / 255, filters)
     return keras.Model(images, features, name=architecture)

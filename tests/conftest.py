@@ -1,8 +1,8 @@
-import functools
 import gc
 import http.server
 import threading
 import warnings
+import zlib
 
 import pytest
 from hypothesis import settings
@@ -64,31 +64,52 @@ def refused(capsys):
         capsys.readouterr()
         assert main([str(argument) for argument in arguments]) == 1
         *notices, message = capsys.readouterr().err.splitlines()
-        assert all(notice.startswith(("Downloading", "Decoding")) for notice in notices)
+        assert all(notice.startswith(("Downloading", "Decoding", "Embedding", "Note")) for notice in notices)
         return message
 
     return run
 
 
 @pytest.fixture
-def server(tmp_path):
-    """Serves `server.folder` at `server.url`, on loopback. With `server.cut`, it hangs up halfway."""
+def server(tmp_path, monkeypatch):
+    """Serves `server.folder` at `server.url`, on loopback, to no library's default agent.
 
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def copyfile(self, source, output):
-            content = source.read()
-            output.write(content[: len(content) // 2] if self.server.cut else content)
+    Each of `server.faults` spoils one answer: a status, "cut" to hang up halfway, or "page" for HTML.
+    """
 
-        def log_request(self, *_):
-            self.server.requests += 1
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def answer(self, status, content=b"", **headers):
+            self.send_response(status)
+            for name, value in {"Content_Length": len(content), **headers}.items():
+                self.send_header(name.replace("_", "-"), value)
+            self.end_headers()
+            self.wfile.write(content)
 
-        def log_error(self, *_):
+        def do_GET(self):
+            self.server.seen.append(self.headers)
+            if self.headers["User-Agent"].lower().startswith("python"):
+                return self.answer(403)
+            fault, path = self.server.faults.pop(0) if self.server.faults else None, folder / self.path[1:]
+            if fault == "page":
+                return self.answer(200, b"<html>Sign in</html>", Content_Type="text/html")
+            if isinstance(fault, int) or not path.is_file():
+                return self.answer(fault or 404, **{"Retry_After": 7} if fault == 429 else {})
+            whole = path.read_bytes()
+            tag, start = f'"{zlib.crc32(whole)}"', 0
+            if self.server.resumes and self.headers["If-Range"] == tag:
+                start = int(self.headers["Range"][6:-1])
+            rest, span = whole[start:], f"bytes {start}-{len(whole) - 1}/{len(whole)}"
+            sent = rest[: len(rest) // 2] if fault == "cut" else rest
+            return self.answer(206 if start else 200, sent, Content_Length=len(rest), ETag=tag, Content_Range=span)
+
+        def log_message(self, *_):
             pass
 
     folder = tmp_path / "served"
     folder.mkdir()
-    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as running:
-        running.folder, running.cut, running.requests = folder, False, 0
+    monkeypatch.setattr("metashot.data.download.PAUSE_SECONDS", 0)
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as running:
+        running.folder, running.faults, running.resumes, running.seen = folder, [], True, []
         running.url = f"http://127.0.0.1:{running.server_port}"
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running

@@ -118,3 +118,16 @@ class ToyLearner(Learner):
             loss = cross_entropy(logits, episodes.query_labels)
         metrics = {"loss/total": loss, "accuracy/query": accuracy(logits, episodes.query_labels)}
         return Update(tape.gradient(loss, self.trainable_variables), metrics)
+
+
+def users_model():
+    """With no layer named, and with batch norm and dropout."""
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(6, 5, 4, use_bias=False)]
+    layers += [
+        keras.layers.BatchNormalization(),
+        keras.layers.ReLU(),
+        keras.layers.Flatten(),
+        keras.layers.Dropout(0.1),
+    ]
+    return keras.Sequential([keras.Input((16, 16, 1)), *layers])

@@ -8,11 +8,10 @@ from pathlib import Path
 from absl import app, flags
 
 from metashot import UserError
-from metashot.backbones.backbone import FILE_NAME
 from metashot.files import read_archive, replace_folder
 from metashot.training.board import Board
 from metashot.training.checkpoint import Checkpoint
-from metashot.training.run_folder import RunFolder
+from metashot.training.run_folder import BACKBONE_FILE, RunFolder
 
 
 def adopt(export: Path, outcome: Path, workdir: Path) -> None:
@@ -27,8 +26,8 @@ def adopt(export: Path, outcome: Path, workdir: Path) -> None:
         replace(latest, path=folder.latest).save()
         if (outcome / "best.npz").exists():
             replace(Checkpoint.load(outcome / "best.npz"), path=folder.best).save()
-        if (export / FILE_NAME).exists():
-            shutil.copy(export / FILE_NAME, staging)
+        if (export / BACKBONE_FILE).exists():
+            shutil.copy(export / BACKBONE_FILE, staging)
         with closing(Board(folder.tensorboard, latest.run)) as board:
             for step, metrics in read_archive(latest.path, with_arrays=False)[0]["curves"]:
                 board.scalars(step, metrics)

@@ -18,12 +18,13 @@ from metashot.configs.presets import PRESETS, preset
 from metashot.data.resident import ResidentEpisodes
 from metashot.data.sampling import TaskShape
 from metashot.files import replace_folder
-from metashot.inputs import attachments, load_inputs
+from metashot.inputs import load_inputs
 from metashot.models.products import precision
+from metashot.starting import make_job
 from metashot.training.checkpoint import Checkpoint, Progress, Run
 from metashot.training.devices import Devices
 from metashot.training.job import VALIDATION_SEED
-from metashot.training.meta_training import MetaTraining
+from metashot.training.warm_start import warm_start
 
 FORMAT_VERSION = 1
 MOST_BYTES = 64 * 2**20
@@ -55,9 +56,9 @@ def export(config: str, out: Path, data_dir: str | Path | None, changes: Mapping
     if out.exists() and any(out.iterdir()):
         raise UserError(f"--out: {out} is not empty. Name a new folder.")
     settings = override(preset(config, PRESETS), changes)
-    inputs = load_inputs(config, settings, data_dir)
+    inputs = load_inputs(settings, data_dir)
     splits = inputs.dataset.splits
-    job = MetaTraining(settings, inputs.dataset, Devices("gpu"))
+    job = make_job(settings, inputs, Devices("gpu"))
     if not (resident := job.resident):
         raise UserError(f"{config} has no single compiled step: its method is sequential, or its data too large.")
     shape = TaskShape(settings.way, settings.shot, settings.query)
@@ -68,7 +69,7 @@ def export(config: str, out: Path, data_dir: str | Path | None, changes: Mapping
         return resident.run(rows, first, steps_a_call)
 
     def validate(rows: tf.Tensor, first: tf.Tensor) -> dict[str, tf.Tensor]:
-        right, finite = validator.score_batch(validation(rows, first, validator.batch_size))
+        right, finite, *_ = validator.score_batch(validation(rows, first, validator.batch_size))
         return {"right": right, "finite": finite}
 
     with replace_folder(out) as folder:
@@ -79,12 +80,13 @@ def export(config: str, out: Path, data_dir: str | Path | None, changes: Mapping
             }
         described = {name: _write_program(folder, name, program) for name, program in programs.items()}
         run = Run(config, settings, inputs.dataset.provenance(), str(inputs.root))
+        progress = Progress(started_from=warm_start(run, job.state["weights"]) if settings.start_from else [])
         start = {name: variable.numpy() for name, variable in state_of(job).items()}
-        Checkpoint(folder / "start.npz", run, Progress(), start).save()
+        Checkpoint(folder / "start.npz", run, progress, start).save()
         with np.load(folder / "start.npz") as plain:
             arrays = dict(plain)
         np.savez_compressed(folder / "start.npz", **arrays)  # Adam's zeros are two thirds of it
-        for name, write in attachments(inputs).items():
+        for name, write in inputs.attachments().items():
             write(folder / name)
         shutil.copy(Path(__file__).with_name("runner.py"), folder)
         rounded = _write_rows(folder, {name: splits[name].rows[splits[name].order] for name in ("train", "val")})

@@ -10,7 +10,6 @@ import math
 import os
 import shutil
 import sys
-import zipfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -24,12 +23,12 @@ from tqdm import tqdm
 
 from ..errors import DataError, some_of
 from ..labelled import LabelledSet
-from ..locations import cache_root
+from ..locations import cache_root, writing_to_cache
 from ..staging import staging_folder
 from .decoding import Picture, PixelFormat, decode_in_parallel
 from .form import Form, files_under
 
-_VERSION = 2  # raise it when decoding or the layout changes; caches are then rebuilt
+_VERSION = 3  # raise it when decoding or the layout changes; caches are then rebuilt
 ClassKey = tuple[str | None, str]  # the split, where the files state it, and the name
 
 
@@ -47,13 +46,23 @@ class ImageCache:
     classes: list[CachedClass]
     is_image: np.ndarray  # for each of the form's pictures; the others are stray files
 
+    def merged_classes(self) -> list[CachedClass]:
+        """For dividing them anew: a class that lies in several split folders is one."""
+        merged: dict[str, CachedClass] = {}
+        for one in self.classes:
+            if earlier := merged.get(one.name):
+                digest = hashlib.sha256((earlier.digest + one.digest).encode()).hexdigest()
+                one = CachedClass(None, one.name, np.concatenate([earlier.rows, one.rows]), digest)
+            merged[one.name] = one
+        return list(merged.values())
+
     def labelled_set(self, members: Sequence[CachedClass], source: str, quarter_turns: bool = False) -> LabelledSet:
         members = sorted(members, key=lambda member: member.name)
         order = np.concatenate([member.rows for member in members])
 
-        def pictures() -> Iterator[Picture]:
+        def pictures(rows: np.ndarray) -> Iterator[Picture]:
             images = compress(chain.from_iterable(found.pictures for found in self.form.classes()), self.is_image)
-            return compress(images, np.isin(np.arange(order.max() + 1), order))
+            return compress(images, np.isin(np.arange(rows.max() + 1), rows))
 
         return LabelledSet(
             self.rows,
@@ -72,7 +81,7 @@ def _state(sources: Sequence[Path]) -> tuple[str, int]:
     state, count = hashlib.sha256(), 0
     listed: list[Iterable[os.PathLike[str]]] = [files_under(path) if path.is_dir() else [path] for path in sources]
     for file in chain.from_iterable(listed):
-        with suppress(FileNotFoundError):  # a dead link, which decoding reports
+        with suppress(OSError):  # a dead link, which decoding reports
             status = os.stat(file)
             state.update(ascii((os.fspath(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
             count += 1
@@ -141,29 +150,23 @@ def _read(form: Form, folder: Path, wanted: PixelFormat) -> ImageCache | None:
         if (folder / "pixels.u8").stat().st_size != math.prod(shape):
             return None
         return ImageCache(form, np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape), classes, is_image)
-    except (FileNotFoundError, ValueError, zipfile.BadZipFile):
+    except Exception:  # absent or damaged, which makes zipfile raise many kinds
         return None
 
 
 def cached_images(form: Form, wanted: PixelFormat, by_content: bool = False, variant: str = "") -> ImageCache:
     """`by_content` orders a class's rows by their pixels. `variant` names a form that reads only part of its files."""
     sources = [source.resolve() for source in form.sources]
-    identity = (_VERSION, list(map(str, sources)), wanted, by_content, variant)
+    identity = (_VERSION, list(map(str, sources)), wanted, by_content, variant, form.description)
     which = hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
     state, files = _state(sources)
     slot = cache_root() / "images" / which
     if cached := _read(form, slot / state, wanted):
         return cached
-    with staging_folder(slot.parent, which) as staging:
+    with writing_to_cache(), staging_folder(slot.parent, which) as staging:
         if cached := _read(form, slot / state, wanted):  # another process built it while this one waited
             return cached
-        try:
-            _build(form, wanted, by_content, files, staging)
-        except OSError as error:
-            raise DataError(
-                f"Could not build the image cache in {slot.parent}: {error}. If that disk is full, free some space "
-                "or set METASHOT_CACHE."
-            ) from None
+        _build(form, wanted, by_content, files, staging)
         shutil.rmtree(slot, ignore_errors=True)  # what older states of these sources left
         slot.mkdir(exist_ok=True)
         cached = _read(form, staging.rename(slot / state), wanted)

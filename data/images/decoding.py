@@ -2,19 +2,20 @@
 
 import io
 import os
-import warnings
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from ..errors import DataError
+from . import depth, salvage
 
 MAX_PIXELS = 300_000_000
 # Not all that Pillow reads: some of its formats start outside programs.
@@ -27,10 +28,12 @@ _PICTURES_A_JOB = 10
 _JOBS_AT_ONCE = 32
 Made = TypeVar("Made")
 
+# What undoes each EXIF orientation.
+_UPRIGHT = dict(enumerate(map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))
+_TIFF = (b"II*\0", b"MM\0*")
+_limit_lock, _callers_limits = threading.Lock(), list[int | None]()
+
 pillow_heif.register_heif_opener()
-if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below a phone's 200 megapixels
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class Picture(NamedTuple):
@@ -57,15 +60,32 @@ def is_named_as_image(name: str) -> bool:
     return Path(name).suffix.lower() in _SUFFIXES
 
 
-def _upright_pixels(image: Image.Image, channels: int) -> Image.Image:
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode == "F":
-        raise ValueError("its pixels are floating-point, so their range is unknown")
-    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip, not scale
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+@contextmanager
+def _with_our_pixel_limit() -> Iterator[None]:
+    """Pillow's is for the whole process, and below a phone's 200 megapixels. The last reader puts it back."""
+    with _limit_lock:
+        _callers_limits.append(Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            Image.MAX_IMAGE_PIXELS = _callers_limits.pop()
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    with suppress(Exception):  # damaged metadata raises many kinds, and leaves the pixels sound
+        return _UPRIGHT.get(int(image.getexif()[ExifTags.Base.Orientation]))
+    return None
+
+
+def _as_shown(image: Image.Image, turn: Image.Transpose | None, channels: int) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        image = depth.from_deep_grey(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB" if channels == 3 else "L")
+    image = image.convert("RGB" if channels == 3 else "L")
+    return image if turn is None else image.transpose(turn)
 
 
 def _resized(image: Image.Image, size: int, crop: Crop | None) -> Image.Image:
@@ -88,19 +108,44 @@ def to_pixels(image: Image.Image, wanted: PixelFormat) -> np.ndarray:
     return 255 - pixels if wanted.inverted else pixels
 
 
-def _open(content: Path | bytes | np.ndarray | Image.Image) -> AbstractContextManager[Image.Image]:
-    if isinstance(content, Image.Image):
-        return nullcontext(content)
-    if isinstance(content, np.ndarray):
-        return Image.fromarray(content)
+def _open(content: Path | bytes) -> ImageFile.ImageFile:
     return Image.open(io.BytesIO(content) if isinstance(content, bytes) else content, formats=_FORMATS)
+
+
+def _bytes(content: Path | bytes, count: int | None = None) -> bytes:
+    with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+        return file.read(count)
+
+
+def _check_size(image: Image.Image) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise DataError(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels")
+
+
+def _from_file(content: Path | bytes, files: ExitStack) -> tuple[Image.Image, Image.Transpose | None]:
+    try:
+        image: Image.Image = files.enter_context(_open(content))
+        _check_size(image)
+        is_deep = depth.has_deep_colour(image)
+        image.load()
+    except (OSError, ValueError, SyntaxError) as error:
+        start = _bytes(content, 8)
+        if start.startswith(_TIFF) and isinstance(error, UnidentifiedImageError):
+            raise DataError("a kind of TIFF that cannot be read, or a damaged one. Save it as PNG") from None
+        if not start.startswith((salvage.JPEG, salvage.PNG)):
+            raise
+        image, is_deep = salvage.salvaged(_bytes(content)), False
+    else:
+        if salvage.may_lack_rows(image):
+            salvage.whole_jpeg(_bytes(content))
+    return depth.from_deep_colour(image, lambda: _open(content)) if is_deep else image, _turn(image)
 
 
 def is_image(path: Path) -> bool:
     """By its name or, failing that, its first bytes. A damaged image is one too."""
     try:
         if not is_named_as_image(path.name):
-            Image.open(path, formats=_FORMATS).close()
+            _open(path).close()
     except (UnidentifiedImageError, FileNotFoundError):
         return False
     except Exception:  # reading it will say what is wrong
@@ -111,11 +156,13 @@ def is_image(path: Path) -> bool:
 def read_picture(picture: Picture, channels: int, use: Callable[[Image.Image], Made]) -> Made | None:
     """What `use` makes of the upright image; or None for a stray file, which neither is one nor is named as one."""
     try:
-        with _open(picture.content) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels")
-            is_callers = image is picture.content
-            return use(_upright_pixels(image.copy() if is_callers else image, channels))
+        with _with_our_pixel_limit(), ExitStack() as files:
+            if isinstance(content := picture.content, Path | bytes):
+                return use(_as_shown(*_from_file(content, files), channels))
+            image = Image.fromarray(content.squeeze()) if isinstance(content, np.ndarray) else content
+            _check_size(image)
+            image.load()
+            return use(_as_shown(image, _turn(image), channels))
     except UnidentifiedImageError:
         if not is_named_as_image(picture.name):
             return None

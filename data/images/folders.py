@@ -1,31 +1,43 @@
 """Class folders, with or without train, val and test folders around them."""
 
-import hashlib
-import os
-import unicodedata
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..errors import DataError
+from ..errors import DataError, note, some_of
+from ..labelled import SPLITS
 from ..locations import descend
-from .decoding import is_named_as_image
-from .form import ClassPictures, Form, files_under, pictures_of, subfolders
+from ..names import composed
+from .form import ClassPictures, Form, files_under, has_images, is_followed, pictures_of, subfolders
 
-SPLIT_SPELLINGS = {"train": ("train", "training"), "val": ("val", "validation", "valid"), "test": ("test", "testing")}
+SPLIT_SPELLINGS = {
+    "train": ("train", "training", "base", "background"),
+    "val": ("val", "validation", "valid", "dev"),
+    "test": ("test", "testing", "novel", "evaluation"),
+}
+_FILLER = r"(?:meta|images?|data|set|split|classes|[\W_])*"
 
 
-def find_split_paths(folder: Path, pattern: str = "{}") -> dict[str, Path]:
-    """Those of the three splits' files or folders that exist, however each split is spelt."""
+def split_named(name: str) -> str | None:
+    """The split that a name such as `Validation` or `meta_test` stands for."""
+    patterns = {split: f"{_FILLER}(?:{'|'.join(words)}){_FILLER}" for split, words in SPLIT_SPELLINGS.items()}
+    return next((split for split, pattern in patterns.items() if re.fullmatch(pattern, name.lower())), None)
+
+
+def find_split_paths(folder: Path, pattern: str) -> dict[str, Path]:
+    """The three splits' files, however each split is spelt; or none of them."""
     found = {}
     for split, spellings in SPLIT_SPELLINGS.items():
         paths = [path for spelling in spellings if (path := descend(folder, pattern.format(spelling)))]
         if paths:
             found[split] = paths[0]
+    if found:
+        require_all_splits(found, folder, pattern)
     return found
 
 
 def require_all_splits(found: Mapping[str, Path], folder: Path, pattern: str = "{}") -> None:
-    for split in SPLIT_SPELLINGS:
+    for split in SPLITS:
         if split not in found:
             raise DataError(f"{folder / pattern.format(split)} is missing. Put it beside the other splits.")
 
@@ -37,59 +49,73 @@ def _without_enclosure(folder: Path) -> Path:
 
 
 def _form(splits: Mapping[str, Path] | Mapping[None, Path]) -> Form:
+    trees = list(splits.values())
+
     def classes() -> Iterator[ClassPictures]:
         for split, folder in splits.items():
             for class_folder in subfolders(_without_enclosure(folder)):
-                # macOS stores accents decomposed; the class is the same.
-                name = unicodedata.normalize("NFC", class_folder.name)
-                yield ClassPictures(split, name, pictures_of([Path(file.path) for file in files_under(class_folder)]))
+                if is_followed(class_folder, trees):
+                    files = [Path(file.path) for file in files_under(class_folder, trees, say=True)]
+                    yield ClassPictures(split, composed(class_folder.name), pictures_of(files))
 
-    return Form("class folders", list(splits.values()), classes, file_per_picture=True)
+    return Form("class folders", trees, classes, file_per_picture=True)
+
+
+def _image_folders(folder: Path) -> list[Path]:
+    return [inner for inner in subfolders(folder) if is_followed(inner, [folder], say=False) and has_images(inner)]
 
 
 def find_split_folders(folder: Path) -> dict[str, Path]:
     # A folder of photos of trains is a class, not a split: a split holds folders.
-    found = {split: path for split, path in find_split_paths(folder).items() if path.is_dir() and subfolders(path)}
-    return found if "train" in found and len(found) > 1 else {}
+    named = [(split, path) for path in subfolders(folder) if (split := split_named(path.name)) and subfolders(path)]
+    plainly = {split for split, path in named if split[:3] in path.name.lower()}  # `train` comes before `base`
+    named = [(split, path) for split, path in named if split not in plainly or split[:3] in path.name.lower()]
+    found = dict(named)
+    if twice := [path for split, path in named if found[split] != path]:
+        other = found[split_named(twice[0].name) or ""]
+        raise DataError(f"{twice[0]} and {other} are named as the same split. Merge them, or move one away.")
+    return {split: found[split] for split in SPLITS if split in found}
 
 
 def split_folders(folder: Path) -> Form | None:
+    """A benchmark's three splits."""
     found = find_split_folders(folder)
-    if not found:
+    if len(found) < 2:
         return None
     require_all_splits(found, folder)
     return _form(found)
 
 
 def own_folders(folder: Path) -> Form | None:
-    if found := find_split_folders(folder):
+    with_images = _image_folders(folder)
+    found = {split: path for split, path in find_split_folders(folder).items() if _image_folders(path)}
+    others = [path for path in with_images if path not in found.values()]
+    if len(found) == 1 and others and not all(map(_image_folders, others)):
+        raise DataError(
+            f"{some_of(found.values())} looks like a split, but the class folders beside it, such as {others[0].name}, "
+            "are in none. Move them into a split folder of their own; or if it is a class, rename it."
+        )
+    if len(found) == 1 and 0 < len(others) < len(SPLITS):
+        raise DataError(
+            f"{some_of(found.values())} looks like a split, and so does {some_of(others)}, which is not named as one. "
+            "Name the split folders train, val and test."
+        )
+    if len(found) > 1 or (found and not others):
+        if others:
+            note(f"passed over {some_of(others)}, beside the split folders")
         return _form(found)
-    with_images = [inner for inner in subfolders(folder) if any(is_named_as_image(f.name) for f in files_under(inner))]
     if len(with_images) == 1:  # it only encloses the classes
         return own_folders(with_images[0])
     return _form({None: folder}) if with_images else None
 
 
-def divide_classes(stated: list[tuple[str | None, str]], seed: int) -> list[str]:
-    """A split for each (split or None, class name). A split with no folder takes its classes from train.
-
-    Test gets 20% and val 16%, as in miniImageNet, but five each where that leaves five to train on.
-    """
-    splits = [split or "train" for split, _ in stated]
-    free = [index for index, split in enumerate(splits) if split == "train"]
-    free.sort(key=lambda index: hashlib.sha256(os.fsencode(f"{seed} {stated[index][1]}")).digest())
-    missing = {split: share for split, share in (("test", 0.2), ("val", 0.16)) if split not in splits}
-    total, least = len(free), min(5, len(free) // (len(missing) + 1))
-    for split, share in missing.items():
-        for _ in range(max(round(share * total), least)):
-            splits[free.pop()] = split
-    return splits
-
-
-def draw_classes(names: list[str], counts: Mapping[str, int], seed: int) -> list[str]:
-    splits = ["train"] * len(names)
-    free = sorted(range(len(names)), key=lambda index: hashlib.sha256(os.fsencode(f"{seed} {names[index]}")).digest())
-    for split, count in counts.items():
-        for _ in range(count):
-            splits[free.pop()] = split
-    return splits
+def folders_as_first_read(folder: Path) -> Form | None:
+    """`own_folders` of version 0.1, which knew fewer split folders. Its runs still find their classes this way."""
+    found = find_split_folders(folder)
+    known = {split: path for split, path in found.items() if path.name.lower().startswith(split[:3])}
+    if "train" in known and len(known) > 1:
+        return _form(known)
+    with_images = _image_folders(folder)
+    if len(with_images) == 1:
+        return folders_as_first_read(with_images[0])
+    return _form({None: folder}) if with_images else None

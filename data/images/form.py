@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..errors import note
 from ..labelled import name_order
-from .decoding import Picture
+from .decoding import Picture, is_named_as_image
 
 _SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin"}
 
@@ -32,21 +33,40 @@ def is_hidden(name: str) -> bool:
 
 def subfolders(folder: Path) -> list[Path]:
     with os.scandir(folder) as entries:
-        return sorted(Path(entry.path) for entry in entries if not is_hidden(entry.name) and entry.is_dir())
+        return sorted(Path(entry.path) for entry in entries if not is_hidden(entry.name) and os.path.isdir(entry))
 
 
-def files_under(folder: Path | str, ancestors: frozenset[str] = frozenset()) -> Iterator[os.DirEntry[str]]:
-    """Visible files at any depth, in a fixed order. Links are followed, but not round a loop."""
-    real = os.path.realpath(folder)
-    if real in ancestors:
-        return
+def leads_back(link: Path, trees: Sequence[Path]) -> bool:
+    """Whether a folder is a link into one of `trees`, or to a folder that holds one or holds the link itself."""
+    if not link.is_symlink():
+        return False
+    target, roots = link.resolve(), [tree.resolve() for tree in trees]
+    is_above = any(inner.is_relative_to(target) for inner in (link.parent.resolve(), *roots))
+    return is_above or any(map(target.is_relative_to, roots))
+
+
+def files_under(folder: Path, trees: Sequence[Path] = (), say: bool = False) -> Iterator[os.DirEntry[str]]:
+    """Visible files at any depth, in a fixed order. Links are followed, unless back into `folder` or `trees`."""
     with os.scandir(folder) as scan:
         entries = sorted((entry for entry in scan if not is_hidden(entry.name)), key=lambda entry: entry.name)
     for entry in entries:
-        if entry.is_dir():
-            yield from files_under(entry.path, ancestors | {real})
-        elif entry.is_file() or not os.path.exists(entry.path):  # a dead link is reported, a pipe is not opened
+        if entry.is_symlink() and not os.path.exists(entry.path):
+            yield entry  # a dead link or a loop, which decoding reports
+        elif entry.is_file():  # a pipe is not opened
             yield entry
+        elif entry.is_dir() and is_followed(Path(entry.path), (*trees, folder), say):
+            yield from files_under(Path(entry.path), (*trees, folder), say)
+
+
+def is_followed(folder: Path, trees: Sequence[Path], say: bool = True) -> bool:
+    is_back = leads_back(folder, trees)
+    if is_back and say:
+        note(f"passed over the link {folder}, which leads back to the folders around it")
+    return not is_back
+
+
+def has_images(folder: Path) -> bool:
+    return any(is_named_as_image(file.name) for file in files_under(folder))
 
 
 def pictures_of(paths: Sequence[Path]) -> list[Picture]:

@@ -10,18 +10,21 @@ from ..errors import DataError, some_of
 from ..labelled import SPLITS, Dataset
 from ..leaks import is_wordnet_id
 from ..locations import descend
+from ..source import Reading, Source
 from . import tfds
 from .cache import cached_images
-from .decoding import PixelFormat, is_named_as_image
-from .form import ClassPictures, Form, files_under, pictures_of, subfolders
+from .form import ClassPictures, Form, files_under, has_images, is_followed, pictures_of, subfolders
 
-_TRAINING_FOLDERS = ("train", "ILSVRC2012_img_train", "ILSVRC/Data/CLS-LOC/train", "data_256", "data_large")
+_TRAINING_FOLDERS = (
+    *("train", "ILSVRC2012_img_train", "ILSVRC/Data/CLS-LOC/train", "Data/CLS-LOC/train", "CLS-LOC/train"),
+    *("data_256", "data_large", "data_256_standard", "data_large_standard"),
+)
 _MOST_ENCLOSURES = 3
 
 
 def _imagenet_folders(train: Path) -> Iterator[tuple[str, Path]]:
     folders = subfolders(train)
-    if others := [folder for folder in folders if not is_wordnet_id(folder.name.lower()) and _has_images(folder)]:
+    if others := [folder for folder in folders if not is_wordnet_id(folder.name.lower()) and has_images(folder)]:
         raise DataError(
             f"{some_of(others)}: not named by a WordNet id such as n01440764, so miniImageNet's classes cannot be "
             "told from the rest. Rename or remove these folders."
@@ -32,14 +35,12 @@ def _imagenet_folders(train: Path) -> Iterator[tuple[str, Path]]:
 def _places_folders(train: Path, folder: Path | None = None) -> Iterator[tuple[str, Path]]:
     """Its archives nest classes to uneven depths: `a/airfield`, but `c/church/indoor`."""
     for inner in subfolders(folder or train):
+        if not is_followed(inner, [train]):
+            continue
         if subfolders(inner):
             yield from _places_folders(train, inner)
         else:
             yield re.sub(r"^\w/", "", inner.relative_to(train).as_posix()), inner
-
-
-def _has_images(folder: Path) -> bool:
-    return any(is_named_as_image(file.name) for file in files_under(folder))
 
 
 def _mini_classes() -> set[str]:
@@ -47,14 +48,13 @@ def _mini_classes() -> set[str]:
 
 
 @dataclass(frozen=True)
-class LargeSet:
+class LargeSet(Source):
     title: str
     prefixes: tuple[str, ...]  # of the folder that holds it in a data root
     tfds_name: str
     class_folders: Callable[[Path], Iterator[tuple[str, Path]]]
     classes: int
     left_out: Callable[[], set[str]] = set
-    is_public = False
 
     def _training_folder(self, folder: Path) -> Path | None:
         inside = (descend(folder, *name.split("/")) for name in _TRAINING_FOLDERS)
@@ -80,9 +80,6 @@ class LargeSet:
             f"or name the folder in which TFDS has prepared {self.tfds_name}."
         )
 
-    def download(self, root: Path) -> None:
-        raise DataError(self.by_hand(root))
-
     def _form(self, folder: Path) -> Form:
         left_out = self.left_out()
 
@@ -93,15 +90,16 @@ class LargeSet:
         def folders() -> Iterator[ClassPictures]:
             for name, inner in self.class_folders(folder):
                 if name not in left_out:
-                    yield ClassPictures("train", name, pictures_of([Path(file.path) for file in files_under(inner)]))
+                    files = files_under(inner, [folder], say=True)
+                    yield ClassPictures("train", name, pictures_of([Path(file.path) for file in files]))
 
         if tfds.prepared(folder, self.tfds_name):
             return Form("TFDS records", [folder], records)
         return Form("class folders", [folder], folders, file_per_picture=True)
 
-    def read(self, name: str, folder: Path, **options: int) -> Dataset:
+    def read(self, name: str, folder: Path, options: Reading) -> Dataset:
         form = self._form(folder)
-        cache = cached_images(form, PixelFormat(options["image_size"], 3), variant=name)
+        cache = cached_images(form, self.pixels(options.image_size), variant=name)
         train = cache.labelled_set(cache.classes, str(folder))
         count = len(train.classes)
         caveats = [f"{count:,} classes, where {self.title} has {self.classes:,}"] if count != self.classes else []

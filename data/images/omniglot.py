@@ -2,21 +2,24 @@
 
 import re
 import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 from typing import Any
 
 from ..benchmarks import standard_classes
-from ..errors import DataError, some_of
+from ..errors import DAMAGED_ARCHIVE, DataError, some_of
 from ..labelled import SPLITS
 from ..locations import descend
 from . import tfds
 from .decoding import Picture
 from .form import ClassPictures, Form, files_under, is_hidden
 
-PARTS = ("images_background", "images_evaluation")
+# With the SHA-256 of each one's zip, as TensorFlow Datasets records it.
+PARTS = {
+    "images_background": "ad41ab679c8b5d90b271ef46be6987cc81211774a695c29dcc5367b2b26ee640",
+    "images_evaluation": "1f61a8f3366785b057fc117d9228e78a16e3d976c8953b2a10fcc74cf0609cee",
+}
 
 
 def _classes(drawings: Iterable[tuple[str, Picture]]) -> Iterator[ClassPictures]:
@@ -42,7 +45,7 @@ def _pictures(part: Path) -> Iterator[Picture]:
             for member in archive.infolist():
                 if not member.is_dir() and not any(map(is_hidden, PurePath(member.filename).parts)):
                     yield Picture(f"{part}/{member.filename}", archive.read(member))
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except DAMAGED_ARCHIVE as error:
         raise DataError(f"{part} is truncated or not a zip archive ({error}). Download it again.") from None
 
 
@@ -50,7 +53,9 @@ def folders_or_zips(folder: Path) -> Form | None:
     found = [descend(folder, part) or descend(folder, f"{part}.zip") for part in PARTS]
     parts = [path for path in found if path]
     if len(parts) == 1:
-        raise DataError(f"{folder / PARTS[found.index(None)]} is missing. Put it, or its zip, beside {parts[0].name}.")
+        raise DataError(
+            f"{folder / list(PARTS)[found.index(None)]} is missing. Put it, or its zip, beside {parts[0].name}."
+        )
     if not parts and any(folder.glob("*/[Cc]haracter01")):  # both parts poured into one folder
         parts = [folder]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import DAMAGED_ARCHIVE, DataError
 from ..locations import descend
 from ..safe_pickle import as_text, load_pickle
 from .decoding import Picture
-from .folders import find_split_paths, require_all_splits
+from .folders import find_split_paths
 from .form import ClassPictures, Form
 
 Contents = tuple[Sequence[Any], Mapping[Any, Sequence[int]]]  # images, and each class's rows
@@ -39,7 +39,7 @@ def _form(description: str, files: dict[str, Path], read: Callable[[str], Conten
                 for name, rows in rows_by_class.items():
                     pictures = [_picture(images[row], f"{path}/{row}.png") for row in rows]
                     yield ClassPictures(split, as_text(name), pictures)
-            except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+            except (*DAMAGED_ARCHIVE, LookupError, TypeError, AttributeError) as error:
                 raise DataError(
                     f"{path} does not have the fields of {description} ({error!r}). Download it again."
                 ) from None
@@ -48,46 +48,64 @@ def _form(description: str, files: dict[str, Path], read: Callable[[str], Conten
 
 
 def cache_pickles(folder: Path) -> Form | None:
-    pattern = "mini-imagenet-cache-{}.pkl"
-    if not (files := find_split_paths(folder, pattern)):
-        return None
-    require_all_splits(files, folder, pattern)
+    files = find_split_paths(folder, "mini-imagenet-cache-{}.pkl")
 
     def read(split: str) -> Contents:
         content = load_pickle(files[split])
         return content["image_data"], content["class_dict"]
 
-    return _form("cache pickles", files, read)
+    return _form("cache pickles", files, read) if files else None
+
+
+def _with_labels(description: str, files: dict[str, Path]) -> Form:
+    def read(split: str) -> Contents:
+        content = load_pickle(files[split])
+        by_label = _rows_by_label(content["labels"], content["data"])
+        names = {label: name for name, label in content.get("catname2label", {}).items()}
+        return content["data"], {names.get(label, f"{split}-{label:04d}"): rows for label, rows in by_label.items()}
+
+    return _form(description, files, read)
 
 
 def category_pickles(folder: Path) -> Form | None:
-    pattern = "miniImageNet_category_split_{}.pickle"
     # train_phase_val and train_phase_test hold more images of the training classes; they are not splits.
-    train = descend(folder, pattern.format("train_phase_train"))
-    if train is None:
+    paths = {split: f"miniImageNet_category_split_{split}.pickle" for split in ("train_phase_train", "val", "test")}
+    files = {split.partition("_")[0]: descend(folder, name) or folder / name for split, name in paths.items()}
+    if not files["train"].exists():
         return None
-    files = find_split_paths(folder, pattern) | {"train": train}
-    require_all_splits(files, folder, pattern)
+    if missing := [path for path in files.values() if not path.exists()]:
+        raise DataError(f"{missing[0]} is missing. Put it beside the other splits.")
+    return _with_labels("category pickles", files)
+
+
+def cifar_pickles(folder: Path) -> Form | None:
+    files = find_split_paths(folder, "CIFAR_FS_{}.pickle")
+    return _with_labels("CIFAR-FS's pickles", files) if files else None
+
+
+def fc100_pickles(folder: Path) -> Form | None:
+    files = find_split_paths(folder, "FC100_{}.pickle")
+    return _with_labels("FC100's pickles", files) if files else None
+
+
+def tiered_files(folder: Path) -> Form | None:
+    for prefix, ending in (("", "_png.pkl"), ("tiered-imagenet-", "_png.pkl"), ("", ".npz")):
+        if files := find_split_paths(folder, f"{prefix}{{}}_images{ending}"):
+            break
+    else:
+        return None
+    labels = find_split_paths(folder, prefix + "{}_labels.pkl")
+    if not labels:
+        raise DataError(f"{folder / f'{prefix}train_labels.pkl'} is missing. Put it beside the images.")
 
     def read(split: str) -> Contents:
-        content = load_pickle(files[split])
-        names = {label: name for name, label in content["catname2label"].items()}
-        by_label = _rows_by_label(content["labels"], content["data"])
-        return content["data"], {names[label]: rows for label, rows in by_label.items()}
-
-    return _form("category pickles", files, read)
-
-
-def png_pickles(folder: Path) -> Form | None:
-    if not (files := find_split_paths(folder, "{}_images_png.pkl")):
-        return None
-    labels = find_split_paths(folder, "{}_labels.pkl")
-    require_all_splits(files, folder, "{}_images_png.pkl")
-    require_all_splits(labels, folder, "{}_labels.pkl")
-
-    def read(split: str) -> Contents:
-        images = load_pickle(files[split])
-        by_label = _rows_by_label(load_pickle(labels[split])["label_specific"], images)
+        if ending == ".npz":
+            with np.load(files[split], allow_pickle=False) as archive:
+                images = archive["images"]
+        else:
+            images = load_pickle(files[split])
+        content = load_pickle(labels[split])
+        by_label = _rows_by_label(content["label_specific" if "label_specific" in content else "labels"], images)
         return images, {f"{split}-{label:04d}": rows for label, rows in by_label.items()}  # labels restart at 0
 
-    return _form("PNG pickles", files, read, *labels.values())
+    return _form("arrays" if ending == ".npz" else "PNG pickles", files, read, *labels.values())

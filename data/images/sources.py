@@ -1,36 +1,63 @@
 """The image data sets: where each is looked for, in which forms, and where it is downloaded from."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..benchmarks import check_test_classes
-from ..download import explain_failure, fetch
-from ..errors import DataError
-from ..labelled import SPLITS, Dataset, LabelledSet
-from ..staging import staging_folder
+from ..benchmarks import check_test_classes, standard_classes
+from ..download import downloads
+from ..errors import DataError, note, some_of
+from ..labelled import ALL, SPLITS, Dataset
+from ..names import folded
+from ..source import Reading, Source
 from . import omniglot, pickles
-from .cache import cached_images
-from .csv_lists import csv_lists
-from .decoding import PixelFormat
-from .folders import divide_classes, draw_classes, own_folders, split_folders
-from .form import Form, subfolders
+from .cache import CachedClass, cached_images
+from .division import Splits, as_listed, completed, drawn
+from .folders import find_split_folders, folders_as_first_read, own_folders, split_folders
+from .form import Form, has_images, subfolders
+from .split_lists import ANOTHER_SPLIT, Lists, find_lists, listed_files
 
 _MOST_ENCLOSURES = 4
-_BENCHMARKS = ("miniimagenet", "tieredimagenet", "omniglot")
+_PICKLES = (pickles.cache_pickles, pickles.category_pickles, pickles.cifar_pickles, pickles.tiered_files)
+_FOLDERS_OR_LISTS = "class folders inside train, val and test folders, or beside lists of each split's classes or files"
+_ZENODO = "https://zenodo.org/record/7978538/files"
 
 
-def _plain_name(folder: Path) -> str:
-    return "".join(filter(str.isalpha, folder.name.lower()))
+def plain_name(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+def _chosen_lists(class_split: str) -> Lists:
+    path = Path(class_split).expanduser()
+    if lists := path.is_dir() and find_lists(path, is_chosen=True):
+        return lists
+    raise DataError(
+        f"class_split is {class_split!r}, which {'holds no lists' if path.is_dir() else 'is not a folder'}. "
+        "Give standard, random, or a folder with train.txt, val.txt and test.txt."
+    )
 
 
 @dataclass(frozen=True)
-class ImageSource:
-    benchmark: str | None  # None for a user's own classes
+class ImageSource(Source):
+    """All that is particular to one set of images."""
+
+    title: str | None  # None for a user's own classes
     forms: Sequence[Callable[[Path], Form | None]]
-    layout: str  # how to lay it out by hand
+    layout: str  # the forms, in words
+    folder_names: Sequence[str] = ()
     images: int = 0  # in the whole benchmark
-    urls: Sequence[str] = ()
+    image_size: int = 84
+    channels: int = 3
+    inverted: bool = False
+    quarter_turns: bool = False  # whether each class of each task is turned at random
+    by_content: bool = False
+    needs_data_dir: bool = False
+    has_standard_split: bool = False  # in data/splits
+    takes_listed_files: bool = True
+    split_name: str = "the standard split"
+    random_split: Mapping[str, int] | None = None  # how many classes `class_split=random` draws for val and test
+    urls: Mapping[str, str | None] = field(default_factory=dict)  # with each file's SHA-256, where that is known
+    can_be_divided = True
 
     @property
     def is_public(self) -> bool:
@@ -39,90 +66,220 @@ class ImageSource:
     def _form(self, folder: Path) -> Form | None:
         return next(filter(None, (form(folder) for form in self.forms)), None)
 
+    def has_own_form(self, folder: Path) -> bool:
+        """One in which no other data set comes."""
+        return bool(self.title) and any(form(folder) for form in self.forms if form is not split_folders)
+
+    def _is_named(self, folder: Path) -> bool:
+        return plain_name(folder.name) in map(plain_name, self.folder_names)
+
     def holds(self, folder: Path) -> bool:
-        return self._form(folder) is not None
+        """A data root also has images in it, so a benchmark takes bare class folders only under its own name."""
+        if self._form(folder):
+            return True
+        if not self.takes_listed_files:
+            return False
+        is_its_own = self.title is None or any(map(self._is_named, (folder, folder.parent)))
+        is_root = any(plain_name(inner.name) in _NAMED_FOLDERS for inner in subfolders(folder))
+        return (is_its_own and has_images(folder)) or (not is_root and has_images(folder) and bool(find_lists(folder)))
 
     def _candidates(self, folder: Path, depth: int = 0) -> Iterator[Path]:
-        """Folders named after the benchmark, `folder` itself, and what it merely encloses."""
+        """Folders named after the benchmark, what `folder` merely encloses, and `folder` itself."""
         inner = subfolders(folder) if depth < _MOST_ENCLOSURES else []
-        for named in inner:
-            if self.benchmark and _plain_name(named) == self.benchmark.lower():
-                yield from self._candidates(named, depth + 1)
+        for named in filter(self._is_named, inner):
+            yield from self._candidates(named, depth + 1)
+        if len(inner) == 1 and not (self.title and plain_name(inner[0].name) in _NAMED_FOLDERS):
+            yield from (enclosed for enclosed in self._candidates(inner[0], depth + 1) if self._form(enclosed))
         yield folder
-        if len(inner) == 1 and not (self.benchmark and _plain_name(inner[0]) in _BENCHMARKS):
-            yield from self._candidates(inner[0], depth + 1)
 
     def find(self, root: Path) -> Path | None:
         return next(filter(self.holds, self._candidates(root)), None) if root.is_dir() else None
 
     def by_hand(self, root: Path) -> str:
-        folder = root / self.benchmark.lower() if self.benchmark else root
-        downloads = f", or the files at {' '.join(self.urls)}" if self.urls else ""
-        return f"To place the files by hand, put in {folder}: {self.layout}{downloads}"
+        folder = root / self.folder_names[0] if self.title else root
+        downloaded = f"; or the files at {' '.join(self.urls)}" if self.urls else ""
+        return f"To place the files by hand, put in {folder}: {self.layout}{downloaded}"
 
     def download(self, root: Path) -> None:
-        assert self.benchmark
-        name = self.benchmark.lower()
-        with explain_failure(self.benchmark, self.by_hand(root)), staging_folder(root, name) as staging:
+        assert self.title
+        target = root / self.folder_names[0]
+        with downloads(self.title, root, self.by_hand(root)) as fetch:
             if self.find(root):  # another process fetched it while this one waited
                 return
-            for url in self.urls:
-                fetch(url, staging / url.rpartition("/")[2])
-            form = self._form(staging)
+            if target.exists() and (others := sorted(path.name for path in target.iterdir())):
+                raise DataError(f"{target} already holds {some_of(others)}, in a form that metashot does not read")
+            folder = fetch(self.urls)
+            form = self._form(folder)
             if form is None or not sum(1 for _ in form.classes()):  # reads every file through
                 raise DataError("the files hold no images")
-            staging.rename(root / name)
+            folder.rename(target)
 
-    def read(self, name: str, folder: Path, **options: int) -> Dataset:
+    def _form_and_lists(self, folder: Path, options: Reading) -> tuple[Form, Lists | None]:
+        """With any lists of classes, which are still to be applied."""
         form = self._form(folder)
-        assert form
-        is_omniglot = self.benchmark == "Omniglot"
-        wanted = PixelFormat(options["image_size"], 1 if is_omniglot else 3, inverted=is_omniglot)
-        # TFDS keeps no file names, so only their pixels can put Omniglot's drawings in one order in all forms.
-        cache = cached_images(form, wanted, by_content=is_omniglot)
-        stated = [(cached.split, cached.name) for cached in cache.classes]
-        divided = [split for split, _ in stated] if self.benchmark else divide_classes(stated, options["split_seed"])
-        is_random = options.get("class_split") == "random"
-        if is_random:
-            divided = draw_classes([name for _, name in stated], {"test": 423, "val": 100}, options["split_seed"])
+        if options.ignores_lists and (form := form or folders_as_first_read(folder)):
+            return form, None
+        if options.class_split not in ("standard", "random", ALL):
+            lists: Lists | None = _chosen_lists(options.class_split)
+        elif form and not form.file_per_picture:
+            lists = None
+        elif options.class_split != "standard" and (form := form or own_folders(folder)):
+            return form, None
+        else:
+            lists = find_lists(folder)
+        # Split folders come with lists that say the same, which need only be checked.
+        is_checked = options.class_split == "standard" and _agrees_with_folders(lists, folder)
+        if lists and lists.name_files and self.takes_listed_files and not is_checked:
+            return listed_files(lists, folder), None
+        if not (form := form or own_folders(folder)):
+            raise DataError(f"{folder} holds images, but in no class folders. {self.by_hand(folder.parent)}")
+        return form, None if is_checked else lists
 
-        def labelled_set(split: str) -> LabelledSet:
-            members = [cached for cached, its_split in zip(cache.classes, divided, strict=True) if its_split == split]
-            source = f"the {split} split of {folder}"
-            if not members:
+    def _divided(
+        self, classes: Sequence[CachedClass], lists: Lists | None, folder: Path, options: Reading
+    ) -> tuple[Splits, str, bool]:
+        """Each class's split, how it was chosen, and whether `split_seed` had a part in that."""
+        names, stated, seed = [one.name for one in classes], [one.split for one in classes], options.split_seed
+        if options.class_split == ALL:
+            return [ALL] * len(names), "not divided", False
+        if options.class_split == "random":
+            counts = self.random_split if sum(len(one.rows) for one in classes) == self.images else None
+            return (
+                drawn(names, [None] * len(names), SPLITS[1:], seed, counts),
+                f"drawn at random, with split_seed={seed}",
+                True,
+            )
+        how = self.split_name if self.title else "as its files state"
+        if lists:
+            stated, how = as_listed(names, lists.entries), f"as listed in {lists}"
+        elif not any(stated) and self.title:
+            standard = {folded(name): split for split in SPLITS for name in self.standard_classes(split) or ()}
+            if not set(map(folded, names)) <= standard.keys():
                 raise DataError(
-                    f"There are no classes for {source}. Each of the three splits needs classes of its own."
+                    f"Nothing in {folder} says how {self.title}'s classes are split. Put train.txt, val.txt and "
+                    f"test.txt beside them, with one class on each line. {ANOTHER_SPLIT}"
                 )
-            return cache.labelled_set(members, source, quarter_turns=is_omniglot)
+            stated = [standard[folded(name)] for name in names]
+        splits, own = completed(names, stated, seed)
+        if own:
+            chosen = f"the {' and '.join(own)} classes were drawn by metashot, with split_seed={seed}"
+            how = f"{how}, but {chosen}" if any(stated) else chosen
+            note(f"{folder} does not state a whole split, so {chosen}. To use your own, add --set=class_split=DIR.")
+        return splits, how, bool(own)
 
-        splits = {split: labelled_set(split) for split in SPLITS}
-        caveats = check_test_classes(self.benchmark, splits) if self.benchmark and not is_random else []
-        if self.benchmark and len(cache.rows) != self.images:
-            caveats.append(f"{len(cache.rows):,} images, where {self.benchmark} has {self.images:,}")
-        origin = f"{self.benchmark or 'own images'}, from {form.description}"
-        return Dataset(name, splits, origin, caveats, lists_classes=self.benchmark is None or is_random)
+    def standard_classes(self, split: str) -> list[str] | None:
+        return standard_classes(self.title, split) if self.title and self.has_standard_split else None
+
+    def read(self, name: str, folder: Path, options: Reading) -> Dataset:
+        form, lists = self._form_and_lists(folder, options)
+        cache = cached_images(form, self.pixels(options.image_size), self.by_content)
+        classes = cache.merged_classes() if lists or options.class_split in ("random", ALL) else cache.classes
+        divided, how, uses_seed = self._divided(classes, lists, folder, options)
+        splits = {
+            split: cache.labelled_set(members, f"the {split} split of {folder}", self.quarter_turns)
+            for split in (*SPLITS, ALL)
+            if (members := [one for one, its_split in zip(classes, divided, strict=True) if its_split == split])
+        }
+        is_standard = options.class_split == "standard"
+        caveats = []
+        if self.title and self.has_standard_split and is_standard and len(splits) == len(SPLITS):
+            caveats += check_test_classes(self.title, splits)
+        elif self.title and not is_standard and not (self.random_split and options.class_split == "random"):
+            caveats.append(f"{self.title}'s classes are {how}")
+        if self.title and len(cache.rows) != self.images:
+            caveats.append(f"{len(cache.rows):,} images, where {self.title} has {self.images:,}")
+        return Dataset(
+            name,
+            splits,
+            f"{self.title or 'own images'}, from {form.description}",
+            caveats,
+            lists_classes=not (self.has_standard_split and is_standard and not lists),
+            class_split=how,
+            uses_split_seed=uses_seed,
+        )
 
 
-_SPLIT_FOLDERS = "train, val and test folders of class folders"
+def _agrees_with_folders(lists: Lists | None, folder: Path) -> bool:
+    """Whether there are split folders of class folders, and lists that name just those classes."""
+    found = find_split_folders(folder)
+    in_folders = {(split, folded(inner.name)) for split, path in found.items() for inner in subfolders(path)}
+    return bool(lists and in_folders == {(entry.split, folded(entry.label)) for entry in lists.entries})
 
-MINI = ImageSource(
-    "miniImageNet",
-    (split_folders, csv_lists, pickles.cache_pickles, pickles.category_pickles),
-    _SPLIT_FOLDERS,
-    images=60_000,
-    urls=[
-        f"https://zenodo.org/record/7978538/files/mini-imagenet-cache-{split}.pkl"
-        for split in ("train", "validation", "test")
-    ],
-)
-TIERED = ImageSource("tieredImageNet", (split_folders, pickles.png_pickles), _SPLIT_FOLDERS, images=779_165)
-OMNIGLOT = ImageSource(
-    "Omniglot",
-    (omniglot.folders_or_zips, omniglot.tfds_records),
-    " and ".join(omniglot.PARTS),
-    images=32_460,
-    urls=[f"https://github.com/brendenlake/omniglot/raw/master/python/{part}.zip" for part in omniglot.PARTS],
-)
-OWN_FOLDER = ImageSource(
-    None, (csv_lists, own_folders), "one folder of images for each class, and at least six classes"
-)
+
+IMAGE_SOURCES = {
+    "mini": ImageSource(
+        "miniImageNet",
+        (split_folders, pickles.cache_pickles, pickles.category_pickles),
+        f"{_FOLDERS_OR_LISTS}; or miniImageNet_category_split_*.pickle",
+        ("miniimagenet",),
+        images=60_000,
+        has_standard_split=True,
+        urls={f"{_ZENODO}/mini-imagenet-cache-{split}.pkl": None for split in ("train", "validation", "test")},
+    ),
+    "tiered": ImageSource(
+        "tieredImageNet",
+        (split_folders, pickles.tiered_files),
+        f"{_FOLDERS_OR_LISTS}; or *_labels.pkl with *_images.npz or *_images_png.pkl",
+        ("tieredimagenet",),
+        images=779_165,
+        has_standard_split=True,
+        urls={
+            f"{_ZENODO}/tiered-imagenet-{split}_{part}.pkl": None
+            for split in SPLITS
+            for part in ("images_png", "labels")
+        },
+    ),
+    "omniglot": ImageSource(
+        "Omniglot",
+        (omniglot.folders_or_zips, omniglot.tfds_records),
+        " and ".join(omniglot.PARTS),
+        ("omniglot",),
+        images=32_460,
+        image_size=28,
+        channels=1,
+        inverted=True,
+        quarter_turns=True,
+        by_content=True,  # TFDS keeps no file names
+        has_standard_split=True,
+        takes_listed_files=False,
+        split_name="Vinyals's lists",
+        random_split={"test": 423, "val": 100},  # MAML's
+        urls={
+            f"https://github.com/brendenlake/omniglot/raw/master/python/{part}.zip": digest
+            for part, digest in omniglot.PARTS.items()
+        },
+    ),
+    "cifar_fs": ImageSource(
+        "CIFAR-FS",
+        (split_folders, pickles.cifar_pickles),
+        f"{_FOLDERS_OR_LISTS}; or CIFAR_FS_*.pickle",
+        ("cifar-fs", "cifar100"),
+        images=60_000,
+        image_size=32,
+        has_standard_split=True,
+    ),
+    "fc100": ImageSource(
+        "FC100",
+        (split_folders, pickles.fc100_pickles),
+        f"{_FOLDERS_OR_LISTS}; or FC100_*.pickle",
+        ("fc100",),
+        images=60_000,
+        image_size=32,
+    ),
+    "cub": ImageSource(
+        "CUB",
+        (split_folders,),
+        _FOLDERS_OR_LISTS,
+        ("cub", "CUB_200_2011", "cub200"),
+        11_788,
+        split_name="as its files state",
+    ),
+    "folder": ImageSource(
+        None,
+        (*_PICKLES, pickles.fc100_pickles),
+        f"one folder of images for each class; {_FOLDERS_OR_LISTS}; or the pickles of miniImageNet, tieredImageNet, "
+        "CIFAR-FS or FC100",
+        needs_data_dir=True,
+    ),
+}
+_NAMED_FOLDERS = {plain_name(name) for source in IMAGE_SOURCES.values() for name in source.folder_names}

@@ -20,6 +20,11 @@ def labelled_pictures(
     folder: Path, split: str, class_name: Callable[[Any, dict[str, Any]], str]
 ) -> Iterator[tuple[str, Picture]]:
     """Undecoded images in a fixed order. `class_name` takes the data set's features and one example."""
+    if any(folder.glob("*.array_record*")):
+        raise DataError(
+            f"{folder} is in TFDS's ArrayRecord format, which metashot does not read. "
+            'Prepare it again with file_format="tfrecord", or use the image files themselves.'
+        )
     try:
         import tensorflow_datasets as tfds
     except ImportError:
@@ -34,5 +39,5 @@ def labelled_pictures(
         for number, example in enumerate(examples.as_numpy_iterator()):
             name = class_name(builder.info.features, example)
             yield name, Picture(f"{folder}/{name}/{number}.png", example["image"])
-    except (tf.errors.OpError, ValueError, KeyError) as error:
+    except (tf.errors.OpError, ValueError, KeyError, NotImplementedError) as error:
         raise DataError(f"{folder} is not a whole TFDS data set ({error}). Prepare it again.") from None

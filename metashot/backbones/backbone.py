@@ -1,4 +1,4 @@
-"""A frozen network with its preprocessing and its history, stored as one .npz file of plain arrays."""
+"""A network with its preprocessing and its history, stored as one .npz file of plain arrays."""
 
 import hashlib
 import json
@@ -13,18 +13,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metashot.data.extraction import extracted
 from metashot.data.images.decoding import Crop, PixelFormat
-from metashot.data.labelled import Dataset
-from metashot.data.leaks import leak_caveats
 from metashot.errors import UserError
-from metashot.files import UNREADABLE_ARCHIVE, read_archive, write_archive
-from metashot.models.hub import build_hub_model
+from metashot.files import UNREADABLE_ARCHIVE, check_fields, read_archive, restore, write_archive
+from metashot.learners.building import build_architecture
+from metashot.models.hub import ARGUMENTS, build_hub_model, stored_variables
+from metashot.models.network import as_backbone, as_vectors
 from metashot.models.products import precision
-from metashot.models.representations import ARCHITECTURES, build_representation
+from metashot.randomness import private_randomness
 
 FORMAT_VERSION = 1
-FILE_NAME = "backbone.npz"
+OWN_LAYERS: dict[str, type] = {}  # of the Keras models that this process was given
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,10 @@ class Backbone:
 
     def at_size(self, size: int) -> "Backbone":
         """0 keeps the size that it has."""
+        if size not in (0, self.pixels.size) and self.architecture.get("has_fixed_size"):
+            raise UserError(
+                f"image_size is {size}, but {self.history.name} takes {self.pixels.size} pixels. Leave it out."
+            )
         return replace(self, pixels=self.pixels._replace(size=size)) if size else self
 
     @cached_property
@@ -56,49 +59,72 @@ class Backbone:
     def __str__(self) -> str:
         return f"{self.history.name} ({self.history.revision}) at {self.pixels.size} pixels"
 
-    def build(self) -> keras.Model:
+    def _network(self, folded: bool) -> keras.Model:
         name, (size, channels) = self.architecture["name"], self.pixels[:2]
+        if name in ARGUMENTS:
+            return build_hub_model(self.architecture, self.weights, size, folded)
+        if name == "keras":
+            own = keras.saving.deserialize_keras_object(self.architecture["config"], OWN_LAYERS, safe_mode=True)
+            model = as_backbone(own, (size, size, channels))
+        else:
+            model = build_architecture(name, self.architecture["filters"], (size, size, channels))
+        if self.weights:
+            restore(stored_variables(model), self.weights)
+        return model
+
+    def build(self, folded: bool = False) -> keras.Model:
+        """A `folded` model is for inference only."""
         try:
-            if name not in ARCHITECTURES:
-                return build_hub_model(self.architecture, self.weights, size)
-            model = build_representation(name, self.architecture["filters"], (size, size, channels))
-            model.set_weights([self.weights[variable.path] for variable in model.weights])
-            return model
+            with private_randomness():
+                model = self._network(folded)
         except (KeyError, TypeError, ValueError) as error:
+            if self.architecture["name"] == "keras":
+                raise UserError(
+                    f"{self.history.name} cannot be built from its configuration in safe mode ({str(error)[:300]}). "
+                    "Replace Lambda layers, and register your own with keras.saving.register_keras_serializable."
+                ) from None
             raise UserError(f"The backbone {self} is damaged ({str(error)[:200]}). Copy or make it again.") from None
+        model.is_new = self.architecture.get("is_new", False)
+        return model
 
     @cached_property
     def extract(self) -> Callable[[np.ndarray | tf.Tensor], tf.Tensor]:
         """The graph behind `__call__`."""
-        model = self.build()
+        model = self.build(folded=True)
         # As constants, so that TensorFlow folds batch norm into the convolutions.
         values = [[v.numpy() for v in group] for group in (model.trainable_variables, model.non_trainable_variables)]
-        return tf.function(lambda images: model.stateless_call(*values, images)[0], autograph=False)
+        return tf.function(
+            lambda images: as_vectors(model.stateless_call(*values, images, training=False)[0]), autograph=False
+        )
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """Features [n,d] of uint8 images that were decoded to `pixels`."""
         with precision("float32"):  # whatever the run's is, since runs share cached features
             return self.extract(images).numpy()
 
-    def embed(self, images: Dataset) -> Dataset:
-        """The same tasks, with features for rows."""
-        leaks = leak_caveats(self.history.trained_on, images.splits["test"].classes)
-        return replace(
-            images,
-            splits={name: extracted(split, self) for name, split in images.splits.items()},
-            caveats=list(dict.fromkeys([*images.caveats, *self.history.caveats, *leaks])),
-            backbone={
-                "name": self.history.name,
-                "revision": self.history.revision,
-                "image_size": self.pixels.size,
-                "digest": self.digest,
-            },
-        )
+    def provenance(self) -> dict[str, Any]:
+        history = self.history
+        return {
+            "name": history.name,
+            "revision": history.revision,
+            "image_size": self.pixels.size,
+            "digest": self.digest,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        """All but the weights."""
+        pixels = self.pixels._asdict() | {"crop": self.pixels.crop._asdict() if self.pixels.crop else None}
+        return {"architecture": self.architecture, "pixels": pixels, "history": asdict(self.history)}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any], weights: dict[str, np.ndarray]) -> "Backbone":
+        check_fields(record, {"architecture": {"name": str}})
+        crop = record["pixels"]["crop"]
+        pixels = PixelFormat(**record["pixels"] | {"crop": crop and Crop(**crop)})
+        return cls(record["architecture"], pixels, History(**record["history"]), weights)
 
     def save(self, path: Path) -> None:
-        crop = self.pixels.crop._asdict() if self.pixels.crop else None
-        record = {"architecture": self.architecture, "pixels": self.pixels._asdict() | {"crop": crop}}
-        write_archive(path, {"format_version": FORMAT_VERSION, **record, "history": asdict(self.history)}, self.weights)
+        write_archive(path, {"format_version": FORMAT_VERSION, **self.to_json()}, self.weights)
 
     @staticmethod
     def is_stored_in(path: Path) -> bool:
@@ -112,8 +138,6 @@ class Backbone:
             record, weights = read_archive(path)
             if record["format_version"] > FORMAT_VERSION:
                 raise UserError(f"{path} was written by a newer metashot. Upgrade metashot to open it.")
-            crop = record["pixels"].pop("crop")
-            pixels = PixelFormat(**record["pixels"], crop=crop and Crop(**crop))
-            return cls(record["architecture"], pixels, History(**record["history"]), weights)
+            return cls.from_json(record, weights)
         except UNREADABLE_ARCHIVE as error:
             raise UserError(f"{path} is damaged, or not a metashot backbone ({error}). Copy it again.") from None

@@ -17,13 +17,13 @@ from PIL import Image
 from metashot.backbones.backbone import Backbone, History
 from metashot.data.benchmarks import standard_classes
 from metashot.data.images.decoding import Crop, PixelFormat
-from metashot.data.locations import cache_root
+from metashot.data.locations import cache_root, writing_to_cache
 from metashot.errors import UserError
 from metashot.models.hub import ARGUMENTS, weights_of
+from metashot.randomness import private_randomness
 
 PREFIX = "hf://"
 CHECKED = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "facebook/dinov2-small")
-_SETTINGS_FILES = ["config.json", "preprocessor_config.json"]
 _SUPPORTED = f"timm's ResNets and DINOv2 work, such as {', '.join(PREFIX + name for name in CHECKED)}."
 
 
@@ -50,6 +50,12 @@ def _dinov2(stated: Mapping[str, Any]) -> _Recipe:
     return _Recipe("DINOV2Backbone", PixelFormat(size, 3, crop=crop), stated["image_mean"], stated["image_std"], None)
 
 
+def _preprocessor(name: str, folder: Path) -> dict[str, Any]:
+    return json.loads(
+        (_download(name, folder.name, "preprocessor_config.json") / "preprocessor_config.json").read_bytes()
+    )
+
+
 def _recipe(name: str, folder: Path) -> _Recipe:
     try:
         config = json.loads((folder / "config.json").read_bytes())
@@ -57,32 +63,43 @@ def _recipe(name: str, folder: Path) -> _Recipe:
             if re.fullmatch(r"resnet(18|26|34|50|101|152)", config.get("architecture", "")):
                 return _timm_resnet(config)
             if config.get("model_type") == "dinov2":
-                return _dinov2(json.loads((folder / "preprocessor_config.json").read_bytes()))
+                return _dinov2(_preprocessor(name, folder))
     except (FileNotFoundError, KeyError, ValueError) as error:
         raise UserError(f"{name} does not state its architecture and preprocessing ({error}). {_SUPPORTED}") from None
     raise UserError(f"{name} is of an architecture that metashot does not read. {_SUPPORTED}")
 
 
-def _download(name: str, revision: str | None, files: list[str]) -> Path:
+def _causes(error: BaseException | None) -> str:
+    """The hub's library hides a refusal or a proxy's fault behind its own advice about the connection."""
+    causes = []
+    while error and len(causes) < 4:
+        causes.append(" ".join(str(error).split())[:400].rstrip("."))
+        error = error.__cause__
+    return "; because: ".join(dict.fromkeys(filter(None, causes)))
+
+
+def _download(name: str, revision: str | None, file: str) -> Path:
     """The folder is named after the commit."""
     import huggingface_hub
 
     try:
         repository = name.removeprefix(PREFIX).partition("@")[0]
-        return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=files))
+        return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision)).parent
+    except huggingface_hub.errors.RemoteEntryNotFoundError:
+        raise UserError(f"{name} has no {file}, which metashot needs. {_SUPPORTED}") from None
     except Exception as error:  # it passes on those of its HTTP and transfer libraries
         raise UserError(
-            f"Could not download {name} ({str(error).strip().partition(chr(10))[0]}). Check the name and the network. "
+            f"Could not download {name} ({_causes(error)}). Check the name and the network. "
             f"To work offline, copy {cache_root() / 'backbones'} from a machine that has used it."
         ) from None
 
 
+@private_randomness()
 def _convert(name: str) -> Backbone:
     print(f"Downloading {name}, once", file=sys.stderr, flush=True)
-    folder = _download(name, name.partition("@")[2] or None, _SETTINGS_FILES)
+    folder = _download(name, name.partition("@")[2] or None, "config.json")
     recipe = _recipe(name, folder)
-    if not (_download(name, folder.name, ["model.safetensors"]) / "model.safetensors").exists():
-        raise UserError(f"{name} has no model.safetensors, and other weight files can run code. {_SUPPORTED}")
+    _download(name, folder.name, "model.safetensors")  # other weight files can run code
 
     import keras_hub
 
@@ -97,7 +114,7 @@ def public_backbone(name: str) -> Backbone:
     """`name` is hf://OWNER/MODEL, with @REVISION if wanted. Once cached, it uses no network."""
     path = cache_root() / "backbones" / f"{quote(name.removeprefix(PREFIX), safe='@')}.npz"
     if not path.exists():
-        with FileLock(path.with_suffix(".lock")):
+        with writing_to_cache(), FileLock(path.with_suffix(".lock")):
             if not path.exists():
                 _convert(name).save(path)
     return Backbone.load(path)

@@ -11,7 +11,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from scipy.stats import beta
 
-from metashot.classifier.heads import Head
+from metashot.classifier.heads import Fitter
 
 _FOLDS = 5
 _SHARPNESS_SPREAD = 0.5  # of its logarithm's normal prior, which decides while there are few photos
@@ -95,7 +95,7 @@ def _sharpness(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(np.exp(minimize_scalar(cost, bounds=(-8, 4), method="bounded").x))
 
 
-def assess(head: Head, rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int]) -> Assessment:
+def assess(head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int]) -> Assessment:
     # A copy within a class would vouch for its own original.
     photos = np.array(
         [photo for photo, label in enumerate(labels) if photo not in copies or labels[copies[photo]] != label]

@@ -68,7 +68,7 @@ class Fitted:
         )
         self._logits = model.head(support.rows, support.labels)
         # What a photo is compared by, to find its nearest. Raw pixels say little, so there it is the logits.
-        traits = support.rows if model.backbone else self._logits(tf.constant(support.rows)).numpy()
+        traits = support.rows if model.embeds else self._logits(tf.constant(support.rows)).numpy()
         self._centre = traits.mean(0)
         self._directions = tf.math.l2_normalize(traits - self._centre, -1)
         one_row = tf.TensorSpec([1, *support.rows.shape[1:]], support.rows.dtype)
@@ -76,7 +76,7 @@ class Fitted:
 
     def _judge_row(self, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         logits = self._logits(rows)
-        traits = (rows if self.model.backbone else logits)[0] - self._centre
+        traits = (rows if self.model.embeds else logits)[0] - self._centre
         nearest = tf.argmax(tf.linalg.matvec(self._directions, traits))
         return tf.nn.softmax(self.assessment.sharpness * logits[0]), nearest
 

@@ -1,6 +1,5 @@
 """Finds a user's photos on disk. It needs no TensorFlow, so mistakes are reported at once."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +7,8 @@ from typing import NamedTuple
 from metashot.data.errors import DataError, some_of
 from metashot.data.images.decoding import Picture, is_image
 from metashot.data.images.folders import find_split_folders
-from metashot.data.images.form import files_under, is_hidden, pictures_of, subfolders
+from metashot.data.images.form import files_under, is_followed, is_hidden, pictures_of, subfolders
+from metashot.data.names import composed, folded
 
 _SYSTEM_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
 
@@ -28,8 +28,8 @@ def _images_and_strays(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
     return images, strays
 
 
-def _files(folder: Path) -> Iterable[Path]:
-    return (Path(file.path) for file in files_under(folder))
+def _files(folder: Path, *trees: Path) -> Iterable[Path]:
+    return (Path(file.path) for file in files_under(folder, trees, say=True))
 
 
 def _loose_files(folder: Path) -> list[Path]:
@@ -70,19 +70,19 @@ def labelled_photos(folder: Path, may_be_empty: bool = False) -> Listing:
         state = "is a file" if folder.exists() else "does not exist"
         raise DataError(f"{folder} {state}. Name a folder that holds one folder of photos for each class.")
     folder = _without_enclosures(folder)
-    if splits := find_split_folders(folder):
+    if "train" in (splits := find_split_folders(folder)) and len(splits) > 1:
         raise DataError(f"{folder} holds splits, not classes. Name one of them, such as {splits['train']}.")
     loose, strays = _images_and_strays(_loose_files(folder))
     pictures, labels = [], []
-    for class_folder in subfolders(folder):
-        images, others = _images_and_strays(_files(class_folder))
+    for class_folder in (inner for inner in subfolders(folder) if is_followed(inner, [folder])):
+        images, others = _images_and_strays(_files(class_folder, folder))
         if not images and not may_be_empty:
             found = f", only {some_of(other.name for other in others)}" if others else ""
             raise DataError(f"The class {class_folder} has no photos{found}. Add some, or remove the folder.")
         strays += others
         pictures += pictures_of(images)
         # macOS stores accents decomposed; the class is the same.
-        labels += [unicodedata.normalize("NFC", class_folder.name)] * len(images)
+        labels += [composed(class_folder.name)] * len(images)
     if not pictures:
         raise DataError(f"{folder} holds no class folders with photos. Put each class's photos in a folder of its own.")
     notes = _passed_over("photos that are in no class folder", loose) + _passed_over(
@@ -93,10 +93,10 @@ def labelled_photos(folder: Path, may_be_empty: bool = False) -> Listing:
 
 def class_numbers(labels: Sequence[str], classes: Sequence[str]) -> list[int]:
     """The place in `classes` of each folder's name. Letter case counts only where two classes differ in it."""
-    folded = [name.casefold() for name in classes]
-    numbers = {name: number for number, name in enumerate(folded) if folded.count(name) == 1}
-    exact = {name: number for number, name in enumerate(classes)}
-    found = [exact.get(label, numbers.get(label.casefold(), -1)) for label in labels]
+    loose = list(map(folded, classes))
+    numbers = {name: number for number, name in enumerate(loose) if loose.count(name) == 1}
+    exact = {composed(name): number for number, name in enumerate(classes)}
+    found = [exact.get(composed(label), numbers.get(folded(label), -1)) for label in labels]
     if unknown := sorted({label for label, number in zip(labels, found, strict=True) if number < 0}):
         raise DataError(
             f"The classifier has no class {some_of(unknown)}; it knows {some_of(classes, 20)}. "

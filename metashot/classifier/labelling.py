@@ -7,16 +7,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from metashot.classifier.assessment import Score
 from metashot.classifier.duplicates import are_copies
 from metashot.classifier.fitted import Fitted, Verdict
-from metashot.classifier.text import cell
 from metashot.data.errors import DataError, some_of
 from metashot.data.images.decoding import Picture
 from metashot.errors import UserError
-from metashot.files import replace_atomically
+from metashot.outputs import OutputFile
+from metashot.text import cell
 
 UNSURE = "unsure"
 MOST_SHOWN = 600  # photos in a report
@@ -45,11 +44,11 @@ class Tally:
 
 
 @contextmanager
-def _csv_rows(path: Path | None) -> Iterator[Callable[[Sequence[str]], object]]:
-    if path is None:
+def _csv_rows(target: OutputFile | None) -> Iterator[Callable[[Sequence[str]], object]]:
+    if target is None:
         yield lambda _: None
         return
-    with replace_atomically(path) as file:
+    with target.writing() as file:
         text = io.TextIOWrapper(file, "utf-8-sig", newline="")  # without the mark, Excel misreads UTF-8
         writer = csv.writer(text)
         writer.writerow(["path", "label", "probability"])
@@ -62,7 +61,11 @@ def _score(pairs: Sequence[tuple[int, int]]) -> Score | None:
 
 
 def label_photos(
-    fitted: Fitted, pictures: Sequence[Picture], truth: Sequence[int], min_probability: float, csv_file: Path | None
+    fitted: Fitted,
+    pictures: Sequence[Picture],
+    truth: Sequence[int],
+    min_probability: float,
+    csv_file: OutputFile | None,
 ) -> Tally:
     """`truth` is each picture's class, or empty."""
     support, tally = fitted.support, Tally(min_probability)

@@ -2,26 +2,24 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
-from metashot.backbones.backbone import FILE_NAME, Backbone
+from metashot.backbones.backbone import Backbone
 from metashot.backbones.naming import open_backbone
+from metashot.backbones.of_runs import pixels_of, restored_learner, stored_backbone, why_no_pixels
 from metashot.backbones.public import PREFIX
-from metashot.classifier.heads import Adapting, Head, Logistic
-from metashot.configs.image_settings import PixelSettings, RamlSettings
+from metashot.classifier.heads import LOGISTIC, Fitter, HeadChoice
 from metashot.configs.limits import MAX_WAY
-from metashot.configs.presets import PRESETS
 from metashot.configs.settings import Settings
 from metashot.data.errors import DataError
-from metashot.data.features import LEO_ORIGIN
 from metashot.data.images.decoding import PixelFormat
 from metashot.errors import UserError
-from metashot.learners.base import Learner
-from metashot.learners.registry import build_learner
-from metashot.training.checkpoint import Checkpoint, Run
-from metashot.training.run_folder import Trained, open_trained
+from metashot.learners.base import Learner, check_inductive
+from metashot.outputs import PathLike
+from metashot.training.checkpoint import Checkpoint
+from metashot.training.run_folder import open_trained
 
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
 # Chosen on validation tasks. The weaker the network, the less the same margin proves.
@@ -31,41 +29,44 @@ _MOST_PHOTOS, _MOST_PHOTOS_FOR_A_RUN = 20_000, 1_000  # a run's learner takes th
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    backbone: Backbone | None  # None if the learner takes pixels
-    source: Logistic | Checkpoint  # of the head
+    backbone: Backbone | None  # a pre-trained one
+    source: HeadChoice | Checkpoint
 
     @cached_property
     def learner(self) -> Learner | None:
-        if isinstance(self.source, Logistic):
+        if isinstance(self.source, HeadChoice):
             return None
-        run = self.source.run
-        assert isinstance(run.settings, Settings)
-        learner = build_learner(replace(run.settings, inductive=True), tuple(run.data["row_shape"]))
-        self.source.restore("weights", learner.variables)
+        learner = restored_learner(self.source, self.backbone, inductive=True)
+        check_inductive(learner, "--ckpt")
         return learner
 
-    @property
-    def head(self) -> Head:
-        if isinstance(self.source, Logistic):
-            return self.source
+    @cached_property
+    def head(self) -> Fitter:
+        if isinstance(self.source, HeadChoice):
+            return Fitter(self.source.head(), self.source.gain, self.source.gain_decay)
         assert self.learner
-        return Adapting(self.learner)
+        return Fitter(self.learner)
+
+    @property
+    def embeds(self) -> bool:
+        """Whether its rows are a frozen backbone's features. Otherwise its learner takes pixels."""
+        return isinstance(self.source, HeadChoice) or len(self.source.run.data["row_shape"]) == 1
 
     @property
     def pixels(self) -> PixelFormat:
         if self.backbone:
             return self.backbone.pixels
         assert isinstance(self.source, Checkpoint)
-        size, _, channels = self.source.run.data["row_shape"]
-        return PixelFormat(size, channels, inverted=self.source.run.settings.dataset == "omniglot")
+        return pixels_of(self.source.run)
 
     def rows(self, pixels: tf.Tensor) -> tf.Tensor:
-        return self.backbone.extract(pixels) if self.backbone else pixels
+        return self.backbone.extract(pixels) if self.backbone and self.embeds else pixels
 
     def __str__(self) -> str:
-        head = "logistic regression"
         if isinstance(self.source, Checkpoint):
             head = f"{self.source.run.preset} (step {self.source.progress.step})"
+        else:
+            head = f"the {self.source.method} head"
         return f"{head} on {self.backbone or f'images of {self.pixels.size} pixels'}"
 
     @property
@@ -73,8 +74,7 @@ class Model:
         """Those of the model itself. What a benchmark's test classes leak is no concern here."""
         caveats = list(self.backbone.history.caveats) if self.backbone else []
         if isinstance(self.source, Checkpoint):
-            run = self.source.run
-            caveats += run.shortfall(self.source.progress.step, PRESETS.get(run.preset, run.settings))
+            caveats += self.source.run.shortfall(self.source.progress.step)
         return caveats
 
     def check_support(self, classes: int, photos: int) -> None:
@@ -92,39 +92,20 @@ class Model:
             )
 
 
-def _why_no_backbone(run: Run) -> str:
-    if isinstance(run.settings, RamlSettings):
-        return f"its {FILE_NAME} is missing. Put that back in the run folder"
-    if run.data["origin"] == LEO_ORIGIN:
-        cause = "it was trained on LEO's embeddings, whose extractor was never released"
-    else:
-        cause = f"it was trained on features whose extractor it does not hold ({run.data['origin']}); "
-        cause += "LEO's, for one, was never released"
-    return f"{cause}. Train on features from `metashot embed`, or leave --ckpt out"
-
-
-def _runs_backbone(trained: Trained, ckpt: Path) -> Backbone:
-    run, path = trained.checkpoint.run, trained.folder / FILE_NAME
-    if not path.is_file():
-        raise UserError(f"--ckpt: {ckpt} cannot see pixels: {_why_no_backbone(run)}.")
-    backbone, stated = Backbone.load(path), run.data.get("backbone")
-    if not (backbone.digest == stated["digest"] if stated else str(backbone) == run.data["origin"]):
-        raise UserError(f"{path} is not the backbone that {ckpt} was trained on. Put the run's own file back.")
-    return backbone
-
-
-def open_model(backbone: str | None, ckpt: Path | None) -> Model:
-    if backbone and ckpt:
+def open_model(backbone: Any, ckpt: PathLike | None, method: str | None = None) -> Model:
+    if backbone is not None and ckpt:
         raise UserError("Give --backbone or --ckpt, not both: a run has its own backbone.")
-    if ckpt is None:
-        opened = open_backbone(backbone or DEFAULT_BACKBONE)
+    if not ckpt:
+        opened = open_backbone(DEFAULT_BACKBONE if backbone is None else backbone)
         name = opened.history.name
         gain = _DEFAULT_GAIN if name == DEFAULT_BACKBONE else _PUBLIC_GAIN if name.startswith(PREFIX) else _OWN_GAIN
-        return Model(opened, Logistic(gain))
+        return Model(opened, HeadChoice(method) if method else HeadChoice("logistic", LOGISTIC, gain, 0.28))
     trained = open_trained(ckpt)
-    checkpoint = trained.checkpoint
-    if not isinstance(checkpoint.run.settings, Settings):
+    checkpoint, run = trained.checkpoint, trained.checkpoint.run
+    if not isinstance(run.settings, Settings):
         raise UserError(f"--ckpt: {ckpt} is a pre-training run, which has no learner. Use --backbone={ckpt}.")
-    takes_pixels = isinstance(checkpoint.run.settings, PixelSettings)
+    stored = stored_backbone(trained)
+    if not stored and len(run.data["row_shape"]) == 1:
+        raise UserError(f"--ckpt: {why_no_pixels(run)}")
     weights = {name: array for name, array in checkpoint.arrays.items() if name.startswith("weights/")}
-    return Model(None if takes_pixels else _runs_backbone(trained, ckpt), replace(checkpoint, arrays=weights))
+    return Model(stored, replace(checkpoint, arrays=weights))

@@ -10,7 +10,7 @@ from metashot.classifier import summary
 from metashot.classifier.assessment import Score
 from metashot.classifier.fitted import Fitted
 from metashot.classifier.labelling import Tally
-from metashot.classifier.text import one_line, plain
+from metashot.text import one_line, plain
 from metashot.version import __version__
 
 _MOST_CLASSES_IN_A_MATRIX = 30

@@ -12,6 +12,7 @@ from PIL import Image
 
 from metashot.data.errors import DataError
 from metashot.data.images.decoding import MAX_PIXELS, Picture, PixelFormat, in_parallel, read_picture, to_pixels
+from metashot.data.images.depth import eight_bits
 from metashot.data.progress import image_bar
 
 _THUMBNAIL_SIDE = 128
@@ -30,7 +31,7 @@ def _from_array(array: np.ndarray, name: str) -> np.ndarray:
         )
     array = array[..., 0] if array.shape[2:] == (1,) else array
     if array.dtype == np.uint16:
-        return (array >> 8).astype(np.uint8)
+        return eight_bits(array, 16)
     if array.dtype == bool:
         return array * np.uint8(255)
     if array.dtype.kind not in "iu" or array.min() < 0 or array.max() > 255:

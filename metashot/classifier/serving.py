@@ -5,8 +5,8 @@ from pathlib import Path
 import tensorflow as tf
 
 from metashot.classifier.fitted import Fitted
-from metashot.classifier.text import plain
 from metashot.data.images.decoding import Crop, PixelFormat
+from metashot.text import plain
 
 _KERNELS = {"lanczos": "lanczos3", "bicubic": "keyscubic", "bilinear": "triangle", "box": "box"}
 _GREY_WEIGHTS = (19595, 38470, 7471)  # Pillow's, in 65,536ths

@@ -21,6 +21,10 @@ def define_preset_flags(values: flags.FlagValues) -> None:
 
 def define_data_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("data_dir", None, "The data root. Default: $METASHOT_DATA, else the cache.", flag_values=values)
+    define_set_flag(values)
+
+
+def define_set_flag(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("set", [], "key=value: change one setting. May be repeated.", flag_values=values)
 
 
@@ -30,11 +34,13 @@ def define_device_flag(values: flags.FlagValues) -> None:
 
 def define_scoring_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("data_dir", None, "The data root. Default: the run's.", flag_values=values)
-    flags.DEFINE_string("split", "test", "train, val or test. Default: test.", flag_values=values)
+    flags.DEFINE_string("split", "test", "train, val, test or all. Default: test.", flag_values=values)
     flags.DEFINE_integer("tasks", 600, "How many tasks. Default: 600.", flag_values=values)
     flags.DEFINE_integer("shot", None, "Support rows a class. Default: the run's.", flag_values=values)
     flags.DEFINE_integer("query", None, "Queries a class. Default: the run's.", flag_values=values)
     flags.DEFINE_integer("seed", 0, "Chooses the tasks. Default: 0, for every run.", flag_values=values)
+    flags.DEFINE_float("imbalance", None, "Uneven query counts: the Dirichlet's α, such as 2.", flag_values=values)
+    flags.DEFINE_integer("outliers", 0, "Add queries of this many other classes, for an AUROC.", flag_values=values)
     flags.DEFINE_bool("inductive", False, "Let no query see another.", flag_values=values)
     define_device_flag(values)
 
@@ -62,6 +68,8 @@ def print_provenance(data: Mapping[str, Any]) -> None:
     print(f"{data['name']} is ready: {data['origin']}{through}")
     for name, split in data["splits"].items():
         print(f"  {name:<6}{split['classes']:>6,} classes{split['rows']:>10,} rows")
+    if "class_split" in data:
+        print(f"The split of the classes: {data['class_split']}")
     for caveat in data["caveats"]:
         print(f"Note: {caveat}")
 

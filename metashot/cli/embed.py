@@ -12,7 +12,7 @@ from metashot.cli.common import define_device_flag, import_tensorflow_quietly, p
 from metashot.errors import UserError
 
 _REQUIRED = {
-    "backbone": "A pre-training run, or hf://NAME.",
+    "backbone": "A run, hf://NAME, trained://NAME or a .keras file.",
     "images": "One data set's folder, or glyphs.",
     "out": "The folder for the features.",
 }
@@ -23,6 +23,7 @@ def define_flags(values: flags.FlagValues) -> None:
         flags.DEFINE_string(name, None, meaning, flag_values=values)
     flags.DEFINE_integer("image_size", 0, "Pixels a side. Default: the backbone's own.", flag_values=values)
     flags.DEFINE_integer("split_seed", 0, "Divides classes that have no split folders.", flag_values=values)
+    flags.DEFINE_string("class_split", "standard", "Or random, or a folder of lists.", flag_values=values)
     define_device_flag(values)
 
 

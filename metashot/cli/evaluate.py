@@ -1,34 +1,45 @@
-"""Score a trained run, beside a nearest-centroid baseline and the paper's figure.
+"""Score a trained run or a head, beside a nearest-centroid baseline and any paper's figure.
 
 For example: python evaluate.py --ckpt=runs/awgim_mini_1shot
+         or: python evaluate.py --method=simpleshot --dataset=folder --data_dir=photos --backbone=trained://conv4_mini
 """
-
-from pathlib import Path
 
 from absl import flags
 
 from metashot import api
-from metashot.cli.common import define_scoring_flags, import_tensorflow_quietly
+from metashot.cli.common import define_scoring_flags, define_set_flag, import_tensorflow_quietly, setting_changes
 from metashot.errors import UserError
-from metashot.files import write_json
+from metashot.heads.base import HEADS
+from metashot.outputs import OutputFile, json_with, real
 from metashot.reports.summary import summarize
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("ckpt", None, "A run folder, or a checkpoint file.", flag_values=values)
+    flags.DEFINE_string("ckpt", None, "A run folder, a checkpoint file, or trained://NAME.", flag_values=values)
+    flags.DEFINE_string("method", None, f"A head: {' '.join(sorted(HEADS))}.", flag_values=values)
+    flags.DEFINE_string(
+        "dataset", None, "The data set; `folder` is --data_dir. Default: the run's.", flag_values=values
+    )
+    flags.DEFINE_string(
+        "backbone", None, "For a head with no run: a run, hf://NAME or a .keras file.", flag_values=values
+    )
+    define_set_flag(values)
+    flags.DEFINE_bool("tune", False, "Choose the head's settings on the validation classes.", flag_values=values)
     define_scoring_flags(values)
     flags.DEFINE_integer("way", None, "Classes a task. Default: the run's.", flag_values=values)
     flags.DEFINE_string("shuffle", None, "AWGIM's Table 3: in_class or between_classes.", flag_values=values)
     flags.DEFINE_string("json", None, "Write the result file here.", flag_values=values)
+    flags.DEFINE_string("predictions", None, "Write each query's prediction to this CSV file.", flag_values=values)
 
 
 def run(values: flags.FlagValues) -> None:
-    if not values.ckpt:
-        raise UserError("--ckpt is missing. Name a run folder, such as --ckpt=runs/awgim_glyphs.")
+    arguments = {name: value for name, value in values.flag_values_dict().items() if name not in ("json", "set")}
+    inputs = values.ckpt, values.data_dir, values.backbone
+    target = OutputFile(values.json, "--json", json_with("per_task"), inputs) if values.json else None
+    if target and values.predictions and real(values.predictions) == real(values.json):
+        raise UserError("--json and --predictions would overwrite each other. Give them separate places.")
     import_tensorflow_quietly()
-    arguments = values.flag_values_dict()
-    result_file = arguments.pop("json")
-    result = api.evaluate(**arguments)
+    result = api.evaluate(**arguments, settings=setting_changes(values))
     print(summarize(result))
-    if result_file:
-        write_json(Path(result_file).expanduser(), result)
+    if target:
+        target.write(result)

@@ -1,14 +1,16 @@
 """Parses a command's flags, runs it, and turns a user's mistake into one message."""
 
+import io
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
 from absl import flags
 
-from metashot.cli import compare, embed, evaluate, predict, prepare, pretrain, reproduce, train
+from metashot.cli import benchmark, compare, embed, evaluate, predict, prepare, pretrain, reproduce, train
 from metashot.data.errors import DataError
 from metashot.errors import Interrupted, UserError, did_you_mean
 from metashot.runtime import keep_freed_memory
@@ -23,6 +25,7 @@ COMMANDS: dict[str, ModuleType] = {
     "prepare": prepare,
     "reproduce": reproduce,
     "compare": compare,
+    "benchmark": benchmark,
 }
 
 
@@ -72,6 +75,9 @@ def _terminate(number: int, _: object) -> NoReturn:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 1 for a mistake, 2 for skipped photos, 128 plus the signal's number when stopped."""
     keep_freed_memory()
+    warnings.filterwarnings("ignore", module="PIL")  # of large photos and damaged metadata, which we deal with
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path need not be UTF-8
     previous = signal.signal(signal.SIGTERM, _terminate)  # so that a download, say, cleans up after itself
     try:
         return _dispatch(sys.argv[1:] if arguments is None else arguments) or 0

@@ -6,19 +6,18 @@ The exit status is 2 if unreadable photos were skipped.
 
 import sys
 from collections.abc import Iterable
-from itertools import combinations
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from absl import flags
 
 from metashot.classifier.folders import Listing, class_numbers, labelled_photos, unlabelled_photos
-from metashot.classifier.outputs import check_export_folder, check_output_file
-from metashot.classifier.text import one_line
+from metashot.classifier.targets import csv_target, export_target, report_target
 from metashot.cli.common import define_device_flag, import_tensorflow_quietly
 from metashot.configs.limits import check_range
 from metashot.errors import UserError
-from metashot.files import replace_atomically
+from metashot.outputs import check_apart
+from metashot.text import one_line
 
 _SKIPPED_PHOTOS = 2
 _FLAGS = {
@@ -40,6 +39,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_float(
         "min_probability", 0.0, "Below this, a photo is labelled unsure. Default: 0.", flag_values=values
     )
+    flags.DEFINE_string("method", None, "An inductive head.", flag_values=values)
     define_device_flag(values)
 
 
@@ -59,17 +59,20 @@ def _checked_paths(values: flags.FlagValues) -> dict[str, Path]:
         raise UserError(f"--classifier holds its own support and model. Leave out --{clash[0]}, or --classifier.")
     if "csv" in paths and not paths.keys() & {"query", "test"}:
         raise UserError("--csv has no photos to list. Add --query or --test.")
-    outputs = {name: paths[name] for name in ("export", "csv", "report") if name in paths}
-    for name, path in outputs.items():
-        (check_export_folder if name == "export" else check_output_file)(path)
-    for (first, outer), (second, inner) in combinations(outputs.items(), 2):
-        if inner.resolve().is_relative_to(outer.resolve()):
-            raise UserError(f"--{second} and --{first} would overwrite each other. Give them separate places.")
     return paths
+
+
+def _targets(paths: dict[str, Path]) -> dict[str, Any]:
+    makers: dict[str, Any] = {"export": export_target, "csv": csv_target, "report": report_target}
+    inputs = [path for name, path in paths.items() if name not in makers]
+    targets = {name: make(paths[name], inputs) for name, make in makers.items() if name in paths}
+    check_apart(targets.values())
+    return targets
 
 
 def run(values: flags.FlagValues) -> int:
     paths = _checked_paths(values)
+    targets = _targets(paths)
     support = labelled_photos(paths["support"]) if "support" in paths else None
     queries = unlabelled_photos(paths["query"]) if "query" in paths else None
     test = labelled_photos(paths["test"], may_be_empty=True) if "test" in paths else None
@@ -81,12 +84,13 @@ def run(values: flags.FlagValues) -> int:
     from metashot.training.devices import one_device
 
     with one_device(values.device).in_use("the number of support photos"):
-        return _predict(values, paths, support, queries, test)
+        return _predict(values, paths, targets, support, queries, test)
 
 
 def _predict(
     values: flags.FlagValues,
     paths: dict[str, Path],
+    targets: dict[str, Any],
     support: Listing | None,
     queries: Listing | None,
     test: Listing | None,
@@ -98,7 +102,9 @@ def _predict(
     least = values.min_probability
     if support:
         photos = [picture.content for picture in support.pictures]
-        classifier = Classifier(backbone=values.backbone, ckpt=values.ckpt).fit(photos, support.labels)
+        classifier = Classifier(backbone=values.backbone, ckpt=values.ckpt, method=values.method).fit(
+            photos, support.labels
+        )
     else:
         classifier = Classifier.load(paths["classifier"])
     fitted, labelled, tested = classifier._fitted, None, None
@@ -106,17 +112,16 @@ def _predict(
 
     if test:
         truth = class_numbers(test.labels, fitted.support.class_names)
-        tested = label_photos(fitted, test.pictures, truth, least, None if queries else paths.get("csv"))
+        tested = label_photos(fitted, test.pictures, truth, least, None if queries else targets.get("csv"))
         _show(summary.describe_test(fitted, tested))
     if queries:
-        labelled = label_photos(fitted, queries.pictures, [], least, paths.get("csv"))
+        labelled = label_photos(fitted, queries.pictures, [], least, targets.get("csv"))
         _show(summary.describe_labels(fitted, labelled))
         _show([] if "csv" in paths else summary.list_labels(fitted, labelled))
     unreadable = [problem for tally in (tested, labelled) if tally for problem in tally.unreadable]
     _show((f"Skipped {problem}" for problem in unreadable), sys.stderr)
     if "report" in paths:
-        with replace_atomically(paths["report"]) as file:
-            file.write(pages.report(fitted, labelled, tested, unreadable).encode())
+        targets["report"].write(pages.report(fitted, labelled, tested, unreadable).encode())
     if "export" in paths:
         classifier.save(paths["export"])
     _show(f"Wrote {paths[name]}" for name in ("csv", "report", "export") if name in paths)

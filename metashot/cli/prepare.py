@@ -13,13 +13,12 @@ from metashot.cli.common import (
     print_provenance,
     setting_changes,
 )
-from metashot.configs.image_settings import RamlSettings
 from metashot.configs.presets import ALL_PRESETS
 
 define_flags = define_preset_flags
 
 
 def run(values: flags.FlagValues) -> None:
-    if isinstance(chosen_settings(values, ALL_PRESETS), RamlSettings):
+    if getattr(chosen_settings(values, ALL_PRESETS), "is_pretrained", False):
         import_tensorflow_quietly()
     print_provenance(api.prepare(values.config, data_dir=values.data_dir, settings=setting_changes(values)))

@@ -9,7 +9,7 @@ from absl import flags
 
 from metashot import api
 from metashot.cli.training import define_training_flags, list_or_train
-from metashot.configs.presets import PRETRAINING_PRESETS
+from metashot.configs.pretraining import PRETRAINING_PRESETS
 
 define_flags = define_training_flags
 
@@ -17,4 +17,4 @@ define_flags = define_training_flags
 def run(values: flags.FlagValues) -> None:
     if folder := list_or_train(values, PRETRAINING_PRESETS, api.pretrain):
         quoted = shlex.quote(str(folder))
-        print(f"To use it: --set=backbone={quoted} with a raml preset, or metashot embed --backbone={quoted}")
+        print(f"To use it: --set=backbone={quoted} with any method, or --backbone={quoted} with a head")

@@ -11,7 +11,7 @@ from absl import flags
 from metashot.cli.common import define_data_flags, define_device_flag, import_tensorflow_quietly, setting_changes
 from metashot.configs.limits import DEVICES, MAX_TASKS, check_choice, check_range
 from metashot.errors import UserError
-from metashot.files import replace_atomically
+from metashot.outputs import OutputFile, json_with
 from metashot.reports.papers import experiment, experiments
 
 ARGUMENTS = "NAME"
@@ -21,6 +21,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("workdir", "runs", "The folder of run folders. Default: runs.", flag_values=values)
     define_data_flags(values)
     flags.DEFINE_integer("steps", None, "Train each row for this many steps: a marked short run.", flag_values=values)
+    flags.DEFINE_string("budget", "paper", "paper, or cpu for the presets that a CPU can finish.", flag_values=values)
     flags.DEFINE_integer("seeds", 1, "Train each row this many times, and give the spread.", flag_values=values)
     flags.DEFINE_integer("tasks", 600, "Test tasks. Default: 600.", flag_values=values)
     flags.DEFINE_string("only", "", "Run only the rows whose preset's name contains this.", flag_values=values)
@@ -42,37 +43,39 @@ def run(values: flags.FlagValues, *names: str) -> int | None:
     check_range("--seeds", values.seeds, 1, 100)
     check_range("--tasks", values.tasks, 2, MAX_TASKS)
     check_choice("--device", values.device, DEVICES)
+    check_choice("--budget", values.budget, ("paper", "cpu"))
 
     from metashot.reports import formats, plots, tables
+    from metashot.reports.leaderboard import TableFiles
     from metashot.reproduction.plan import Request
     from metashot.reproduction.runner import Reproduction
 
-    given = {name: getattr(values, name) for name in ("data_dir", "steps", "seeds", "tasks", "only", "device")}
+    given = {
+        name: getattr(values, name) for name in ("data_dir", "steps", "seeds", "tasks", "only", "device", "budget")
+    }
     request = Request(Path(values.workdir).expanduser(), changes=setting_changes(values), **given)
     reproduction = Reproduction(chosen, request)
     if values.print_commands:
         print(*reproduction.commands(), sep="\n")
         print("When these have run, the same command without --print_commands gathers them.", file=sys.stderr)
         return None
+    stem = request.workdir / "tables" / (chosen.name + ("_cpu" if request.budget == "cpu" else ""))
+    record = OutputFile(stem.with_suffix(".json"), "--workdir", json_with("findings"))
+    starts = (f"### {chosen.source}".encode(), b"\\begin{table*}", b"\xef\xbb\xbfrow,task,preset,", b"\x89PNG")
+    files = TableFiles(
+        stem, "--workdir", is_ours=lambda path: record.path.exists() and path.read_bytes().startswith(starts)
+    )
     print(reproduction.forecast(), flush=True)
     import_tensorflow_quietly()
     outcome = reproduction.run()
     layout = tables.laid_out(outcome)
     print(f"\n{formats.as_text(*layout)}")
+    for problem in dict.fromkeys(finding.problem for finding in outcome.findings.values() if finding.problem):
+        print(f"- Not run: {problem}")  # of this machine, so in no file
     if not outcome.found():
         raise UserError(f"No row of {chosen.name} could be run. The notes above say why.")
 
-    stem = request.workdir / "tables" / chosen.name
-    outcome.save(stem.with_suffix(".json"))
-    contents = {
-        ".md": f"{formats.as_markdown(*layout)}\n".encode(),
-        ".tex": f"{formats.as_latex(*layout)}\n".encode(),
-        ".csv": tables.as_csv(outcome).encode("utf-8-sig"),
-        ".png": plots.as_png(outcome),
-    }
-    for suffix, content in contents.items():
-        if content:
-            with replace_atomically(stem.with_suffix(suffix)) as file:
-                file.write(content)
-    print(f"\nWrote {stem}.json, and {', '.join(suffix for suffix, content in contents.items() if content)} beside it.")
+    record.write(outcome.to_json())
+    files.write_parts(layout, tables.as_csv(outcome), plots.as_png(outcome))
+    print(f"\nWrote {record.path}, and the same as .md, .tex and .csv beside it.")
     return int(reproduction.failed)

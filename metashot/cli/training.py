@@ -18,7 +18,9 @@ from metashot.configs.settings import RunSettings
 
 def define_training_flags(values: flags.FlagValues) -> None:
     define_preset_flags(values)
-    flags.DEFINE_string("workdir", None, "The run folder. Default: runs/PRESET.", flag_values=values)
+    flags.DEFINE_string(
+        "workdir", None, "The run folder; alone, a run to go on. Default: runs/PRESET.", flag_values=values
+    )
     flags.DEFINE_integer("steps", None, "Train up to this step; a larger one extends a run.", flag_values=values)
     flags.DEFINE_integer("batch_size", None, "Tasks a step; in pre-training, images.", flag_values=values)
     flags.DEFINE_integer("seed", None, "Sets the initial weights, training batches and noise.", flag_values=values)
@@ -36,7 +38,8 @@ def list_or_train(
             budget = f"{preset.steps:,} steps of {preset.batch_size} {preset.unit}"
             print(f"{name:<{width}}  {preset.dataset}, {preset.summary}, {budget}")
         return None
-    settings = chosen_settings(values, presets)
+    if values.config or not values.workdir:  # a mistake is named before TensorFlow loads
+        settings = chosen_settings(values, presets)
     if values.list:
         print("\n".join(f"{name}={value}" for name, value in asdict(settings).items()))
         return None

@@ -1,6 +1,7 @@
 """The limits of settings and flags, and the messages for a value outside them."""
 
-from dataclasses import field
+from collections.abc import Collection
+from dataclasses import field, fields
 from typing import Any
 
 from metashot.errors import UserError, did_you_mean
@@ -13,7 +14,7 @@ IMAGE_SIZES = (16, 518)
 DEVICES = ("auto", "cpu", "gpu")
 
 
-def within(default: float, low: float, high: float = 1e9) -> Any:
+def within(default: float | None, low: float, high: float = 1e9) -> Any:
     return field(default=default, metadata={"range": (low, high)})
 
 
@@ -27,7 +28,7 @@ def check_range(name: str, value: float, low: float, high: float) -> None:
         raise UserError(f"{name} is {value}. Give a value from {low:,.10g} to {high:,.10g}.")
 
 
-def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise UserError(f"{name} is {value!r}.{did_you_mean(value, choices)} Give one of: {', '.join(choices)}.")
 
@@ -42,5 +43,15 @@ def check_annealing(steps: int, anneal_steps: int) -> None:
     if anneal_steps and steps > anneal_steps:
         raise UserError(
             f"steps={steps} is past anneal_steps={anneal_steps}, where the rate reaches 0. "
-            "Raise anneal_steps, or lower steps."
+            "Raise anneal_steps in a new run, or lower steps."
         )
+
+
+def check_limits(settings: Any) -> None:
+    """Of a dataclass whose fields were made by `within` and `one_of`."""
+    for setting in fields(settings):
+        value = getattr(settings, setting.name)
+        if "range" in setting.metadata and value is not None:
+            check_range(setting.name, value, *setting.metadata["range"])
+        if "choices" in setting.metadata:
+            check_choice(setting.name, value, setting.metadata["choices"])

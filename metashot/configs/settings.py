@@ -3,20 +3,25 @@
 A stored run that lacks a setting gets the default, so a new setting's default must keep the old behaviour.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from metashot.architectures import ARCHITECTURES
 from metashot.configs.limits import (
     MAX_ROWS_A_CLASS,
     MAX_SEED,
     MAX_TASKS,
     MAX_WAY,
     check_annealing,
-    check_choice,
-    check_range,
+    check_image_size,
+    check_limits,
     one_of,
     within,
 )
+from metashot.data.catalogue import SOURCES, dataset_name
+from metashot.data.source import Source
+
+DATA_SETTINGS = ("image_size", "class_split", "split_seed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +30,15 @@ class RunSettings:
 
     method: ClassVar[str]
     unit: ClassVar[str]  # what a batch is made of
+    memory_settings: ClassVar[str] = "batch_size or image_size"  # what to lower when memory runs out
     # These change what is logged or how work is grouped, not what is learned.
     bookkeeping: ClassVar = ("validate_every", "validation_tasks", "log_every", "checkpoint_seconds", "tasks_per_group")
 
-    dataset: str
+    dataset: str = "mini"
+    class_split: str = "standard"  # the split that the data set states; or "random"; or a folder of lists
+    split_seed: int = within(0, 0, MAX_SEED)  # draws the random split, and any part that the files do not state
+    image_size: int = 0  # 0: the backbone's own, or else the data set's usual one
+    filters: int = within(64, 1, 1024)  # of an architecture's first stage
     way: int = within(5, 2, MAX_WAY)
     shot: int = within(1, 1, MAX_ROWS_A_CLASS)
     query: int = within(15, 1, MAX_ROWS_A_CLASS)
@@ -45,21 +55,29 @@ class RunSettings:
     checkpoint_seconds: float = within(60.0, 0)
 
     def __post_init__(self) -> None:
-        for setting in fields(self):
-            value = getattr(self, setting.name)
-            if "range" in setting.metadata:
-                check_range(setting.name, value, *setting.metadata["range"])
-            if "choices" in setting.metadata:
-                check_choice(setting.name, value, setting.metadata["choices"])
+        check_limits(self)
+        check_image_size("image_size", self.image_size)
 
     @property
     def summary(self) -> str:
         return f"{self.way}-way {self.shot}-shot"
 
     @property
+    def source(self) -> Source:
+        return SOURCES[dataset_name(self.dataset)]
+
+    @property
     def data_options(self) -> dict[str, Any]:
         """What `load_dataset` needs besides the name."""
-        return {name: getattr(self, name) for name in ("image_size", "class_split", "split_seed") if hasattr(self, name)}
+        return {name: getattr(self, name) for name in DATA_SETTINGS}
+
+    @property
+    def unused(self) -> dict[str, str]:
+        """The settings that have no effect beside the others, each with the reason."""
+        if not self.source.holds_images:
+            return dict.fromkeys((*DATA_SETTINGS, "filters"), f"{self.dataset} holds features, in splits of their own")
+        fixed = () if self.source.can_be_divided else ("class_split", "split_seed")
+        return dict.fromkeys(fixed, f"the split of {self.dataset} is fixed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,9 +85,13 @@ class Settings(RunSettings):
     """Meta-training, by any method."""
 
     unit: ClassVar[str] = "tasks"
+    memory_settings: ClassVar[str] = "tasks_per_group, which changes no result; or else batch_size, way, shot or query"
     fixed_way: ClassVar[bool] = False  # whether the model has one output for each class of a task
     is_baseline: ClassVar[bool] = False  # whether it has no budget to shorten
+    prefers_frozen: ClassVar[bool] = True  # what becomes of a pre-trained backbone, unless `freeze_backbone` says
 
+    backbone: str = ""  # an architecture's name, a run, hf://NAME, trained://NAME or a .keras file
+    freeze_backbone: bool | None = None
     train_on_val: bool = False
     train_query: int = within(0, 0, MAX_ROWS_A_CLASS)  # queries a class in a training task; 0: as many as `query`
     start_from: str = ""  # a run on the same training classes, whose weights replace the random ones
@@ -85,6 +107,26 @@ class Settings(RunSettings):
     def training_shape(self) -> tuple[int, int, int]:
         """Way, shot and query count of a training task."""
         return self.way, self.shot, self.train_query or self.query
+
+    @property
+    def is_transductive(self) -> bool:
+        """As far as the settings alone can say."""
+        return False
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether it has a backbone that comes with weights."""
+        return bool(self.backbone) and self.backbone not in ARCHITECTURES
+
+    @property
+    def trains_backbone(self) -> bool:
+        frozen = self.is_pretrained and self.prefers_frozen if self.freeze_backbone is None else self.freeze_backbone
+        return bool(self.backbone) and not frozen
+
+    @property
+    def unused(self) -> dict[str, str]:
+        widthless = {} if self.backbone in ARCHITECTURES else {"filters": "the backbone is not built anew"}
+        return widthless | ({} if self.backbone else {"freeze_backbone": "there is no backbone"}) | super().unused
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,3 +144,33 @@ class AdamSettings(RunSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_annealing(self.steps, self.anneal_steps)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageSettings(Settings):
+    """The defaults of methods that train four convolutional blocks on miniImageNet."""
+
+    prefers_frozen: ClassVar[bool] = False
+
+    backbone: str = "conv4"
+    image_size: int = 84
+    steps: int = within(60_000, 1)
+    batch_size: int = within(4, 1, 4096)
+    learning_rate: float = within(1e-3, 0)
+    validate_every: int = within(500, 1)
+    validation_tasks: int = within(600, 2, MAX_TASKS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodicSettings(ImageSettings, AdamSettings):
+    """The settings of an `EpisodicLearner`. Subclass it, as a frozen dataclass, to add a method's own."""
+
+    train_way: int = within(0, 0, MAX_WAY)  # classes in a training task; 0: as many as `way`
+    decay_factor: float = within(0.5, 0, 1)
+    weight_decay: float = within(0.0, 0, 1)
+    clip_value: float = within(0.0, 0)
+    clip_norm: float = within(0.0, 0)
+
+    @property
+    def training_shape(self) -> tuple[int, int, int]:
+        return self.train_way or self.way, *super().training_shape[1:]

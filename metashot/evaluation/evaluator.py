@@ -2,38 +2,66 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from metashot.data.episodes import Episodes, EpisodeSource
+from metashot.evaluation.plan import Plan, plan_for
 from metashot.learners.base import Predictor
 
-_MOST_LOGITS = 64_000  # larger tasks go fewer at a time, which bounds memory
+
+class Scores(NamedTuple):
+    """Of a batch of tasks."""
+
+    right: Any  # [B]
+    finite: Any  # [B]
+    loss: Any  # [B], the queries' mean cross-entropy
+    predicted: Any  # [B,Q]
+    familiarity: Any  # [B,Q]
 
 
 class Evaluator:
     """Tasks 0 to `tasks - 1` of a source. It compiles once, and can be run again as the weights change."""
 
-    def __init__(self, predictor: Predictor, source: EpisodeSource, tasks: int) -> None:
-        self._predictor, self._way, self._tasks = predictor, source.shape.way, tasks
-        way, shot, query = source.shape
-        self.batch_size = max(1, min(predictor.tasks_per_prediction, _MOST_LOGITS // (way * way * (shot + query))))
-        self._batches = source.batches(self.batch_size, math.ceil(tasks / self.batch_size))
-        self.score_batch = tf.function(self._score_batch, jit_compile=predictor.jit_compile, autograph=False)
+    def __init__(self, predictor: Predictor, source: EpisodeSource, tasks: int, plan: Plan | None = None) -> None:
+        self._predictor, self._source, self._tasks = predictor, source, tasks
+        plan = plan or plan_for(predictor, source.shape, source.row_shape)
+        self.batch_size = plan.tasks_per_prediction
+        self._batches = source.described_batches(self.batch_size, math.ceil(tasks / self.batch_size))
+        self.score_batch = plan.compile(self._score_batch)
+        self.loss = 0.0  # the mean over the tasks of the last pass
 
-    def _score_batch(self, episodes: Episodes) -> tuple[tf.Tensor, tf.Tensor]:
-        logits = self._predictor.logits(episodes, self._way)
-        right = tf.cast(tf.argmax(logits, -1, tf.int32) == episodes.query_labels, tf.int32)
-        return tf.reduce_sum(right, 1), tf.reduce_all(tf.math.is_finite(logits), [1, 2])
+    def _score_batch(self, episodes: Episodes) -> Scores:
+        logits, labels = self._predictor.logits(episodes, self._source.shape.way), episodes.query_labels
+        predicted = tf.argmax(logits, -1, tf.int32)
+        likelihoods = tf.one_hot(labels, logits.shape[-1], dtype=logits.dtype) * tf.nn.log_softmax(logits)
+        return Scores(
+            tf.reduce_sum(tf.cast(predicted == labels, tf.int32), 1),
+            tf.reduce_all(tf.math.is_finite(logits), [1, 2]),
+            -tf.reduce_sum(likelihoods, [1, 2]) / labels.shape[1],
+            predicted,
+            self._predictor.familiarity(logits),
+        )
+
+    def batches(self) -> Iterator[tuple[Scores, dict[str, np.ndarray]]]:
+        """Each with its tasks' `classes`, `query_rows` and `query_labels`."""
+        left, self.loss = self._tasks, 0.0
+        for batch in self._batches:
+            # The last batch is as large as the others, to need no second compilation; its surplus is dropped.
+            scores = Scores(*(part.numpy()[:left] for part in self.score_batch(Episodes(*batch[:5]))))
+            if not np.all(scores.finite):
+                raise FloatingPointError("the logits are NaN or infinite")
+            self.loss += float(scores.loss.sum()) / self._tasks
+            yield (
+                scores,
+                {name: getattr(batch, name).numpy()[:left] for name in ("classes", "query_rows", "query_labels")},
+            )
+            left -= self.batch_size
 
     def __iter__(self) -> Iterator[float]:
         """Each task's accuracy, in percent."""
-        left = self._tasks
-        for episodes in self._batches:
-            # The last batch is as large as the others, to need no second compilation; its surplus is dropped.
-            right, finite = (part.numpy()[:left] for part in self.score_batch(episodes))
-            if not np.all(finite):
-                raise FloatingPointError("the logits are NaN or infinite")
-            yield from 100.0 * right / episodes.query.shape[1]
-            left -= self.batch_size
+        way, _, query = self._source.shape
+        for scores, _ in self.batches():
+            yield from 100.0 * scores.right / (way * query)

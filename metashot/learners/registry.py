@@ -1,53 +1,70 @@
-"""From settings to a learner."""
+"""Methods, heads, architectures and data sets by name."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import make_dataclass
+from typing import Any, TypeVar
 
-import keras
-
-from metashot.configs.image_settings import ConvNetSettings
-from metashot.configs.presets import PRESETS
+from metashot.architectures import ARCHITECTURES, Architecture
+from metashot.configs.overrides import override
+from metashot.configs.presets import ALL_PRESETS, PRESETS, SETTINGS_CLASSES
 from metashot.configs.settings import Settings
-from metashot.learners.awgim import AwgimLearner
-from metashot.learners.awgim_plus import AwgimPlusLearner
+from metashot.data.catalogue import SOURCES
+from metashot.data.source import Source
+from metashot.errors import UserError
+from metashot.heads.base import HEADS, Head
 from metashot.learners.base import Learner
-from metashot.learners.baselines import CentroidLearner, LogisticLearner
-from metashot.learners.leo import LeoLearner
-from metashot.learners.meta_sgd import Maml, MetaSgd
-from metashot.learners.protonet import ProtoNet
-from metashot.learners.raml import build_raml
-from metashot.learners.reptile import Reptile
-from metashot.models.aml import AmlNetwork
+
+Registered = TypeVar("Registered", bound=Callable[..., Any])
+
+LEARNERS: dict[str, Callable[..., Learner]] = {}
 
 
-def _network(settings: ConvNetSettings, row_shape: tuple[int, ...], gain: bool, dropout: float) -> AmlNetwork:
-    pool = settings.downsample == "pool"
-    network = AmlNetwork(settings.way, settings.filters, pool, gain, settings.neck, dropout, name="network")
-    network.build((None, *row_shape))
-    return network
+def _check_free(name: str, taken: Mapping[str, object], kind: str) -> None:
+    if name in taken:
+        raise UserError(
+            f"There is already a {kind} named {name!r}, and stored runs may depend on it. Give yours a name of its own."
+        )
 
 
-LEARNERS: dict[str, Callable[[Any, tuple[int, ...]], Learner]] = {
-    "awgim": AwgimLearner,
-    "awgim_plus": AwgimPlusLearner,
-    "leo": LeoLearner,
-    "centroid": CentroidLearner,
-    "logistic": LogisticLearner,
-    "protonet": ProtoNet,
-    "maml": lambda settings, shape: Maml(settings, _network(settings, shape, False, settings.dropout)),
-    "meta_sgd": lambda settings, shape: MetaSgd(settings, _network(settings, shape, False, settings.dropout)),
-    "reptile": lambda settings, shape: Reptile(settings, _network(settings, shape, gain=True, dropout=0)),
-    "raml": build_raml,
-}
+def _add_method(build: Any, presets: Mapping[str, Settings | Mapping[str, object]]) -> None:
+    whole = [settings for settings in presets.values() if isinstance(settings, Settings)]
+    kind: Any = type(whole[0]) if whole else getattr(build, "settings_class", None)
+    name = vars(build).get("name") or getattr(kind, "method", None)
+    if not (name and kind):
+        raise UserError(f"{build.__name__} has no name. Give the class one, as in `name = 'my_method'`.")
+    if LEARNERS.get(name) is not build or not presets:  # otherwise it only gains presets
+        _check_free(name, SETTINGS_CLASSES, "method")
+    if getattr(kind, "method", None) != name:
+        kind = SETTINGS_CLASSES.get(name) or make_dataclass(
+            f"{build.__name__}Settings", [], bases=(kind,), namespace={"method": name}, frozen=True
+        )
+    made = {}
+    for preset, given in (presets or {name: {}}).items():
+        _check_free(preset, ALL_PRESETS, "preset")
+        made[preset] = kind(**vars(given)) if isinstance(given, Settings) else override(kind(), given)
+    LEARNERS[name], SETTINGS_CLASSES[name] = build, kind
+    PRESETS.update(made)
 
 
-def register(build: Callable[[Any, tuple[int, ...]], Learner], **presets: Settings) -> None:
-    """Adds a method from outside the package, with its presets by name."""
-    LEARNERS.update({settings.method: build for settings in presets.values()})
-    PRESETS.update(presets)
+def register(build: Registered, **presets: Settings | Mapping[str, object]) -> Registered:
+    """Makes a subclass of `Head`, a learner, `Architecture` or `DataSource` known by its `name` to every command.
 
-
-def build_learner(settings: Settings, row_shape: tuple[int, ...]) -> Learner:
-    """A learner whose initial weights depend only on the settings."""
-    keras.utils.set_random_seed(settings.seed)
-    return LEARNERS[settings.method](settings, row_shape)
+    It can be used as a decorator. A learner's `presets` are named settings, each a dict of its differences from the
+    defaults; with none, it gets one preset of its own name. A name that is taken is refused.
+    """
+    given: Any = build
+    tables: list[tuple[type, dict[str, Any], str]] = [
+        (Head, HEADS, "head"),
+        (Architecture, ARCHITECTURES, "backbone"),
+        (Source, SOURCES, "data set"),
+    ]
+    for base, table, kind in tables:
+        if isinstance(given, type) and issubclass(given, base):
+            name = getattr(given, "name", None)
+            if not name or presets:
+                raise UserError(f"A {kind} needs a name, as in `name = 'mine'` in {given.__name__}, and no presets.")
+            _check_free(name, table, kind)
+            table[name] = given if base is Head else given()
+            return build
+    _add_method(build, presets)
+    return build

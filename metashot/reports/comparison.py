@@ -4,21 +4,34 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
+from metashot.configs.settings import RunSettings
+from metashot.data.catalogue import SOURCES
 from metashot.errors import UserError
+from metashot.evaluation.statistics import mean_and_ci95
 from metashot.reports.formats import Grid, as_text
-from metashot.reports.results import Result, marks, paired_difference, with_marks
+from metashot.reports.results import Result, marks, paired_difference, per_task, seed_deviation, settings_of, with_marks
+
+_SAID_ABOVE = ("steps", "batch_size", "shot")
 
 
 def source_of(result: Result, split: str) -> str:
     """Equal for the same images, as pixels or as any backbone's features of them."""
     data = result["data"]
-    if data["name"].startswith("glyphs"):
-        return "glyphs"
+    if getattr(SOURCES.get(data["name"]), "is_generated", False):
+        return data["origin"]
     return data.get("images", {}).get(split) or data["splits"][split]["fingerprint"]
+
+
+def tasks_of(result: Result) -> dict[str, Any]:
+    shape = {key: result[key] for key in ("way", "split", "shot", "query", "seed")}
+    return shape | {"imbalance": result.get("imbalance"), "outliers": result.get("outliers", 0)}
 
 
 def _why_sources_differ(first: Result, second: Result, split: str) -> str:
     seeds = [result["settings"].get("split_seed", 0) for result in (first, second)]
+    ways = [result["settings"].get("class_split", "standard") for result in (first, second)]
+    if ways[0] != ways[1]:
+        return f"their classes were split differently, with class_split {ways[0]} and {ways[1]}"
     if seeds[0] != seeds[1]:
         return f"their classes were split differently, with split_seed {seeds[0]} and {seeds[1]}"
     described = (
@@ -34,8 +47,8 @@ def check_same_tasks(named: Sequence[tuple[str, Result]], sources: Sequence[str]
     """It needs only each result's data, settings, task shape, split and seed."""
     first_name, first = named[0]
     for (name, result), source in zip(named, sources, strict=True):
-        keys = ("way", "split", "shot", "query", "seed")
-        causes = [f"{key} is {first[key]} and {result[key]}" for key in keys if first[key] != result[key]]
+        ones, others = tasks_of(first), tasks_of(result)
+        causes = [f"{key} is {value} and {others[key]}" for key, value in ones.items() if value != others[key]]
         if source != sources[0] and first["split"] == result["split"]:
             causes.append(_why_sources_differ(first, result, first["split"]))
         if causes:
@@ -46,16 +59,50 @@ def check_same_tasks(named: Sequence[tuple[str, Result]], sources: Sequence[str]
 
 
 def _protocol(result: Result) -> dict[str, Any]:
-    backbone = result["data"].get("backbone")
+    backbone, settings = result["data"].get("backbone"), settings_of(result)
     return {
         "queries": "transductive" if result["transductive"] else "inductive",
-        "trained on": "+".join(result["trained_on"]),
-        "training tasks": f"{result['steps_trained']:,} × {result['settings']['batch_size']}",
-        "training shot": result["settings"]["shot"],
+        "trained on": "+".join(result["trained_on"]) or "nothing",
+        "training tasks": f"{result['steps_trained']:,} × {settings.get('batch_size', 0)}",
+        "training shot": settings.get("shot"),
         "checkpoint": result["checkpoint"]["selection"],
         "input": f"features of {backbone['name']}" if backbone else result["data"]["origin"],
         "row shape": "×".join(map(str, result["data"]["row_shape"])),
+        "method": result["method"],
+        "shuffle": result.get("shuffle"),
+        **{name: value for name, value in settings.items() if name not in (*RunSettings.bookkeeping, *_SAID_ABOVE)},
     }
+
+
+def on_common_tasks(named: Sequence[tuple[str, Result]]) -> list[tuple[str, Result]]:
+    """Each with its figures on the first tasks, which all were scored on."""
+    tasks, cut = min(len(result["per_task"]) for _, result in named), []
+    for name, result in named:
+        if len(result["per_task"]) > tasks:
+            accuracy, ci95 = mean_and_ci95(per_task([result])[:tasks])
+            result = {
+                **result,
+                "per_task": result["per_task"][:tasks],
+                "tasks": tasks,
+                "accuracy": accuracy,
+                "ci95": ci95,
+            }
+        cut.append((name, result))
+    return cut
+
+
+def by_seeds(named: Sequence[tuple[str, Result]]) -> dict[str, list[Result]]:
+    """Runs that differ in their seed alone, under the name of the first."""
+    groups: dict[str, list[Result]] = {}
+    for name, result in named:
+        for seeds in groups.values():
+            is_alike = _protocol(seeds[0]) | {"seed": 0} == _protocol(result) | {"seed": 0}
+            if is_alike and all(one["settings"].get("seed") != result["settings"].get("seed") for one in seeds):
+                seeds.append(result)
+                break
+        else:
+            groups[name] = [result]
+    return groups
 
 
 def compare_results(named: Sequence[tuple[str, Result]]) -> dict[str, Any]:
@@ -69,16 +116,22 @@ def compare_results(named: Sequence[tuple[str, Result]]) -> dict[str, Any]:
     return {
         "format_version": 1,
         "tasks": min(result["tasks"] for _, result in named),
-        **{key: named[0][1][key] for key in ("way", "shot", "query", "split", "seed")},
+        **tasks_of(named[0][1]),
         "runs": [
             {"run": name, **{key: result[key] for key in ("accuracy", "ci95")}, "marks": marks([result])}
             for name, result in named
         ],
         "differences": differences,
+        "groups": [
+            {"run": name, "seeds": len(seeds), "seed_deviation": seed_deviation(seeds), "marks": marks(seeds)}
+            | dict(zip(("accuracy", "ci95"), mean_and_ci95(per_task(seeds)), strict=True))
+            for name, seeds in by_seeds(named).items()
+            if len(seeds) > 1
+        ],
         "protocol_differences": {
-            topic: values
-            for topic in protocols[0]
-            if len(set(values := [protocol[topic] for protocol in protocols])) > 1
+            topic: [protocol.get(topic) for protocol in protocols]
+            for topic in dict.fromkeys(topic for protocol in protocols for topic in protocol)
+            if len({str(protocol[topic]) for protocol in protocols if topic in protocol}) > 1
         },
     }
 
@@ -93,6 +146,18 @@ def summarize_comparison(compared: dict[str, Any]) -> str:
         for pair in compared["differences"]
     ]
     grids = [Grid("", ["run", "accuracy (%)"], scores), Grid("", ["pair", "paired difference"], pairs)]
+    figure = "{accuracy:.2f} ± {ci95:.2f}"
+    if groups := compared["groups"]:
+        means = [
+            [
+                one["run"],
+                str(one["seeds"]),
+                with_marks(figure.format(**one), one["marks"]),
+                f"{one['seed_deviation']:.2f}",
+            ]
+            for one in groups
+        ]
+        grids.append(Grid("", ["runs like", "seeds", "their mean", "deviation between seeds"], means))
     if differing := compared["protocol_differences"]:
         rows = [[topic, *map(str, values)] for topic, values in differing.items()]
         grids.append(Grid("", ["their protocols differ in", *runs], rows))

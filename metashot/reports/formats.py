@@ -6,12 +6,18 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
+from metashot.text import one_line, plain
+
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": "$<$", ">": "$>$", "|": "$|$", "±": r"$\pm$", "×": r"$\times$", "−": "$-$"},
+    **{"<": "$<$", ">": "$>$", "|": "$|$", "±": r"$\pm$", "×": r"$\times$", "−": "$-$", "α": r"$\alpha$"},
     **{f"λ{number}": rf"$\lambda_{number}$" for number in (1, 2, 3)},
 }
+
+
+class Bold(str):
+    """A cell to stand out."""
 
 
 class Grid(NamedTuple):
@@ -21,13 +27,19 @@ class Grid(NamedTuple):
 
 
 def as_text(title: str, grids: Sequence[Grid], notes: Sequence[str]) -> str:
-    blocks = [f"{grid.title}\n{tabulate(grid.rows, grid.header, disable_numparse=True)}".lstrip("\n") for grid in grids]
+    def starred(grid: Grid) -> list[list[str]]:
+        return [[f"*{cell}" if isinstance(cell, Bold) else one_line(cell) for cell in row] for row in grid.rows]
+
+    blocks = [
+        f"{grid.title}\n{tabulate(starred(grid), grid.header, disable_numparse=True)}".lstrip("\n") for grid in grids
+    ]
     return "\n\n".join([title, *blocks, "\n".join(f"- {note}" for note in notes)]).rstrip()
 
 
 def markdown_text(text: str) -> str:
     """Paths and backbones' names come from users."""
-    return re.sub(r"[\\`*\[\]<>|]|(?<!\w)_", r"\\\g<0>", " ".join(text.split()))
+    escaped = re.sub(r"[\\`*\[\]<>|]|(?<!\w)_", r"\\\g<0>", " ".join(plain(text).split()))
+    return f"**{escaped}**" if isinstance(text, Bold) else escaped
 
 
 def as_markdown(title: str, grids: Sequence[Grid], notes: Sequence[str]) -> str:
@@ -48,7 +60,8 @@ def as_markdown(title: str, grids: Sequence[Grid], notes: Sequence[str]) -> str:
 
 
 def _latex_text(text: str) -> str:
-    return re.sub("|".join(map(re.escape, _LATEX)), lambda found: _LATEX[found[0]], text)
+    escaped = re.sub("|".join(map(re.escape, _LATEX)), lambda found: _LATEX[found[0]], one_line(text))
+    return rf"\textbf{{{escaped}}}" if isinstance(text, Bold) else escaped
 
 
 def as_latex(title: str, grids: Sequence[Grid], notes: Sequence[str]) -> str:

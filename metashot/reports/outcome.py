@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from metashot.files import write_json
 from metashot.reports.papers import Cell, Experiment, experiment
 from metashot.reports.results import Result
 
@@ -31,10 +30,10 @@ class Outcome:
         cells = ((cell, self.of(cell)) for cell in self.experiment.cells())
         return [(cell, finding) for cell, finding in cells if finding.results or finding.analysis]
 
-    def save(self, path: Path) -> None:
+    def to_json(self) -> dict[str, Any]:
         """Without the problems, which are of one machine's folders."""
         findings = {cell.key: {"results": found.results, "analysis": found.analysis} for cell, found in self.found()}
-        write_json(path, {"format_version": FORMAT_VERSION, "experiment": self.experiment.name, "findings": findings})
+        return {"format_version": FORMAT_VERSION, "experiment": self.experiment.name, "findings": findings}
 
     @classmethod
     def load(cls, path: Path) -> "Outcome":

@@ -7,11 +7,10 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from metashot.configs.feature_settings import AwgimSettings
-from metashot.configs.image_settings import ConvNetSettings, RamlSettings
-from metashot.configs.presets import PRESETS, PRETRAINING_PRESETS, papers_backbone
-from metashot.configs.settings import Settings
+from metashot.configs.presets import FOR_A_CPU, PRESETS
+from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.errors import UserError, did_you_mean
+from metashot.reports.results import settings_of
 
 
 class Cell(NamedTuple):
@@ -20,6 +19,7 @@ class Cell(NamedTuple):
     preset: str | None  # None if the paper quotes it from other work
     shuffle: str | None
     paper: str | None  # as printed there; None for a row of ours
+    keeps_backbone: bool = False
 
     @property
     def papers_value(self) -> float | None:
@@ -52,7 +52,7 @@ class Experiment:
             for row in self.rows:
                 preset = f"{row['preset']}_{column}" if "preset" in row else None
                 paper = row["paper"][index] if "paper" in row else None
-                yield Cell(row["label"], column, preset, row.get("shuffle"), paper)
+                yield Cell(row["label"], column, preset, row.get("shuffle"), paper, row.get("keeps_backbone", False))
 
 
 @cache
@@ -74,38 +74,35 @@ def paper_figures() -> dict[tuple[str | None, str | None], tuple[Experiment, Cel
     return {(cell.preset, cell.shuffle): (table, cell) for table, cell in cells}
 
 
-def _is_transductive(settings: Settings) -> bool:
-    return isinstance(settings, ConvNetSettings) or (
-        isinstance(settings, AwgimSettings) and settings.encoding == "attention"
-    )
+def papers_backbone(preset: str) -> str | None:
+    """The pre-training preset under a preset's figure in its paper."""
+    rows = (row for table in experiments().values() for row in table.rows if "backbone" in row)
+    return next((row["backbone"] for row in rows if preset.startswith(f"{row['preset']}_mini")), None)
 
 
 def compare_with_paper(result: Mapping[str, Any]) -> dict[str, Any] | None:
-    found = paper_figures().get((result["preset"], result.get("shuffle")))
+    preset = result["preset"].removesuffix(FOR_A_CPU)
+    found = paper_figures().get((preset, result.get("shuffle")))
     if found is None:
         return None
     table, cell = found
-    theirs = replace(PRESETS[result["preset"]], **table.protocol)
-    reasons = list(result["caveats"])
-    if theirs.dataset == "omniglot":
-        reasons.append("Omniglot is split by Vinyals's lists, as the paper's random split cannot be made again")
-    settings = dict(result["settings"])
-    if isinstance(theirs, RamlSettings):
-        ours, papers = result["data"]["backbone"], papers_backbone(result["preset"])
+    theirs, reasons, settings = replace(PRESETS[preset], **table.protocol), list(result["caveats"]), settings_of(result)
+    ours, papers = result["data"].get("backbone"), papers_backbone(preset)
+    if ours and papers:
         if ours["name"] != papers:
             reasons.append(f"the backbone is {ours['name']}, the paper's {papers}")
         # A setting of 0 stands for the backbone's own size.
         theirs = replace(theirs, image_size=PRETRAINING_PRESETS[papers].image_size)
-        settings["image_size"] = ours["image_size"]
+        settings |= {"image_size": ours["image_size"], "backbone": theirs.backbone}
     for name, value in asdict(theirs).items():
-        if name not in (*theirs.bookkeeping, "seed", "steps", "backbone") and settings[name] != value:
-            reasons.append(f"trained with {name}={settings[name]}, the paper with {value}")
+        if name not in (*theirs.bookkeeping, "seed", "split_seed", "steps") and settings[name] != value:
+            reasons.append(f"trained with {name}={settings[name]}, the paper with {'none' if value == '' else value}")
     if result["steps_trained"] > theirs.steps:
         reasons.append(f"trained for {result['steps_trained']:,} steps, the paper for {theirs.steps:,}")
-    protocol = {"split": "test", "way": theirs.way, "shot": theirs.shot, "query": theirs.query}
-    protocol["transductive"] = _is_transductive(theirs)
+    protocol = {"split": "test", "way": theirs.way, "shot": theirs.shot, "query": theirs.query, "imbalance": None}
+    protocol |= {"outliers": 0, "transductive": theirs.is_transductive}
     for name, value in protocol.items():
-        if result[name] != value:
+        if result.get(name, value) != value:
             reasons.append(f"tested with {name}={result[name]}, the paper with {value}")
     figure = {"source": table.source, "accuracy": cell.papers_value, "ci95": cell.papers_ci95}
     return {**figure, "comparable": not reasons, "reasons": reasons}

@@ -4,15 +4,16 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from metashot.configs.presets import PRESETS
+from metashot.configs.settings import RunSettings
 from metashot.evaluation.statistics import mean_and_ci95
 from metashot.reports.formats import Grid
 from metashot.reports.outcome import Finding, Outcome
 from metashot.reports.papers import Cell
-from metashot.reports.results import Result, marks, per_task, reasons, with_marks
+from metashot.reports.results import Result, marks, per_task, reasons, seed_deviation, with_marks
 
 _DATA = {"mini": "miniImageNet", "tiered": "tieredImageNet", "omniglot": "Omniglot"}
 
@@ -30,8 +31,7 @@ def task_name(column: str) -> str:
 
 
 def accuracy_of(results: Sequence[Result]) -> Ours:
-    deviation = float(np.std([result["accuracy"] for result in results], ddof=1)) if len(results) > 1 else None
-    return Ours(*mean_and_ci95(per_task(results)), deviation, marks(results))
+    return Ours(*mean_and_ci95(per_task(results)), seed_deviation(results), marks(results))
 
 
 def _ours(finding: Finding) -> Ours | None:
@@ -70,16 +70,36 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def core_hours(result: Result) -> float:
+    """With those of the runs that it started from."""
+    training = result["training"]
+    return sum(run.get("core_hours", 0) for run in (training, *training.get("started_from", [])))
+
+
 def protocol_of(results: Sequence[Result]) -> str:
     """Data, budget and hardware."""
     first, backbone = results[0], results[0]["data"].get("backbone")
     hardware = dict.fromkeys(used["hardware"] for result in results for used in result["training"]["environments"])
     through = f" through {backbone['name']} at {backbone['image_size']} pixels" if backbone else ""
+    spent = core_hours(first)
+    hours = f", {spent:.2f} core-hours" if spent >= 0.005 else ""
     budget = f"{_counted(first['steps_trained'], 'step')} of {_counted(first['settings']['batch_size'], 'task')}"
     return (
         f"{budget} on {'+'.join(first['trained_on'])}{through}, {_counted(len(results), 'seed')}; "
-        f"{' and '.join(hardware)}; {first['tasks']:,} {first['split']} tasks"
+        f"{' and '.join(hardware)}{hours}; {first['tasks']:,} {first['split']} tasks"
     )
+
+
+def _changed_settings(result: Result, outcome: Outcome) -> list[str]:
+    """Of a row that has no figure in the paper to list them against."""
+    own = asdict(PRESETS[result["preset"]]) | outcome.experiment.protocol
+    unsaid = (*RunSettings.bookkeeping, "seed", "steps", "batch_size", "train_on_val")
+    changed = {name: value for name, value in result["settings"].items() if own.get(name, value) != value}
+    return [
+        f"trained with {name}={value}, its preset with {own[name]}"
+        for name, value in changed.items()
+        if name not in unsaid
+    ]
 
 
 def _notes(outcome: Outcome) -> Iterator[str]:
@@ -90,6 +110,7 @@ def _notes(outcome: Outcome) -> Iterator[str]:
             budgets = ("short run", "trained with batch_size", "trained with steps")
             said = [reason for reason in reasons(finding.results[0]) if not reason.startswith(budgets)]
             said.insert(0, protocol_of(finding.results))
+            said += [] if finding.results[0].get("paper") else _changed_settings(finding.results[0], outcome)
         else:
             said = [f"timed on {(finding.analysis or {})['hardware']}, with the rows in memory; the paper's on a GPU"]
         for note in said:
@@ -97,7 +118,6 @@ def _notes(outcome: Outcome) -> Iterator[str]:
     for note, cells in concerned.items():
         labels = dict.fromkeys(cell.label for cell in cells)
         yield f"{'All our rows' if len(cells) == len(found) else '; '.join(labels)}: {note}."
-    yield from dict.fromkeys(finding.problem for finding in outcome.findings.values() if finding.problem)
 
 
 def laid_out(outcome: Outcome) -> tuple[str, list[Grid], list[str]]:

@@ -8,17 +8,18 @@ import tensorflow as tf
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
+from metashot.backbones.of_runs import restored_learner
 from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes, EpisodeSource, labels_of
 from metashot.data.labelled import LabelledSet
-from metashot.data.sampling import TaskSampler, TaskShape
+from metashot.data.sampling import TaskShape
 from metashot.errors import UserError
 from metashot.evaluation.statistics import mean_and_ci95
-from metashot.inputs import load_inputs
-from metashot.learners.adaptive import AdaptiveLearner
-from metashot.learners.awgim import AwgimLearner
+from metashot.inputs import inputs_of
 from metashot.learners.base import Learner
-from metashot.learners.registry import build_learner
+from metashot.learners.building import build_learner
+from metashot.learners.gradient import GradientLearner
+from metashot.methods.awgim import AwgimLearner
 from metashot.reproduction.plan import Request, Run
 from metashot.training.console import say
 from metashot.training.devices import one_device
@@ -47,10 +48,8 @@ def inference_seconds(settings: Settings) -> dict[str, Any]:
 
 def _first_tasks(pool: LabelledSet, shape: TaskShape, split: str, count: int) -> tuple[Episodes, np.ndarray]:
     """With the number of each task's classes, [B,N]."""
-    rows = TaskSampler([pool], shape, 0, split)(tf.range(count, dtype=tf.int64)).rows.numpy()
-    class_of_row = np.zeros(len(pool.rows), int)
-    class_of_row[pool.order] = pool.labels
-    return EpisodeSource([pool], shape, 0, split).batches(count, 1).get_single_element(), class_of_row[rows[..., 0]]
+    batch = EpisodeSource([pool], shape, 0, split).described_batches(count, 1).get_single_element()
+    return Episodes(*batch[:5]), batch.classes.numpy()
 
 
 def generated_weights(learner: AwgimLearner, val: LabelledSet) -> dict[str, Any]:
@@ -76,7 +75,7 @@ def spreads(points: np.ndarray) -> tuple[float, float]:
     return float(np.sqrt(points.var(1).sum(-1).mean())), float(np.sqrt(points.mean(1).var(0).sum()))
 
 
-def gated_features(learner: AdaptiveLearner, test: LabelledSet) -> dict[str, Any]:
+def gated_features(learner: GradientLearner, test: LabelledSet) -> dict[str, Any]:
     """The queries of the first test task, under its adapted weights."""
     way, shot = learner.settings.way, learner.settings.shot
     shape = TaskShape(way, shot, max(1, min(PCA_QUERIES, int(test.counts.min()) - shot)))
@@ -92,12 +91,9 @@ def gated_features(learner: AdaptiveLearner, test: LabelledSet) -> dict[str, Any
 
 
 def _restored(run: Run, request: Request) -> tuple[Learner, dict[str, LabelledSet]]:
-    checkpoint = open_trained(run.folder).checkpoint
-    assert isinstance(checkpoint.run.settings, Settings)
-    dataset = load_inputs(run.preset, checkpoint.run.settings, request.data_dir, run.folder).dataset
-    learner = build_learner(checkpoint.run.settings, dataset.row_shape)
-    checkpoint.restore("weights", learner.variables)
-    return learner, dataset.splits
+    trained = open_trained(run.folder)
+    inputs = inputs_of(trained, request.data_dir)
+    return restored_learner(trained.checkpoint, inputs.backbone), inputs.dataset.splits
 
 
 def analyse(shows: str, run: Run, request: Request) -> dict[str, Any]:
@@ -109,6 +105,6 @@ def analyse(shows: str, run: Run, request: Request) -> dict[str, Any]:
         learner, splits = _restored(run, request)
         if isinstance(learner, AwgimLearner) and learner.settings.encoding == "attention":
             return generated_weights(learner, splits["val"])
-        if isinstance(learner, AdaptiveLearner) and getattr(settings, "neck", "gate") == "gate":
+        if isinstance(learner, GradientLearner) and getattr(settings, "neck", "gate") == "gate":
             return gated_features(learner, splits["test"])
     raise UserError("This figure shows what attention does, and --set has turned that off.")

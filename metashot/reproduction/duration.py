@@ -1,59 +1,52 @@
-"""Roughly how long runs take on this CPU: their arithmetic, at a share of its speed on one large product."""
+"""Roughly how long runs take on this machine, from a few timed steps."""
 
-import timeit
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
 
-import numpy as np
+from metashot.configs.overrides import override
+from metashot.configs.presets import ALL_PRESETS
+from metashot.data.errors import DataError
+from metashot.errors import UserError
+from metashot.inputs import load_inputs
+from metashot.reproduction import worker
+from metashot.reproduction.plan import Request, Run
+from metashot.starting import make_job
 
-from metashot.configs.feature_settings import AwgimSettings, LeoSettings
-from metashot.configs.image_settings import PixelSettings, PretrainSettings, RamlSettings, ReptileSettings
-from metashot.configs.settings import RunSettings
-from metashot.reproduction.plan import Run
-
-_EFFICIENCY, _SECONDS_TO_COMPILE = 0.55, 25
-_LEO_WIDTH, _RESNET_WIDTH, _RESNET_FLOP = 640, 2048, 5e9
-
-
-def _flop_a_row(settings: RunSettings) -> float:
-    """Of one forward pass of an image method's network."""
-    if isinstance(settings, RamlSettings):
-        return 4 * _RESNET_WIDTH**2  # twice its product: passes over the kernel take as long
-    assert isinstance(settings, PixelSettings)
-    positions = settings.image_size**2 / (4 if getattr(settings, "downsample", "") == "stride" else 1)
-    return 18 * positions * settings.filters * (12 + settings.filters / 3)
+_SECONDS_TO_START, _TIMED_STEPS, _FEW_STEPS = 20, 3, 20
+_SIZES = ("dataset", "backbone", "image_size", "filters", "way", "shot", "batch_size", "inner_steps", "downsample")
 
 
-def _flop(settings: RunSettings) -> tuple[float, float]:
-    """To train on one task or image, and to test one task. A gradient costs 3 passes, and differentiating it 9."""
-    support, queries = settings.way * settings.shot, settings.way * settings.query
-    if isinstance(settings, PretrainSettings):
-        return 3 * _RESNET_FLOP, 0
-    if isinstance(settings, AwgimSettings):
-        rebuilt = bool(settings.lambda2) + bool(settings.lambda3)
-        pairs = support * (1 if settings.encoding == "support_only" else queries)
-        return 12 * pairs * settings.hidden * (2 + rebuilt) * (_LEO_WIDTH + settings.hidden), 1e8
-    if isinstance(settings, LeoSettings):
-        return 2e7 * support, 4e6 * support
-    if not isinstance(settings, PixelSettings | RamlSettings):
-        return 5e7, 2e7
-    steps = getattr(settings, "inner_steps", 0)
-    test_steps = getattr(settings, "test_inner_steps", 0) or steps
-    if isinstance(settings, ReptileSettings):
-        passes = 3 * steps * settings.inner_batch, 3 * test_steps * settings.test_inner_batch + queries
-    else:
-        passes = 9 * steps * support + 3 * queries, 3 * test_steps * support + queries
-    return passes[0] * _flop_a_row(settings), passes[1] * _flop_a_row(settings)
+def timed(preset: str, changes: Mapping[str, object], request: Request) -> tuple[float, float]:
+    """The seconds of a training step, and of a validation task."""
+    from metashot.training.devices import one_device
+
+    settings = override(ALL_PRESETS[preset], {**changes, "validation_tasks": 4})
+    devices = one_device(request.device)
+    with devices.in_use(settings.memory_settings, settings.precision):
+        job = make_job(settings, load_inputs(settings, request.data_dir), devices)
+        calls, validator = job.steps(0), getattr(job, "validator", ())
+        next(calls), list(validator)  # these compile
+        started = time.monotonic()
+        steps = sum(len(next(calls)) for _ in range(_TIMED_STEPS))
+        trained, _ = time.monotonic(), list(validator)
+    return (trained - started) / steps, (time.monotonic() - trained) / max(4, getattr(validator, "batch_size", 0))
 
 
-def expected_seconds(runs: Iterable[Run]) -> float:
-    square = np.ones((1024, 1024), np.float32)
-    flop_a_second = _EFFICIENCY * 2 * 1024**3 / min(timeit.repeat(lambda: square @ square, number=2, repeat=3)) * 2
-    seconds = 0.0
+def expected_seconds(runs: Iterable[Run], request: Request) -> float:
+    """One run of each method and size is timed. One that cannot start yet, for want of its backbone, is left out."""
+    seconds, speeds = 0.0, dict[Any, tuple[float, float]]()
     for run in runs:
         settings, left = run.settings, max(run.steps - run.steps_done, 0)
-        training, testing = _flop(settings)
+        kind = settings.method, *(getattr(settings, name, None) for name in _SIZES)
+        if left > _FEW_STEPS and kind not in speeds:
+            speeds[kind] = 0, 0
+            with suppress(UserError, DataError):
+                speeds[kind] = worker.apart(timed, run.preset, run.changes, request)
+        step, task = speeds.get(kind, (0, 0))
         tested = run.tasks + -(-left // settings.validate_every) * settings.validation_tasks
-        seconds += _SECONDS_TO_COMPILE + (left * settings.batch_size * training + tested * testing) / flop_a_second
+        seconds += _SECONDS_TO_START + left * step + tested * task
     return seconds
 
 

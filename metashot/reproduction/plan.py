@@ -5,15 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from metashot.configs.image_settings import RamlSettings
 from metashot.configs.overrides import default_workdir, override
-from metashot.configs.presets import ALL_PRESETS, PRESETS, papers_backbone
+from metashot.configs.presets import ALL_PRESETS, FOR_A_CPU, PRESETS
 from metashot.configs.settings import RunSettings
 from metashot.errors import UserError, did_you_mean
-from metashot.reports.papers import Cell, Experiment
+from metashot.reports.papers import Cell, Experiment, papers_backbone
 from metashot.training.run_folder import RunFolder
 
-_OF_THE_TASKS = {"dataset", "way", "shot", "query"}
+_OF_THE_TASKS = {"dataset", "way", "shot", "query", "class_split", "split_seed"}
 _POINTS_A_CURVE, _TASKS_TO_MONITOR = 20, 200
 
 
@@ -27,6 +26,7 @@ class Request:
     changes: Mapping[str, object] = field(default_factory=dict)  # for each row that has the setting
     only: str = ""  # what the name of a preset must contain for it to run
     device: str = "auto"
+    budget: str = "paper"
 
 
 @dataclass(frozen=True)
@@ -60,32 +60,33 @@ def _with_steps(folder: Path, steps: int) -> Path:
     return folder.with_name(f"{folder.name}-steps={steps}")
 
 
-def _pretraining(preset: str, request: Request) -> Run:
+def _pretraining(name: str, request: Request) -> Run:
     """A short one has its own folder: RAML's runs copy their backbone, and would not follow it if it trained on."""
-    name = papers_backbone(preset)
     folder = _with_steps(request.workdir / name, request.steps) if request.steps else request.workdir / name
     return Run(name, {}, request.steps or ALL_PRESETS[name].steps, request.tasks, folder)
 
 
-def _run(experiment: Experiment, preset: str, seed: int, request: Request) -> Run:
-    base = PRESETS[preset]
+def _run(experiment: Experiment, cell: Cell, preset: str, seed: int, request: Request) -> Run:
+    base, papers = PRESETS[preset], papers_backbone(preset)
     wanted = {**experiment.protocol, **request.changes, "seed": seed}
     steps = wanted.pop("steps", base.steps)
     steps = base.steps if base.is_baseline else request.steps or steps
     if experiment.shows == "curves":
         wanted.setdefault("validate_every", min(base.validate_every, max(1, steps // _POINTS_A_CURVE)))
-    if "places2" in preset:  # this row is about its backbone
+    # In a table with pre-trained rows, a backbone is meant for those.
+    if cell.keeps_backbone or (not papers and any("backbone" in row for row in experiment.rows)):
         wanted.pop("backbone", None)
     known = asdict(base)
-    names = known.keys() & wanted.keys() & (_OF_THE_TASKS if base.is_baseline else known.keys())
+    names = known.keys() & wanted.keys() & ({*_OF_THE_TASKS, "backbone"} if base.is_baseline else known.keys())
+    names -= override(base, {name: wanted[name] for name in names}).unused.keys()
     chosen = asdict(override(base, {name: wanted[name] for name in names}))
     changes = {name: chosen[name] for name in sorted(names) if chosen[name] != known[name]}
 
     run = Run(preset, changes, steps, request.tasks, _named(request, preset, changes))
     if changes.get("train_on_val"):  # its validation then chooses no checkpoint
         run = replace(run, changes={"validation_tasks": _TASKS_TO_MONITOR} | changes)
-    if isinstance(base, RamlSettings) and "backbone" not in changes:
-        pretraining = _pretraining(preset, request)
+    if papers and not chosen["backbone"]:
+        pretraining = _pretraining(papers, request)
         folder = _named(request, preset, changes | {"backbone": pretraining.folder.name})
         run = replace(
             run, changes=changes | {"backbone": str(pretraining.folder)}, folder=folder, pretraining=pretraining
@@ -105,16 +106,19 @@ def plan(experiment: Experiment, request: Request) -> list[tuple[Cell, list[Run]
             raise UserError(f"--set: no row of {experiment.name} has a setting {name!r}.{did_you_mean(name, known)}")
     if not any(request.only in preset for _, preset in cells):
         raise UserError(f"--only: no preset of {experiment.name} contains {request.only!r}. One is {cells[0][1]}.")
-    return [
-        (
-            cell,
-            [
-                _run(experiment, preset, seed, request)
-                for seed in range(1 if PRESETS[preset].is_baseline else request.seeds)
-            ],
+    suffix, planned = FOR_A_CPU if request.budget == "cpu" else "", []
+    for cell, preset in cells:
+        if PRESETS[preset].is_baseline:
+            planned.append((cell, [_run(experiment, cell, preset, 0, request)]))
+        elif preset + suffix in PRESETS:
+            planned.append(
+                (cell, [_run(experiment, cell, preset + suffix, seed, request) for seed in range(request.seeds)])
+            )
+    if suffix and not any(preset + suffix in PRESETS for _, preset in cells):
+        raise UserError(
+            f"--budget=cpu: no row of {experiment.name} has a preset for a CPU. Use --steps for a short run."
         )
-        for cell, preset in cells
-    ]
+    return planned
 
 
 def commands(work: list[tuple[Cell, Run]], request: Request) -> Iterator[str]:

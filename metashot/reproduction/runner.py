@@ -9,11 +9,12 @@ from metashot import api
 from metashot.data.catalogue import why_missing
 from metashot.data.errors import DataError
 from metashot.errors import UserError
-from metashot.files import write_json
-from metashot.inputs import data_root, load_inputs
+from metashot.inputs import data_root, read_inputs
+from metashot.outputs import OutputFile, json_with
 from metashot.reports.outcome import Finding, Outcome
 from metashot.reports.papers import Cell, Experiment
 from metashot.reports.results import Result, read_result
+from metashot.reproduction import worker
 from metashot.reproduction.duration import expected_seconds, in_words
 from metashot.reproduction.plan import Request, Run, commands, plan
 from metashot.training.console import say
@@ -32,7 +33,7 @@ class Reproduction:
         """What to fetch before this run can be trained."""
         root, downloads = data_root(self.request.data_dir)
         if (before := run.pretraining) and before.steps_done < before.steps and (why := self._missing(before)):
-            return why + " Or give RAML another backbone, by --set=backbone=RUN." * ("places2" not in run.preset)
+            return f"{why} A row that is not about its backbone takes another, by --set=backbone=RUN."
         dataset = run.settings.dataset
         return self._faulty_data.get(dataset) or why_missing(dataset, root, downloads)
 
@@ -53,19 +54,23 @@ class Reproduction:
         to_do = f"{self.experiment.source}: {len(possible)} results to make{lacking}."
         if not runs:
             return to_do
-        time = in_words(expected_seconds(runs.values()))
-        return f"{to_do} Expect roughly {time} on this CPU, besides preparing data. The same command resumes."
+        time = in_words(expected_seconds(runs.values(), self.request))
+        return f"{to_do} Expect roughly {time} on this machine, besides preparing data. The same command resumes."
 
     def _train(self, run: Run, train: Callable[..., Path]) -> None:
-        train(run.preset, workdir=run.folder, steps=run.steps, settings=run.changes, **self._where)
+        worker.apart(train, run.preset, workdir=run.folder, steps=run.steps, settings=run.changes, **self._where)
 
     def _is_on_this_data(self, run: Run, result: Result) -> bool:
-        settings = run.settings
-        key = repr((settings.dataset, settings.data_options))
-        if key not in self._splits:
-            dataset = load_inputs(run.preset, settings, self.request.data_dir, run.folder).dataset
-            self._splits[key] = dataset.provenance()["splits"]
-        return result["data"]["splits"] == self._splits[key]
+        data = result["data"]
+        size = data["row_shape"][0] if len(data["row_shape"]) == 3 and not data.get("backbone") else 0
+        options = run.settings.data_options | {"image_size": size, "ignores_lists": "class_split" not in data}
+        key = repr((run.settings.dataset, options))
+        if key not in self._splits and not run.settings.source.is_generated:
+            self._splits[key] = read_inputs(run.settings.dataset, self.request.data_dir, **options).files.provenance()[
+                "splits"
+            ]
+        now = self._splits.get(key, data["splits"])
+        return all(now.get(name, {}).get("fingerprint") == was["fingerprint"] for name, was in data["splits"].items())
 
     def _result(self, cell: Cell, run: Run) -> Result | str:
         """Or why there is none."""
@@ -74,12 +79,13 @@ class Reproduction:
             return read_result(path)
         if missing or self.request.only not in run.preset:
             return missing or "Left out by --only."
+        target = OutputFile(path, "--workdir", json_with("per_task"))
         say(f"\n{cell.label}: {run.folder}")
         if run.pretraining and run.pretraining.steps_done < run.pretraining.steps:
             self._train(run.pretraining, api.pretrain)
         self._train(run, api.train)  # with no step left, it still checks the folder's settings and data
-        result = api.evaluate(run.folder, tasks=run.tasks, shuffle=cell.shuffle, **self._where)
-        write_json(path, result)
+        result = worker.apart(api.evaluate, run.folder, tasks=run.tasks, shuffle=cell.shuffle, **self._where)
+        target.write(result)
         return result
 
     def _analysis(self, run: Run) -> dict[str, Any] | None:
@@ -93,7 +99,7 @@ class Reproduction:
 
         analysis = analyse(self.experiment.shows, run, self.request)
         if self._trains:
-            write_json(path, analysis)
+            OutputFile(path, "--workdir", json_with()).write(analysis)
         return analysis
 
     def _finding(self, cell: Cell, runs: list[Run]) -> Finding:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
@@ -25,7 +26,8 @@ class Board:
         with self.at(0):
             # Indenting makes it a Markdown code block, in which names and paths stay text.
             tf.summary.text("settings", textwrap.indent(json.dumps(run.to_json(), indent=2), "    "))
-            hparams.hparams({"preset": run.preset, **asdict(run.settings)}, trial_id=str(folder.absolute()))
+            stated = {name: "none" if value is None else value for name, value in asdict(run.settings).items()}
+            hparams.hparams({"preset": run.preset, **stated}, trial_id=str(folder.absolute()))
 
     @contextmanager
     def _explaining_failure(self) -> Iterator[None]:
@@ -48,13 +50,15 @@ class Board:
             for tag, value in values.items():
                 tf.summary.scalar(tag, value)
 
-    def inspection(self, step: int, episodes: Episodes, seen: Inspection) -> None:
-        self.scalars(step, seen.scalars)
+    def inspection(self, step: int, episodes: Episodes, seen: list[Inspection], learned: Mapping[str, Any]) -> None:
+        """`episodes` holds the first of the tasks that were `seen`."""
+        self.scalars(step, {tag: tf.reduce_mean([one.scalars[tag] for one in seen]) for tag in seen[0].scalars})
+        probes = {tag: tf.stack([one.histograms[tag] for one in seen]) for tag in seen[0].histograms}
         with self.at(step):
-            for tag, values in seen.histograms.items():
-                tf.summary.histogram(tag, values)
+            for tag, values in (probes | dict(learned)).items():
+                tf.summary.histogram(tag, tf.convert_to_tensor(values))
             if episodes.support.shape.rank == 5:  # images, not features
-                first_task = (part[0].numpy() for part in (*episodes[:4], seen.logits))
+                first_task = (part[0].numpy() for part in (*episodes[:4], seen[0].logits))
                 tf.summary.image("episode", draw_episode(*first_task)[None])
 
     def close(self) -> None:

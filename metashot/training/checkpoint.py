@@ -7,12 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from metashot.configs.presets import settings_class
+from metashot.architectures import ARCHITECTURES
+from metashot.configs.presets import SETTINGS_CLASSES, in_full
 from metashot.configs.settings import RunSettings
+from metashot.data.labelled import PROVENANCE
 from metashot.errors import UserError
-from metashot.files import UNREADABLE_ARCHIVE, read_archive, write_archive
+from metashot.files import UNREADABLE_ARCHIVE, check_fields, is_keras_file, read_archive, restore, write_archive
 
 FORMAT_VERSION = 1
+_MISREAD = (
+    " If these are the same files: version 0.1 misread 12-bit and white-is-zero images, links back into the folder "
+    "and labels in two spellings, so a run on those must be trained again."
+)
+_RECORD = {
+    **{"preset": str, "data": PROVENANCE, "data_dir": str},
+    "progress": {"step": int, "validations": [{"step": int, "accuracy": int | float}], "environments": [dict]},
+}
 
 
 @dataclass(frozen=True)
@@ -27,8 +37,23 @@ class Run:
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "method": self.settings.method, **asdict(self)}
 
-    def shortfall(self, steps: int, full: RunSettings, name: str = "short run") -> list[str]:
-        """A caveat if `steps` of this run are less than the budget of `full`."""
+    @property
+    def is_of_first_release(self) -> bool:
+        """As far as it matters: to how its images are read."""
+        return self.settings.source.can_be_divided and "class_split" not in self.data
+
+    @property
+    def ignored_lists(self) -> bool:
+        """Whether it took class folders as they lay, whatever lists were beside them."""
+        return self.is_of_first_release and not self.data["origin"].endswith("CSV lists")
+
+    def classes(self, split: str) -> list[str] | None:
+        """None if unknown."""
+        return self.data["splits"].get(split, {}).get("class_names") or self.settings.source.standard_classes(split)
+
+    def shortfall(self, steps: int, name: str = "short run") -> list[str]:
+        """A caveat if `steps` of this run are less than its preset's full budget."""
+        full = in_full(self.preset, self.settings)
         size, unit = self.settings.batch_size, self.settings.unit
         caveat = (
             f"{name}: {steps:,} steps of {size} {unit}, where the full budget is {full.steps:,} of {full.batch_size}"
@@ -37,6 +62,8 @@ class Run:
 
     def check_data(self, data: Mapping[str, Any], where: Path) -> None:
         def summary(provenance: Mapping[str, Any], split: str) -> str:
+            if split not in provenance["splits"]:
+                return "no classes"
             shape = "x".join(map(str, provenance["row_shape"]))
             template = "{classes} classes, {rows} rows of {shape}, fingerprint {fingerprint}"
             return template.format(shape=shape, **provenance["splits"][split])
@@ -51,7 +78,8 @@ class Run:
                 raise UserError(
                     f"{where} was trained on other data: its {split} split had {summary(self.data, split)}, and this "
                     f"one has {summary(data, split)}. Point --data_dir at the run's data (then in {self.data_dir}), "
-                    "or train in another --workdir."
+                    "or train in another --workdir. To test it on other data, add --dataset."
+                    + (_MISREAD if self.is_of_first_release else "")
                 )
 
 
@@ -87,9 +115,14 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
+        if is_keras_file(path):
+            raise UserError(
+                f"{path} is a Keras model, and no checkpoint. Name its run folder; or, if it turns images into "
+                "features, give it as the backbone."
+            )
         try:
             record, arrays = read_archive(path)
-            kind = settings_class(record.get("method"))
+            kind = SETTINGS_CLASSES.get(record["method"])
             if (
                 record["format_version"] > FORMAT_VERSION
                 or kind is None
@@ -99,6 +132,9 @@ class Checkpoint:
                     f"{path} was written by a newer metashot, or by a method of your own. "
                     "Upgrade metashot, or open it through that method's script."
                 )
+            check_fields(record, _RECORD)
+            if "backbone" in record["data"] and record["settings"].get("backbone") in ARCHITECTURES:
+                record["settings"]["backbone"] = f"./{record['settings']['backbone']}"  # a folder of that name
             run = Run(record["preset"], kind(**record["settings"]), record["data"], record["data_dir"])
             return cls(path, run, Progress(**record["progress"]), arrays)
         except UNREADABLE_ARCHIVE as error:
@@ -108,8 +144,10 @@ class Checkpoint:
             ) from None
 
     def restore(self, group: str, variables: Mapping[str, Any]) -> None:
-        for name, variable in variables.items():
-            stored = self.arrays.get(f"{group}/{name}")
-            if stored is None or stored.shape != tuple(variable.shape):
-                raise UserError(f"{self.path} is damaged: {name} is missing or has another shape. Copy it again.")
-            variable.assign(stored)
+        try:
+            restore(variables, self.group(group))
+        except ValueError as error:
+            raise UserError(f"{self.path} is damaged: {error}. Copy it again.") from None
+
+    def group(self, name: str) -> dict[str, np.ndarray]:
+        return {key.partition("/")[2]: array for key, array in self.arrays.items() if key.startswith(f"{name}/")}

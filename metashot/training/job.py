@@ -16,10 +16,9 @@ VALIDATION_SEED = 0
 
 class Job(ABC):
     accuracy_tag: ClassVar[str]  # the metric that the progress line shows
-    memory_settings: ClassVar[str]  # what to lower when memory runs out
 
     devices: Devices
-    model: keras.Model
+    trainable: list[keras.Variable]
     state: Mapping[str, Mapping[str, Any]]  # all that a checkpoint stores: variables by group and name
     selects_best = True  # otherwise its last checkpoint counts
     validation_remark = ""

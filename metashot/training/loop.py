@@ -1,6 +1,7 @@
 """The one training loop. Of several workers, only the chief validates, reports and writes."""
 
 import json
+import math
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -34,10 +35,13 @@ class Trainer:
         try:
             signal_number = self._lead() if self.job.devices.is_chief else self._follow()
         except FloatingPointError as error:
-            saved = f", of step {self._saved_step}," * self.job.devices.is_chief
+            saved = f", of step {self._saved_step}," if self.job.devices.is_chief else ""
+            rates = ["inner_rate"] if hasattr(self.settings, "inner_rate") else []
+            if self.progress.step > 1 or not rates:  # the outer rate has had no effect on the first step
+                rates.append("learning_rate")
             raise UserError(
                 f"Training diverged at step {self.progress.step}: {error}. The last good checkpoint{saved} "
-                f"is intact in {self.folder.path}. Start a run with a lower rate, by --set=learning_rate=…"
+                f"is intact in {self.folder.path}. Start a run with a lower {' or '.join(rates)}, by --set."
             ) from None
         if signal_number:
             raise Interrupted(
@@ -89,8 +93,11 @@ class Trainer:
         here = self.job.devices.describe()
         if here not in self.progress.environments:
             self.progress.environments.append(here)
+        parameters = sum(math.prod(variable.shape) for variable in self.job.trainable)
         where = f"{self.settings.dataset}; {self.job.devices}; {self.settings.precision}"
-        say(f"{self.run.preset}: {self.job.model.count_params():,} parameters, on {where}")
+        say(f"{self.run.preset}: {parameters:,} parameters, on {where}")
+        if how := self.run.data.get("class_split"):
+            say(f"The split of the classes: {how}")
         for caveat in self.run.data["caveats"]:
             say(f"Note: {caveat}")
         say(f"{f'Resuming at step {self.progress.step}' if checkpoint else 'Starting'} in {self.folder.path}")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 
@@ -13,13 +14,17 @@ from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import Dataset
 from metashot.data.resident import ResidentEpisodes, fits_on_a_device
 from metashot.data.sampling import TaskShape
+from metashot.errors import UserError
 from metashot.evaluation.evaluator import Evaluator
+from metashot.evaluation.plan import plan_for
 from metashot.evaluation.statistics import mean_and_ci95
-from metashot.learners.registry import build_learner
+from metashot.heads.centroid import Centroid
+from metashot.learners.base import Search
+from metashot.learners.building import MakeBackbone, build_learner
 from metashot.training.board import Board
 from metashot.training.devices import Devices
 from metashot.training.job import VALIDATION_SEED, Job
-from metashot.training.step import ResidentSteps, TrainingStep, group_size
+from metashot.training.step import ResidentSteps, SearchStep, TrainingStep, group_size
 
 _TASKS_SHOWN = 8
 _MOST_STEPS_A_CALL = 25  # a signal waits for the call to end
@@ -27,33 +32,54 @@ _MOST_STEPS_A_CALL = 25  # a signal waits for the call to end
 
 class MetaTraining(Job):
     accuracy_tag = "accuracy/query"
-    memory_settings = "tasks_per_group, which changes no result; or else batch_size, way, shot or query"
 
-    def __init__(self, settings: Settings, dataset: Dataset, devices: Devices | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        dataset: Dataset,
+        devices: Devices | None = None,
+        pretrained: MakeBackbone | None = None,
+    ) -> None:
         self.settings, self.devices = settings, devices or Devices()
-        pools = [dataset.splits[split] for split in settings.trained_on]
+        pools = [dataset.split(split) for split in settings.trained_on]
         tasks = (pools, TaskShape(*settings.training_shape), settings.seed, "train", settings.task_pool)
         self.episodes = EpisodeSource(*tasks)
         shape = TaskShape(settings.way, settings.shot, settings.query)
-        self._validation = EpisodeSource([dataset.splits["val"]], shape, VALIDATION_SEED, "val")
+        self._validation = EpisodeSource([dataset.split("val")], shape, VALIDATION_SEED, "val")
         with self.devices.replicating():
-            self.learner = build_learner(settings, dataset.row_shape)
-            self.learner.calibrate(dataset.splits["train"])
-            self.step = TrainingStep(self.learner, settings, self.devices)
+            self.learner = learner = build_learner(settings, dataset.row_shape, pretrained)
+            learner.calibrate(pools[0])
+            if not (learner.trainable_variables or isinstance(learner, Search)):
+                raise UserError(
+                    f"{settings.method} has no weights of its own, so on fixed features it has nothing to train. Add "
+                    "--set=freeze_backbone=false, or score a head with no run: evaluate.py --method=simpleshot"
+                )
+            kind = SearchStep if isinstance(learner, Search) else TrainingStep
+            self.step = kind(learner, settings, dataset.row_shape, self.devices)
         self.resident = None
         if self.step.is_fused and fits_on_a_device(pools):
             self.resident = ResidentSteps(self.step, ResidentEpisodes(*tasks))
         self.steps_a_call = group_size(math.gcd(settings.log_every, settings.validate_every), _MOST_STEPS_A_CALL)
-        self.validator = Evaluator(self.learner, self._validation, settings.validation_tasks)
-        self._inspect = tf.function(self.learner.inspect, autograph=False)
-        self.model = self.learner.model
+        self.validator = Evaluator(self.learner, self._validation, settings.validation_tasks, self.step.validation_plan)
+        self._inspect = replace(self.step.validation_plan, jit_compile=False).compile(learner.inspect)
+        self.trainable, self._train = learner.trainable_variables, pools[0]
         self.state = {"weights": self.learner.variables, "optimizer": self.step.optimizer.variables}
         if settings.train_on_val:
             self.selects_best, self.validation_remark = False, " (on classes that it trains on)"
 
     @cached_property
-    def _shown(self) -> Episodes:
-        return self._validation.batches(_TASKS_SHOWN, 1).get_single_element()
+    def _baseline(self) -> float:
+        """The nearest centroid's accuracy on the validation tasks, from the rows that the learner is given."""
+        centroid, source = Centroid(), self._validation
+        centroid.calibrate(self._train)
+        plan = replace(plan_for(centroid, source.shape, source.row_shape), jit_compile=False)
+        scores = Evaluator(centroid, source, self.settings.validation_tasks, plan).batches()
+        return (
+            100
+            * float(np.concatenate([right for (right, *_), _ in scores]).mean())
+            / source.shape.way
+            / source.shape.query
+        )
 
     def batches(self, first: int) -> tf.data.Dataset:
         settings, devices = self.settings, self.devices
@@ -77,6 +103,9 @@ class MetaTraining(Job):
         per_task = np.fromiter(takewhile(lambda _: not stopped(), self.validator), float)
         if stopped():
             return None
-        if self.learner.can_be_inspected:
-            board.inspection(step, self._shown, self._inspect(self._shown))
+        board.scalars(step, {"loss/validation": self.validator.loss, "accuracy/baseline": self._baseline})
+        if self.learner.can_be_inspected:  # a task at a time, which takes no more memory than validating
+            shown = list(self._validation.batches(1, _TASKS_SHOWN))
+            learned = {variable.path: variable for variable in self.learner.other_variables() if variable.trainable}
+            board.inspection(step, shown[0], list(map(self._inspect, shown)), learned)
         return dict(zip(("accuracy", "ci95"), mean_and_ci95(per_task), strict=True))

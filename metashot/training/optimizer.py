@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import keras
 import tensorflow as tf
 
-from metashot.configs.image_settings import ReptileSettings
 from metashot.configs.settings import AdamSettings, Settings
 from metashot.learners.base import Learner
+from metashot.models.network import by_name
 
 _BETA1, _BETA2, _EPSILON, _MOMENTUM = 0.9, 0.999, 1e-8, 0.9
 
@@ -15,7 +15,7 @@ _BETA1, _BETA2, _EPSILON, _MOMENTUM = 0.9, 0.999, 1e-8, 0.9
 def _schedule(settings: AdamSettings) -> Callable[[tf.Variable], tf.Tensor]:
     schedules = keras.optimizers.schedules
     stairs = schedules.ExponentialDecay(
-        settings.learning_rate, settings.decay_every, settings.decay_factor, staircase=True
+        float(settings.learning_rate), settings.decay_every, settings.decay_factor, staircase=True
     )
     if not settings.anneal_steps:
         return stairs
@@ -36,12 +36,12 @@ class Optimizer:
         settings: AdamSettings,
         stacks_tensors: Callable[[keras.Variable], bool] = lambda _: False,
     ) -> None:
-        self._trainable, self._settings, self._stacks_tensors = trainable, settings, stacks_tensors
+        self._trainable, self._settings, self._stacks_tensors = by_name(trainable), settings, stacks_tensors
         self._schedule = _schedule(settings)
         self.variables = {"step": tf.Variable(0, dtype=tf.int64)}
-        for variable in trainable:
+        for name, variable in self._trainable.items():
             for moment in ("mean", "square") if settings.optimizer == "adam" else ("mean",):
-                self.variables[f"{moment}/{variable.path}"] = tf.Variable(tf.zeros_like(variable))
+                self.variables[f"{moment}/{name}"] = tf.Variable(tf.zeros_like(variable))
 
     def _clip(self, gradient: tf.Tensor, variable: keras.Variable) -> tf.Tensor:
         if limit := self._settings.clip_value:  # tf.clip_by_value takes two passes
@@ -56,10 +56,10 @@ class Optimizer:
         rate = self._schedule(self.variables["step"])
         step = tf.cast(self.variables["step"].assign_add(1), tf.float32)
         powers = {"beta1_power": _BETA1**step, "beta2_power": _BETA2**step}
-        for gradient, variable in zip(gradients, self._trainable, strict=True):
+        for gradient, (name, variable) in zip(gradients, self._trainable.items(), strict=True):
             if self._settings.weight_decay:
                 variable.assign_sub(self._settings.weight_decay * variable.value)
-            gradient, mean = self._clip(gradient, variable), self.variables[f"mean/{variable.path}"]
+            gradient, mean = self._clip(gradient, variable), self.variables[f"mean/{name}"]
             if self._settings.optimizer == "sgd":
                 variable.assign_sub(rate * mean.assign(_MOMENTUM * mean + gradient))
                 continue
@@ -67,7 +67,7 @@ class Optimizer:
             tf.raw_ops.ResourceApplyAdam(
                 var=variable.value.handle,
                 m=mean.handle,
-                v=self.variables[f"square/{variable.path}"].handle,
+                v=self.variables[f"square/{name}"].handle,
                 grad=gradient,
                 lr=rate,
                 beta1=_BETA1,
@@ -94,8 +94,6 @@ class Sgd:
 def build_optimizer(learner: Learner, settings: Settings) -> Optimizer | Sgd:
     if isinstance(settings, AdamSettings):
         return Optimizer(learner.trainable_variables, settings, learner.stacks_tensors)
-    if isinstance(settings, ReptileSettings):  # its rate falls linearly to zero
-        return Sgd(
-            learner, keras.optimizers.schedules.PolynomialDecay(settings.learning_rate, settings.anneal_steps, 0)
-        )
-    return Sgd(learner, lambda _: tf.constant(settings.learning_rate))
+    last = getattr(settings, "anneal_steps", 0)  # where a rate that falls linearly reaches zero
+    rate = settings.learning_rate
+    return Sgd(learner, keras.optimizers.schedules.PolynomialDecay(rate, last or 1, 0 if last else rate))

@@ -3,24 +3,25 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from metashot.configs.image_settings import PretrainSettings
+from metashot.configs.pretraining import PretrainSettings
 from metashot.data.augmentation import Augmentation
 from metashot.data.episodes import EpisodeSource
 from metashot.data.errors import DataError
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.data.sampling import TaskShape
-from metashot.data.supervised import ImageBatch, ImageBatches, held_out, spread_over_classes
+from metashot.data.supervised import ImageBatch, ImageBatches, held_out
 from metashot.evaluation.evaluator import Evaluator
 from metashot.evaluation.statistics import mean_and_ci95
+from metashot.heads.centroid import Centroid
 from metashot.learners.base import accuracy, cross_entropy
-from metashot.learners.centroid import NearestCentroid
+from metashot.learners.building import build_architecture
 from metashot.models.aml import Affine
+from metashot.models.network import as_vectors, by_name
 from metashot.models.noise import dropout, fork
-from metashot.models.representations import build_representation
+from metashot.randomness import private_randomness
 from metashot.training.board import Board
 from metashot.training.devices import Devices
 from metashot.training.job import VALIDATION_SEED, Job
@@ -34,7 +35,7 @@ _IMAGES_A_CALL = 64
 def _few_shot_pool(pool: LabelledSet, settings: PretrainSettings) -> tuple[LabelledSet, TaskShape]:
     """The rows to validate on, and the settings' task shape, made smaller if they cannot fill it."""
     wanted = np.where(pool.counts > settings.shot, np.minimum(pool.counts, _MOST_VALIDATION_ROWS_A_CLASS), 0)
-    usable = pool.subset(spread_over_classes(pool, wanted))
+    usable = pool.subset(pool.spread(wanted))
     if len(usable.classes) < 2:
         raise DataError(
             f"{pool.source} has too few images to validate on: that takes two classes with more than "
@@ -46,12 +47,11 @@ def _few_shot_pool(pool: LabelledSet, settings: PretrainSettings) -> tuple[Label
 
 class Pretraining(Job):
     accuracy_tag = "accuracy/train"
-    memory_settings = "batch_size or image_size"
 
     def __init__(self, settings: PretrainSettings, dataset: Dataset, devices: Devices | None = None) -> None:
         self.devices = devices = devices or Devices()
         devices.share(settings.batch_size)
-        self.settings, train = settings, dataset.splits["train"]
+        self.settings, train = settings, dataset.split("train")
         is_held_out = held_out(train)
         if len(train.classes) < 2 or not is_held_out.any():
             raise DataError(f"{train.source} is too small. Pre-training takes two classes of at least four images.")
@@ -60,17 +60,16 @@ class Pretraining(Job):
         augmentation = Augmentation(shift, settings.flip, settings.crop_area, settings.jitter)
         self._batches = ImageBatches(train.subset(~is_held_out), settings.batch_size, settings.seed, augmentation)
 
-        keras.utils.set_random_seed(settings.seed)
-        with devices.replicating():
-            self.model = build_representation(settings.architecture, settings.filters, dataset.row_shape)
+        with devices.replicating(), private_randomness(settings.seed):
+            self.model = build_architecture(settings.architecture, settings.filters, dataset.row_shape)
             self.head = Affine(len(train.classes), name=HEAD)
             self.head.build(self.model.output_shape)
-            self._trainable = [*self.model.trainable_variables, *self.head.trainable_variables]
-            self._optimizer = Optimizer(self._trainable, settings)
-        weights = {variable.path: variable for variable in (*self.model.variables, *self.head.variables)}
+            self.trainable = [*self.model.trainable_variables, *self.head.trainable_variables]
+            self._optimizer = Optimizer(self.trainable, settings)
+        weights = by_name([*self.model.variables, *self.head.variables])
         self.state = {"weights": weights, "optimizer": self._optimizer.variables}
         self.step = tf.function(lambda batch: devices.run(self._step, devices.split(batch)), autograph=False)
-        self._represent = tf.function(self.model, autograph=False)
+        self._represent = tf.function(lambda images: as_vectors(self.model(images)), autograph=False)
 
         self._few_shot_images, shape = _few_shot_pool(dataset.splits.get("val", self._held_out), settings)
         self.validation_remark = f" ({shape.way}-way {shape.shot}-shot"
@@ -81,7 +80,9 @@ class Pretraining(Job):
             self._few_shot_images, rows=rows, order=np.arange(len(rows)), quarter_turns=False
         )
         tasks = EpisodeSource([self._few_shot_features], shape, VALIDATION_SEED, "val")
-        self._validator = Evaluator(NearestCentroid(np.zeros(())), tasks, settings.validation_tasks)
+        centroid = Centroid()
+        centroid.base_mean = tf.zeros(())
+        self._validator = Evaluator(centroid, tasks, settings.validation_tasks)
 
     def batches(self, first: int) -> tf.data.Dataset:
         return self._batches(self.settings.steps, first, self.devices.worker, self.devices.workers)
@@ -91,10 +92,10 @@ class Pretraining(Job):
 
     def _step(self, batch: ImageBatch) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
-            features = self.model(batch.images, training=True)
+            features = as_vectors(self.model(batch.images, training=True))
             logits = self.head(dropout(features, self.settings.dropout, fork(batch.key, HEAD)))
             loss = cross_entropy(logits, batch.labels)
-            kernels = [variable.value for variable in self._trainable if variable.name == "kernel"]
+            kernels = [variable.value for variable in self.trainable if variable.name == "kernel"]
             penalty = 2 * self.settings.l2 * tf.add_n(list(map(tf.nn.l2_loss, kernels)))  # l2_loss halves its sum
             total = loss + penalty
         metrics = {
@@ -103,7 +104,7 @@ class Pretraining(Job):
             "loss/penalty": penalty,
             "accuracy/train": accuracy(logits, batch.labels),
         }
-        gradients, metrics = self.devices.mean((tape.gradient(total, self._trainable), metrics))
+        gradients, metrics = self.devices.mean((tape.gradient(total, self.trainable), metrics))
         return {
             **metrics,
             "optimizer/gradient_norm": tf.linalg.global_norm(gradients),

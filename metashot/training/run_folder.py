@@ -1,7 +1,9 @@
 """A run folder: `run.json`, `checkpoints/{best,latest}.npz` and `tensorboard/`."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,9 +11,13 @@ import filelock
 
 from metashot.configs.overrides import differences
 from metashot.configs.settings import Settings
-from metashot.errors import UserError
-from metashot.files import write_json
+from metashot.errors import UserError, did_you_mean
+from metashot.files import PARTIAL, write_json
+from metashot.outputs import OutputFile, PathLike, check_place, json_with
 from metashot.training.checkpoint import Checkpoint, Progress, Run
+
+BACKBONE_FILE = "backbone.npz"
+SHIPPED, SHIPPED_FOLDER = "trained://", Path(__file__).parents[1] / "trained"
 
 
 class RunFolder:
@@ -20,6 +26,15 @@ class RunFolder:
         self.best = path / "checkpoints" / "best.npz"
         self.latest = path / "checkpoints" / "latest.npz"
         self.tensorboard = path / "tensorboard"
+
+    def check(self) -> None:
+        """That training here replaces nothing of anyone else's."""
+        if self.path.is_file():
+            raise UserError(f"--workdir: {self.path} is a file. Name a folder.")
+        check_place(self.path, "--workdir", for_tensorflow=True)
+        record = OutputFile(self.path / "run.json", "--workdir", json_with("preset", "settings", "data_dir"))
+        OutputFile(self.path / BACKBONE_FILE, "--workdir", lambda _: record.path.exists() or self.has_begun)
+        OutputFile(self.path / ".lock", "--workdir", lambda _: record.path.exists())
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -33,6 +48,8 @@ class RunFolder:
         except OSError as error:
             raise UserError(f"Could not write to {self.path}: {error.strerror}. Use another --workdir.") from None
         try:
+            for left_by_a_kill in self.latest.parent.glob(PARTIAL.format("*")):
+                left_by_a_kill.unlink()
             yield
         finally:
             lock.release()
@@ -58,7 +75,7 @@ class RunFolder:
         checkpoint = self.newest()
         if checkpoint:
             changed = differences(checkpoint.run.settings, run.settings)
-            for free in ("steps", "tasks_per_group"):
+            for free in ("steps", *run.settings.bookkeeping):
                 changed.pop(free, None)
             if changed:
                 listed = ", ".join(f"{name} was {old} and is now {new}" for name, (old, new) in changed.items())
@@ -88,15 +105,31 @@ class Trained(NamedTuple):
         return self.checkpoint.path.absolute().parent.parent
 
 
-def open_trained(path: Path | str, flag: str = "--ckpt", scored: bool = False) -> Trained:
+def open_trained(path: PathLike, flag: str = "--ckpt", scored: bool = False) -> Trained:
     """`scored` refuses a run that has no learner."""
-    trained = _open(Path(path).expanduser(), flag)
+    name = os.fspath(path)
+    trained = _open_shipped(name, flag) if name.startswith(SHIPPED) else _open(Path(path).expanduser(), flag)
     if scored and not isinstance(trained.checkpoint.run.settings, Settings):
         raise UserError(
-            f"{flag}: {path} is a pre-training run, which has no learner to score. Meta-train on it first: "
-            f"python train.py --config=raml_mini_1shot --set=backbone={path}"
+            f"{flag}: {path} is a pre-training run, which has no learner to score. Score a head on it, by "
+            f"evaluate.py --ckpt={path} --method=centroid, or meta-train on it, by train.py --set=backbone={path}"
         )
     return trained
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in SHIPPED_FOLDER.glob("*.npz"))
+
+
+def _open_shipped(name: str, flag: str) -> Trained:
+    """Such a file has the weights of its run's best checkpoint, and the progress of the whole run."""
+    known, stem = shipped_names(), name.removeprefix(SHIPPED)
+    if stem not in known:
+        raise UserError(f"{flag}: there is no {name}.{did_you_mean(stem, known)} There are: {', '.join(known)}.")
+    whole = Checkpoint.load(SHIPPED_FOLDER / f"{stem}.npz")
+    assert whole.progress.best
+    best = replace(whole, progress=replace(whole.progress, step=int(whole.progress.best["step"])))
+    return Trained(best, "", "best on validation", whole.progress)
 
 
 def _open(path: Path, flag: str) -> Trained:

@@ -8,7 +8,8 @@ from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes
 from metashot.data.resident import ResidentEpisodes
 from metashot.errors import UserError
-from metashot.learners.base import Learner, Update
+from metashot.evaluation.plan import plan_for
+from metashot.learners.base import Learner, Search, Update
 from metashot.training.devices import Devices
 from metashot.training.optimizer import build_optimizer
 
@@ -23,11 +24,13 @@ def group_size(batch_size: int, most: int) -> int:
 class TrainingStep:
     """Each device works through its share of a batch in groups of tasks. The mean update is then applied once.
 
-    A CPU takes small groups, which stay in its cache. A GPU takes one group, and its step is *fused*: a single XLA
-    computation, optimiser included. A CPU's is too, if `tasks_per_group` asks for the whole batch.
+    A GPU's step is *fused*: a single XLA computation, optimiser included. A CPU's is too, if `tasks_per_group` asks
+    for the whole batch.
     """
 
-    def __init__(self, learner: Learner, settings: Settings, devices: Devices | None = None) -> None:
+    def __init__(
+        self, learner: Learner, settings: Settings, row_shape: tuple[int, ...], devices: Devices | None = None
+    ) -> None:
         self.devices = devices = devices or Devices()
         if learner.is_sequential and devices.count > 1:
             raise UserError(
@@ -36,16 +39,18 @@ class TrainingStep:
             )
         self.batch_size, self.share = settings.batch_size, devices.share(settings.batch_size)
         wants_fusing = devices.kind == "gpu" or settings.tasks_per_group >= settings.batch_size
-        self.is_fused = wants_fusing and not learner.is_sequential
-        self._tasks_per_group = settings.tasks_per_group or (
-            self.share if self.is_fused else learner.tasks_per_cpu_group
+        vectorized = self.share if wants_fusing else 0
+        self.plan = plan_for(learner, settings.training_shape, row_shape, settings.tasks_per_group, vectorized)
+        self.validation_plan = plan_for(
+            learner, (settings.way, settings.shot, settings.query), row_shape, settings.tasks_per_group, vectorized
         )
-        if self.is_fused:
-            learner.vectorize(min(self._tasks_per_group, self.share))
+        self.is_fused, self._learner = self.plan.is_vectorized, learner
         self.optimizer = build_optimizer(learner, settings)
-        self._parallel, self._track = learner.groups_at_once, learner.track
-        self._update_group = tf.function(learner.update, jit_compile=learner.jit_compile, autograph=False)
+        self._update_group = self.plan.compile(self._update)
         self.run = self.compile_whole(lambda episodes: devices.run(self._step, devices.split(episodes)))
+
+    def _update(self, episodes: Episodes) -> Update:
+        return self._learner.update(episodes)
 
     def compile_whole(self, function: Any) -> Any:
         """Devices exchange their updates outside XLA, so with several, only each one's own part is fused."""
@@ -53,7 +58,7 @@ class TrainingStep:
 
     def mean_update(self, episodes: Episodes) -> Update:
         tasks = episodes.support.shape[0]
-        size = group_size(tasks, self._tasks_per_group)
+        size = group_size(tasks, self.plan.tasks_per_group)
         groups = tasks // size
         if groups == 1:
             return self._update_group(episodes)
@@ -70,14 +75,14 @@ class TrainingStep:
         outputs = self._update_group.get_concrete_function(one_group).structured_outputs
         zeros = tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), outputs)
         _, total = tf.while_loop(
-            lambda index, _: index < groups, add_group, (0, zeros), parallel_iterations=self._parallel
+            lambda index, _: index < groups, add_group, (0, zeros), parallel_iterations=self.plan.groups_at_once
         )
         return tf.nest.map_structure(lambda x: x / groups, total)
 
     def apply(self, own: Update) -> Metrics:
         """Reduce, then clip, then apply. Keras's optimisers would clip each device's part before reducing."""
         gradients, metrics, statistics = self.devices.mean(own)
-        self._track(statistics)
+        self._learner.track(statistics)
         return {
             **metrics,
             "optimizer/gradient_norm": tf.linalg.global_norm(gradients),
@@ -86,6 +91,19 @@ class TrainingStep:
 
     def _step(self, episodes: Episodes) -> Metrics:
         return self.apply(self.mean_update(episodes))
+
+
+class SearchStep(TrainingStep):
+    """Moves to the next candidate, and measures it."""
+
+    _learner: Search
+
+    def _update(self, episodes: Episodes) -> Update:
+        return Update([], self._learner.measure(episodes))
+
+    def apply(self, own: Update) -> Metrics:
+        self._learner.try_candidate(self.optimizer.variables["step"].assign_add(1))
+        return self.devices.mean(own.metrics)
 
 
 class ResidentSteps:

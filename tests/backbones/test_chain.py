@@ -16,9 +16,10 @@ from metashot.cli.main import main
 from metashot.data.catalogue import load_dataset
 from metashot.data.episodes import EpisodeSource
 from metashot.data.sampling import TaskShape
-from metashot.inputs import load_inputs
-from metashot.learners.raml import RamlMaml
-from metashot.learners.registry import build_learner
+from metashot.inputs import inputs_of
+from metashot.learners.building import build_learner
+from metashot.methods.raml import Raml
+from metashot.training.run_folder import open_trained
 from tests.data.images import samples
 from tests.helpers import as_flags, assert_close, latest, random_backbone
 
@@ -32,7 +33,7 @@ def succeed(*arguments):
 @pytest.fixture(scope="module", autouse=True)
 def uncompiled():
     """The contract test has the compiled form."""
-    with mock.patch.object(RamlMaml, "jit_compile", False):
+    with mock.patch.object(Raml, "jit_compile", False):
         yield
 
 
@@ -69,7 +70,8 @@ def test_meta_training_leaves_the_backbone_bit_equal(chain):
 
 def test_cached_features_give_the_logits_of_the_backbone_in_the_loop(chain):
     checkpoint = latest(chain / "raml")
-    features, _, backbone = load_inputs("raml_glyphs", checkpoint.run.settings, None, chain / "raml")
+    inputs = inputs_of(open_trained(chain / "raml"))
+    features, backbone = inputs.dataset, inputs.backbone
     learner, model = build_learner(checkpoint.run.settings, features.row_shape), backbone.build()
     checkpoint.restore("weights", learner.variables)
 
@@ -84,7 +86,7 @@ def test_cached_features_give_the_logits_of_the_backbone_in_the_loop(chain):
 def test_embedded_features_load_for_awgim_and_keep_their_backbone(chain, tmp_path):
     succeed("embed", f"--backbone={chain / 'pretrained'}", "--images=glyphs", f"--out={tmp_path}")
     loaded = load_dataset("mini_features", tmp_path)
-    ramls = load_inputs("raml_glyphs", latest(chain / "raml").run.settings, None, chain / "raml").dataset
+    ramls = inputs_of(open_trained(chain / "raml")).dataset
     for name, split in ramls.splits.items():
         ours = dict(zip(loaded.splits[name].classes, map(bytes, loaded.splits[name].rows_by_class()), strict=True))
         assert ours == dict(zip(split.classes, map(bytes, split.rows_by_class()), strict=True))
@@ -113,12 +115,10 @@ def test_embedding_a_folder_states_a_leak_and_overwrites_nothing_else(tmp_path, 
 
 def test_a_run_of_the_wrong_kind_or_with_the_wrong_backbone_is_refused(chain, tmp_path, refused):
     assert "is a pre-training run" in refused("evaluate", f"--ckpt={chain / 'pretrained'}")
-    raml = latest(chain / "raml").path
-    assert "not of pre-training" in refused("embed", f"--backbone={raml}", "--images=glyphs", f"--out={tmp_path}")
     stored = shutil.copytree(chain / "raml", tmp_path / "raml") / "backbone.npz"
     own = Backbone.load(stored)
     replace(own, weights={name: 2 * array for name, array in own.weights.items()}).save(stored)
-    with pytest.raises(metashot.UserError, match="trained on another backbone"):
+    with pytest.raises(metashot.UserError, match="not the backbone that its run was trained on"):
         metashot.evaluate(stored.parent)
     np.savez(stored, record=np.array([{}], object))
     assert "damaged, or not a metashot backbone" in refused("evaluate", f"--ckpt={stored.parent}")

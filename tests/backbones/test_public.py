@@ -22,7 +22,7 @@ def scene():
 
 
 def offline(*_, **__):
-    raise OSError("the network is down")
+    raise OSError("check your connection") from OSError("the proxy said 407")
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_a_real_model_matches_its_pytorch_original_and_then_works_offline(name, 
         if "Could not download" in str(error):
             pytest.skip(f"needs the model hub: {error}")
         raise
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     backbone = open_backbone(f"hf://{name}").at_size(size)
     assert re.fullmatch("[0-9a-f]{40}", backbone.history.revision)
     assert (backbone.history.trained_on and len(backbone.history.trained_on)) == classes
@@ -46,8 +46,10 @@ def test_a_real_model_matches_its_pytorch_original_and_then_works_offline(name, 
 
 
 def test_a_failed_download_says_how_to_work_offline(monkeypatch):
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
-    with pytest.raises(UserError, match=r"hf://timm/other \(the network is down\).*copy .*backbones"):
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    with pytest.raises(
+        UserError, match=r"hf://timm/other \(check your connection; because: the proxy said 407\).*copy .*backbones"
+    ):
         open_backbone("hf://timm/other")
 
 
@@ -61,6 +63,6 @@ def test_a_failed_download_says_how_to_work_offline(monkeypatch):
 )
 def test_another_kind_of_model_is_refused_before_anything_is_built(config, message, tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text(json.dumps(config))
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: tmp_path)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, **__: tmp_path / "config.json")
     with pytest.raises(UserError, match=message):
         open_backbone("hf://someone/something")

@@ -8,10 +8,11 @@ from scipy.stats import binomtest
 
 from metashot.classifier.assessment import Score, assess
 from metashot.classifier.duplicates import find_copies
-from metashot.classifier.heads import Logistic
+from metashot.classifier.heads import LOGISTIC, Fitter
+from metashot.heads.logistic import Logistic
 from tests.classifier.photos import photo
 
-HEAD = Logistic(gain=5.5)
+HEAD = Fitter(Logistic(**LOGISTIC), 5.5, 0.28)
 
 
 def features(counts, signal, seed=0):
@@ -28,7 +29,7 @@ def test_the_head_is_the_optimum_of_balanced_multinomial_regression(counts):
     gram, other = directions @ directions.T, labels[:, None] != labels
     share = 1 / np.array(counts)[labels]
     spread = 1 - np.average(gram[other], weights=np.outer(share, share)[other])
-    logits = Logistic(gain=1, gain_decay=0)(rows, labels)(rows).numpy()
+    logits = Fitter(Logistic(**LOGISTIC))(rows, labels)(rows).numpy()
     residuals = (np.eye(len(counts))[labels] - softmax(logits, 1)) * share[:, None] * np.mean(counts)
     np.testing.assert_allclose(logits, 10 * centred @ centred.T @ residuals / spread, atol=2e-3)
 

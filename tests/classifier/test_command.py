@@ -10,8 +10,8 @@ from PIL import Image
 
 from metashot import Classifier
 from metashot.classifier import labelling
-from metashot.classifier.text import cell
 from metashot.cli.main import main
+from metashot.text import cell
 from tests.classifier.photos import SHOTS, photo, queries, write_photos
 from tests.data.images.samples import png, write
 from tests.helpers import ROOT
@@ -153,7 +153,7 @@ def test_an_export_labels_unsure_photos_and_its_report_keeps_the_least_sure(tmp_
         (None, ["--query=absent"], "absent does not exist"),
         (None, ["--csv=labels.csv"], "Add --query"),
         (None, ["--query=support", "--csv=a", "--report=a"], "overwrite each other"),
-        (None, ["--query=support", "--csv=support/cat/0.png"], "a photo. Name another file"),
+        (None, ["--query=support", "--csv=support/cat/0.png"], "this command did not write"),
         (None, ["--export=support"], "would remove its"),
         (None, ["--min_probability=80"], "from 0 to 1"),
         (None, ["--classifier=export"], "Leave out --backbone"),

@@ -26,6 +26,10 @@ def project(tmp_path_factory):
 
     ignored = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info")
     shutil.copytree(ROOT, folder / "source", symlinks=True, ignore=ignored)
+    for name in ("models", "data"):  # as a zip of the repository, or a clone on Windows, has the links
+        (folder / "source/metashot" / name).unlink()
+        (folder / "source/metashot" / name).write_text(f"../{name}")
+    assert "awgim_glyphs" in run(sys.executable, "source/train.py", "--list")
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir=dist", "source")
     shutil.rmtree(folder / "source")
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target=site", *folder.glob("dist/*.whl"))
@@ -42,8 +46,10 @@ def project(tmp_path_factory):
 
 def test_the_wheel_claims_one_name_and_has_its_data_files(project):
     assert {path.name.split("-")[0] for path in (project / "site").iterdir()} == {"metashot", "bin"}
-    assert (project / "site/metashot/data/splits/miniimagenet-test.txt").exists()
-    assert (project / "site/metashot/classifier/templates/report.html.jinja").exists()
+    for folder in ("metashot", "models", "data"):
+        place = project / "site/metashot" / folder.removeprefix("metashot")
+        for path in (ROOT / folder).rglob("*.*"):
+            assert "__pycache__" in path.parts or (place / path.relative_to(ROOT / folder)).exists()
 
 
 def test_it_learns_and_the_result_file_states_its_protocol(project):
@@ -80,6 +86,7 @@ def test_tensorboard(project):
     assert set(events.PluginTagToContent("scalars")) == {
         *("loss/total", "loss/query_ce", "loss/support_ce", "loss/support_reconstruction", "loss/query_reconstruction"),
         *("accuracy/query", "accuracy/support", "accuracy/validation", "speed/tasks_per_second"),
+        *("loss/validation", "accuracy/baseline"),
         *("optimizer/learning_rate", "optimizer/gradient_norm"),
     }
     assert [event.step for event in events.Tensors("accuracy/validation")] == [100, 120]

@@ -3,7 +3,8 @@
 import pytest
 
 import metashot
-from metashot.configs.presets import PRESETS, PRETRAINING_PRESETS
+from metashot.configs.presets import PRESETS
+from metashot.configs.pretraining import PRETRAINING_PRESETS
 from tests.helpers import TINY, latest, random_backbone
 
 # With the quick cases of `test_contract.py` and `test_pretraining.py`, one of each architecture.
@@ -18,12 +19,15 @@ FEWER = ("inner_steps", "test_inner_steps", "latent_steps", "weight_steps")
 def tiny(settings):
     changes = {name: value for name, value in SMALLER.items() if hasattr(settings, name)}
     changes |= {name: min(getattr(settings, name), 1) for name in FEWER if hasattr(settings, name)}
+    changes |= {"train_way": 4} if getattr(settings, "train_way", 0) else {}
+    changes |= {"class_split": "standard"} | ({"start_from": ""} if hasattr(settings, "start_from") else {})
+    changes = {name: value for name, value in changes.items() if name not in settings.unused}
     return changes | {"dataset": "glyphs_features" if "features" in settings.dataset else "glyphs"}
 
 
 def assert_a_step_a_save_and_a_reload_give_the_validations_score(name, tmp_path):
     changes = tiny(PRESETS[name])
-    if PRESETS[name].method == "raml":
+    if PRESETS[name].method == "raml" or PRESETS[name].is_pretrained:
         random_backbone().save(tmp_path / "backbone.npz")
         changes["backbone"] = str(tmp_path)
     run = metashot.train(name, workdir=tmp_path / "run", steps=1, settings=changes)

@@ -4,14 +4,32 @@ from pathlib import Path
 import pytest
 
 from metashot.configs.overrides import default_workdir, override
-from metashot.configs.presets import PRESETS, PRETRAINING_PRESETS
-from metashot.learners.registry import build_learner
+from metashot.configs.presets import PRESETS
+from metashot.configs.pretraining import PRETRAINING_PRESETS
+from metashot.learners.building import build_learner
 from metashot.reports.papers import paper_figures
+
+# Settings that came after these presets, at the values that leave them as they were.
+NEUTRAL = {
+    "precision": "float32",
+    "class_split": "standard",
+    "freeze_backbone": None,
+    "train_query": 0,
+    "start_from": "",
+}
 
 
 def learned_settings(name):
-    learned = {key: value for key, value in asdict(PRESETS[name]).items() if key not in PRESETS[name].bookkeeping}
-    assert learned.pop("precision") == "float32"
+    settings = PRESETS[name]
+    neutral = NEUTRAL | ({"optimizer": "adam", "anneal_steps": 0} if hasattr(settings, "optimizer") else {})
+    if not settings.source.holds_images:
+        neutral |= {"backbone": "", "split_seed": 0, "image_size": 0, "filters": 64}
+    elif settings.method == "raml":
+        neutral |= {"neck": "gate", "filters": 32, "downsample": "pool"}
+    else:
+        neutral |= {"backbone": "conv4", "feature_scale": "centred"}
+    learned = {key: value for key, value in asdict(settings).items() if key not in settings.bookkeeping}
+    assert {key: learned.pop(key) for key in neutral} == neutral
     return learned
 
 
@@ -154,8 +172,11 @@ def test_every_preset_of_a_paper_is_pinned_and_has_its_figure():
     on_features = (
         f"{row}_{data}_{shot}shot" for row in (*AWGIM_ROWS, "leo", "leo_generator") for data, shot in COLUMNS
     )
-    of_ours = ("glyphs", "folder", "awgim_plus", "centroid", "logistic", "protonet")
-    faithful = {name for name in PRESETS if not any(part in name for part in of_ours)}
+    of_ours = ("glyphs", "folder", "awgim_plus", "centroid", "logistic", "protonet", "_cpu")
+    in_papers = [
+        name for name in PRESETS if PRESETS[name].method in ("awgim", "leo", "maml", "meta_sgd", "reptile", "raml")
+    ]
+    faithful = {name for name in in_papers if not any(part in name for part in of_ours)}
     assert faithful == {*AML_ROWS, *RAML_ROWS, *on_features} == {name for name, _ in paper_figures()}
 
 

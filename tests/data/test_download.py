@@ -1,9 +1,12 @@
+import hashlib
 import shutil
+import urllib.request
 
+import numpy as np
 import pytest
 
 import metashot
-from metashot.data import embeddings
+from metashot.data import download, embeddings
 from tests.helpers import write_features
 
 
@@ -16,12 +19,56 @@ def published(server, tmp_path, monkeypatch):
     return server
 
 
-def test_prepare_downloads_once_into_any_root(published, tmp_path):
-    (tmp_path / "root/.embeddings.partial/left by a killed process").mkdir(parents=True)
-    assert metashot.prepare("awgim_mini_1shot", data_dir=tmp_path / "root")["row_shape"] == [12]
-    assert metashot.prepare("awgim_tiered_1shot", data_dir=tmp_path / "root")["row_shape"] == [7]
-    assert published.requests == 1
-    assert [path.name for path in (tmp_path / "root").iterdir()] == ["embeddings"]
+def test_prepare_downloads_once_into_any_root_and_unpacks_only_what_it_needs(published, tmp_path):
+    (tmp_path / "root/.metashot-LEO's embeddings.partial/left by a killed process").mkdir(parents=True)
+    for _ in range(2):
+        assert metashot.prepare("awgim_tiered_1shot", data_dir=tmp_path / "root")["row_shape"] == [7]
+    assert len(published.seen) == 1
+    assert [path.name for path in (tmp_path / "root").glob("*/*")] == ["tieredImageNet"]
+
+
+def fetched(server, root, digest=None):
+    with download.downloads("it", root, "Place it by hand.") as fetch:
+        return (fetch({f"{server.url}/file.bin": digest}) / "file.bin").read_bytes()
+
+
+@pytest.fixture
+def content(server):
+    whole = np.random.default_rng(0).bytes(300_000)
+    (server.folder / "file.bin").write_bytes(whole)
+    return whole
+
+
+def test_it_survives_a_refused_agent_a_busy_server_and_cut_connections(server, content, tmp_path, capsys, monkeypatch):
+    pauses = []
+    monkeypatch.setattr("time.sleep", pauses.append)
+    with pytest.raises(urllib.error.HTTPError, match="403"):
+        urllib.request.urlopen(f"{server.url}/file.bin")
+    server.faults = [429, 503, "cut", 503, "cut"]
+    assert fetched(server, tmp_path / "root", hashlib.sha256(content).hexdigest()) == content
+    assert 7 in pauses
+    first, second = (int(asked["Range"][6:-1]) for asked in (server.seen[-2], server.seen[-1]))
+    assert 0 < first <= 150_000 < second
+    assert "file.bin (300kB), resuming at" in capsys.readouterr().err
+    assert not list((tmp_path / "root").iterdir())
+
+
+@pytest.mark.parametrize("has_changed", [False, True])
+def test_the_next_attempt_resumes_unless_the_file_has_changed(has_changed, server, content, tmp_path):
+    server.faults = ["cut", 404]
+    with pytest.raises(metashot.DataError, match=r"404.*by hand"):
+        fetched(server, tmp_path / "root")
+    assert all(path.name.startswith(".") for path in (tmp_path / "root").iterdir())
+    content = content[::-1] if has_changed else content
+    (server.folder / "file.bin").write_bytes(content)
+    assert fetched(server, tmp_path / "root") == content
+    assert "Range" in server.seen[-1]
+
+
+def test_a_wrong_digest_is_refused_by_name_and_leaves_nothing(server, content, tmp_path):
+    with pytest.raises(metashot.DataError, match=r"file\.bin has the SHA-256 .* download it yourself"):
+        fetched(server, tmp_path / "root", "0" * 64)
+    assert not list((tmp_path / "root").iterdir())
 
 
 def test_a_download_keeps_the_users_own_features(published, tmp_path):
@@ -34,7 +81,7 @@ def test_training_downloads_only_to_the_default_root(published, train_toy, tmp_p
     monkeypatch.setenv("METASHOT_DATA", str(tmp_path / "default"))
     with pytest.raises(metashot.DataError, match=r"is missing.*metashot prepare"):
         train_toy(data_dir=tmp_path / "elsewhere")
-    assert published.requests == 0
+    assert not published.seen
     train_toy(steps=1, data_dir=None)
     assert (tmp_path / "default/embeddings/miniImageNet/center/test_embeddings.pkl").exists()
 
@@ -42,11 +89,11 @@ def test_training_downloads_only_to_the_default_root(published, train_toy, tmp_p
 @pytest.mark.parametrize("fault", ["404", "connection closed", "HTML page", "not a zip", "truncated"])
 def test_a_failed_download_leaves_nothing(fault, published, refused, tmp_path, monkeypatch):
     archive = published.folder / "embeddings.zip"
-    published.cut = fault == "connection closed"
+    published.faults, published.resumes = ["cut"] * 9 if fault == "connection closed" else [], False
     if fault == "404":
         archive.unlink()
     elif fault == "HTML page":
-        monkeypatch.setattr(embeddings, "URL", f"{published.url}/")
+        published.faults = ["page"]
     elif fault == "not a zip":
         archive.write_text("<html>Sign in</html>")
     elif fault == "truncated":

@@ -107,7 +107,7 @@ def spoil_row_3(value):
         (with_field("embeddings", np.ravel), r"array of numbers \[rows, width\]"),
         (lambda content: [1, 2], "not a feature file"),
         (with_field("keys", lambda keys: [f"0-cat-{key}" for key in keys]), "share classes: cat"),
-        (lambda content: np.ones((6, 20, 4)), "share classes: train-0000"),
+        (lambda content: np.ones((6, 20, 4)), "different names but equal contents: train-0000"),
     ],
 )
 def test_bad_content_is_named(change, message, tmp_path):

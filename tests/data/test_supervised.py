@@ -2,14 +2,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from metashot.data.augmentation import Augmentation
 from metashot.data.supervised import ImageBatches, held_out
 from tests.helpers import numbered_set
 
 POOL = replace(numbered_set([3, 5, 4]), rows=np.random.default_rng(0).integers(256, size=(12, 6, 6, 3), dtype=np.uint8))
 
 
-def drawn(count, first=0, seed=0, shift=0, flip=False):
-    batches = list(ImageBatches(POOL, 8, seed, shift, flip)(count, first).as_numpy_iterator())
+def drawn(count, first=0, seed=0, shift=0, flip=False, **more):
+    batches = list(ImageBatches(POOL, 8, seed, Augmentation(shift, flip, **more))(count, first).as_numpy_iterator())
     return [np.concatenate(part) for part in zip(*batches, strict=True)]
 
 
@@ -48,3 +49,13 @@ def test_five_percent_of_a_class_is_held_out_within_limits():
     kept, spared = pool.subset(~held_out(pool)), pool.subset(held_out(pool))
     assert dict(zip(spared.classes, spared.counts, strict=True)) == {"class1": 2, "class2": 30, "class3": 50}
     assert sorted([*kept.order, *spared.order]) == list(pool.order)
+
+
+def test_crops_and_colour_jitter_change_the_images_and_nothing_else():
+    plain = drawn(2)
+    for changes in ({"crop_area": 0.3}, {"jitter": 0.4}):
+        images, *rest = drawn(2, **changes)
+        assert all((ours == theirs).all() for ours, theirs in zip(rest, plain[1:], strict=True))
+        assert (images != plain[0]).mean() > 0.5
+        assert np.corrcoef(images.ravel(), plain[0].ravel())[0, 1] > 0.2
+        assert (drawn(2, 1, **changes)[0] == images[8:]).all()

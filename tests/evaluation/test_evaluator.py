@@ -6,7 +6,7 @@ from metashot.data.episodes import EpisodeSource
 from metashot.data.sampling import TaskShape
 from metashot.evaluation.evaluator import Evaluator
 from metashot.evaluation.statistics import mean_and_ci95
-from metashot.learners.centroid import NearestCentroid
+from metashot.heads.centroid import Centroid
 
 
 def test_the_interval():
@@ -24,5 +24,7 @@ def test_centroid_scores_equal_a_task_by_task_computation(data_dir):
     for task in source.batches(1, 45).as_numpy_iterator():
         centroids = unit(unit(task.support[0] - mean).reshape(4, 3, -1).mean(1))
         expected.append(100 * np.mean((unit(task.query[0] - mean) @ centroids.T).argmax(1) == task.query_labels[0]))
-    assert list(Evaluator(NearestCentroid(splits["train"].mean_row()), source, 45)) == pytest.approx(expected)
+    centroid = Centroid()
+    centroid.calibrate(splits["train"])
+    assert list(Evaluator(centroid, source, 45)) == pytest.approx(expected)
     assert len(set(expected)) > 3

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.configs.feature_settings import AwgimSettings
 from metashot.data.episodes import Episodes
-from metashot.learners.awgim_shuffles import Shuffled
-from metashot.learners.registry import build_learner
+from metashot.learners.building import build_learner
+from metashot.methods.awgim import AwgimSettings
 from tests.helpers import assert_close
 
 RANDOM = np.random.default_rng(0)
@@ -49,7 +48,7 @@ def test_a_shuffle_permutes_the_generated_weights_along_its_axis(shuffle, axis):
     pairs = np.broadcast_arrays(context.codes[:, None], learner.model.encode_queries(context, query, False)[:, :, None])
     weights = learner.model.sample_weights(tf.concat(pairs, -1), 3, None).numpy().reshape(2, 3, 3, 3, 12)
     orders = []
-    for task, logits in enumerate(Shuffled(learner, shuffle).logits(episodes, 3)):
+    for task, logits in enumerate(learner.shuffled(shuffle).logits(episodes, 3)):
         for order in permutations(range(3)):
             plain = np.einsum("qnd,qd->qn", weights[task].take(order, axis).reshape(9, 3, 12), query[task])
             orders += [order] * np.allclose(logits, plain, atol=1e-4)

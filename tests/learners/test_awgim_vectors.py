@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.configs.feature_settings import AwgimSettings
 from metashot.data.episodes import Episodes
-from metashot.learners.registry import build_learner
+from metashot.learners.building import build_learner
+from metashot.methods.awgim import AwgimSettings
 from metashot.training.step import TrainingStep
 from tests.helpers import VECTORS, assert_close
 
@@ -68,7 +68,7 @@ def test_weights_after_four_steps(vectors):
     settings = replace(learner.settings, learning_rate=1e-3, decay_every=2, weight_decay=1e-3, tasks_per_group=1)
     update, learner.jit_compile = learner.update, False  # the test above compiles it
     learner.update = lambda episodes: update(episodes._replace(key=None))
-    step = TrainingStep(learner, settings)
+    step = TrainingStep(learner, settings, (learner.model.features,))
     for _ in range(4):
         step.run(episodes._replace(key=tf.zeros([2, 2], tf.uint32)))
     for variable in learner.trainable_variables:

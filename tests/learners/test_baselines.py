@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -6,11 +8,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 import metashot
-from metashot.configs.feature_settings import AwgimPlusSettings, LogisticSettings
-from metashot.configs.image_settings import ProtoNetSettings
+from metashot.configs.presets import PRESETS
 from metashot.data.episodes import Episodes
 from metashot.data.labelled import LabelledSet
-from metashot.learners.registry import build_learner
+from metashot.learners.building import build_learner
+from metashot.methods.awgim_plus import AwgimPlusSettings
+from metashot.methods.baselines import LogisticSettings
 from metashot.training.step import TrainingStep
 from tests.helpers import TINY, assert_close
 
@@ -57,9 +60,9 @@ def test_awgim_plus_equals_forming_its_weights(memories, kept):
 
 
 def test_protonets_running_statistics_come_to_give_its_training_logits(glyph_task):
-    settings = ProtoNetSettings(way=3, filters=4, batch_size=1, learning_rate=0.0)
+    settings = replace(PRESETS["protonet_mini_1shot"], way=3, filters=4, batch_size=1, learning_rate=0.0)
     learner, episodes = build_learner(settings, (28, 28, 1)), Episodes(*(part[None] for part in glyph_task))
-    step = TrainingStep(learner, settings)
+    step = TrainingStep(learner, settings, (28, 28, 1))
 
     def loss_in_evaluation():
         return tf.nn.sparse_softmax_cross_entropy_with_logits(episodes.query_labels, learner.logits(episodes, 3))

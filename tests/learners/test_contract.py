@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
+import keras
 import numpy as np
 import psutil
 import pytest
@@ -13,6 +14,7 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import metashot
+from metashot.backbones.of_runs import restored_learner
 from metashot.configs.overrides import override
 from metashot.configs.presets import PRESETS
 from metashot.data.episodes import EpisodeSource
@@ -22,29 +24,57 @@ from metashot.errors import UserError
 from metashot.evaluation.evaluator import Evaluator
 from metashot.evaluation.statistics import mean_and_ci95
 from metashot.inputs import load_inputs
-from metashot.learners.registry import LEARNERS, build_learner
+from metashot.learners.gradient import GradientLearner
+from metashot.learners.registry import LEARNERS
+from metashot.starting import make_job
 from metashot.training.checkpoint import Run
 from metashot.training.loop import Trainer
-from metashot.training.meta_training import MetaTraining
 from metashot.training.run_folder import RunFolder
-from tests.helpers import TINY, TINY_AWGIM, assert_close, assert_same_run, grouped_cases, latest, random_backbone
+from tests.helpers import (
+    TINY,
+    TINY_AWGIM,
+    assert_close,
+    assert_same_run,
+    grouped_cases,
+    latest,
+    random_backbone,
+    users_model,
+)
 
 TINY_IMAGES = {**TINY, "dataset": "glyphs", "image_size": 16, "filters": 4, "tasks_per_group": 1, "validate_every": 8}
 TINY_FEATURES = {**TINY, "dataset": "glyphs_features", "tasks_per_group": 1}
+ONE_STEP = {"inner_steps": 1, "test_inner_steps": 2}
+# A pre-trained backbone's file, and a user's Keras model.
+STORED, USERS = (
+    {**TINY, "dataset": "glyphs", "tasks_per_group": 1, "validate_every": 8, "backbone": name}
+    for name in ("stored.npz", "users.keras")
+)
 CASES = {
     "awgim": ("awgim_glyphs", TINY_AWGIM),
     "meta_sgd": ("aml_glyphs", TINY_IMAGES),
     "maml": ("aml_maml_mini_1shot", {**TINY_IMAGES, "inner_steps": 1, "test_inner_steps": 3}),
     "reptile": ("reptile_attention_mini_1shot", {**TINY_IMAGES, "inner_steps": 2, "test_inner_steps": 3}),
-    "raml": ("raml_glyphs", {**TINY, "validate_every": 8, "tasks_per_group": 1}),
+    "raml": ("raml_glyphs", STORED),
     "leo": ("leo_mini_1shot", {**TINY_FEATURES, "latents": 4, "latent_steps": 2, "weight_steps": 1}),
     "awgim_plus": ("awgim_plus_mini_1shot", TINY_FEATURES),
     "centroid": ("centroid_mini_1shot", TINY_FEATURES),
     "logistic": ("logistic_mini_1shot", {**TINY_FEATURES, "learning_rate": 0.1}),
     "protonet": ("protonet_mini_1shot", TINY_IMAGES),
+    "anil": ("anil_mini_1shot", TINY_IMAGES | ONE_STEP),
+    "boil": ("boil_mini_1shot", TINY_IMAGES),
+    "metacurvature": ("metacurvature_mini_1shot", TINY_IMAGES),
+    "matching": ("matching_mini_1shot", TINY_IMAGES),
+    "relation": ("relation_mini_1shot", TINY_IMAGES),
+    "r2d2": ("r2d2_omniglot_5way_1shot", TINY_IMAGES | {"train_way": 4, "train_query": 1}),
+    "feat": ("feat_omniglot_5way_1shot", TINY_IMAGES),
+    # With those above, each family on a frozen, a trained and a user's backbone.
+    "metabaseline, on a pre-trained backbone that trains": ("metabaseline_mini_1shot", STORED),
+    "awgim, frozen": ("awgim_glyphs", TINY_AWGIM | STORED),
+    "protonet, on a user's": ("protonet_mini_1shot", USERS),
+    "maml, on a user's": ("maml_mini_1shot", USERS | ONE_STEP),
+    "centroid, on a user's": ("centroid_mini_1shot", USERS),
 }
-QUICK = ("awgim", "meta_sgd", "raml")
-ADAPTING = ("meta_sgd", "maml", "reptile", "raml")
+QUICK = ("awgim", "meta_sgd", "raml", "protonet, on a user's")
 
 
 @dataclass
@@ -55,12 +85,14 @@ class Case:
 
     def __post_init__(self):
         self.settings = override(PRESETS[self.preset], {**self.changes, "steps": 20, "checkpoint_seconds": 0})
-        if self.settings.method == "raml":
-            random_backbone().save(self.root / "backbone.npz")
-            self.settings = replace(self.settings, backbone=str(self.root))
-        self.dataset = load_inputs(self.preset, self.settings, self.root).dataset
+        if "backbone" in self.changes:
+            random_backbone().save(self.root / "stored.npz")
+            users_model().save(self.root / "users.keras")
+            self.settings = replace(self.settings, backbone=str(self.root / self.changes["backbone"]))
+        self.inputs = load_inputs(self.settings, self.root)
+        self.dataset, job = self.inputs.dataset, make_job(self.settings, self.inputs, None)
         run = Run(self.preset, self.settings, self.dataset.provenance(), str(self.root))
-        self.trainer = Trainer(run, MetaTraining(self.settings, self.dataset), RunFolder(self.root / "unbroken"), {})
+        self.trainer = Trainer(run, job, RunFolder(self.root / "unbroken"), self.inputs.attachments())
         self.run, take_step = self.trainer.folder.path, self.trainer.job.step.run
 
         def keep_what_a_kill_would_leave(episodes):
@@ -74,14 +106,12 @@ class Case:
         self.episodes = next(iter(self.trainer.job.episodes.batches(2, 1)))
 
     def trained_learner(self, **changes):
-        learner = build_learner(replace(self.settings, **changes), self.dataset.row_shape)
-        latest(self.run).restore("weights", learner.variables)
-        return learner
+        return restored_learner(latest(self.run), self.inputs.backbone, **changes)
 
 
 @pytest.fixture(scope="module", params=grouped_cases(CASES, QUICK, "contract"))
 def case(request, tmp_path_factory):
-    return Case(*CASES[request.param], tmp_path_factory.mktemp(request.param))
+    return Case(*CASES[request.param], tmp_path_factory.mktemp("case"))
 
 
 def test_every_method_has_a_case():
@@ -121,10 +151,11 @@ def test_inductive_logits_are_the_same_alone_or_among_others(case):
         learner = case.trained_learner(inductive=inductive)
         adapted = learner.adapt(support, labels, case.settings.way)
         together, alone = learner.predict(adapted, query)[:, 2:3], learner.predict(adapted, query[:, 2:3])
-        assert learner.transductive == (
-            not inductive and case.settings.method in ("awgim", "meta_sgd", "maml", "reptile")
+        assert not (inductive and learner.transductive) or case.settings.method == "relation"
+        assert (
+            np.allclose(alone, together, rtol=0, atol=1e-5 * max(np.ptp(together), np.abs(together).max() / 10))
+            != learner.transductive
         )
-        assert np.allclose(alone, together, rtol=0, atol=1e-5 * np.abs(together).max()) != learner.transductive
 
 
 def test_evaluation_changes_no_variable_and_random_rows_score_at_chance(case):
@@ -140,13 +171,16 @@ def test_evaluation_changes_no_variable_and_random_rows_score_at_chance(case):
 
 
 def test_the_grouped_compiled_update_equals_the_whole_batch_run_eagerly(case):
+    if case.settings.is_baseline:
+        pytest.skip("it descends no gradient")
     plain = case.trained_learner().update(case.episodes)
     latest(case.run).restore("weights", case.trainer.job.learner.variables)
     tuned = tf.function(case.trainer.job.step.mean_update)(case.episodes)
     if case.settings.method == "awgim_plus":  # one scale for its six numbers: two have no effect at 1 shot
         tuned, plain = (update._replace(gradients=tf.stack(update.gradients)) for update in (tuned, plain))
     for ours, expected in zip(tf.nest.flatten(tuned), tf.nest.flatten(plain), strict=True):
-        assert_close(ours, expected, 1e-4)
+        # A gradient that is zero in exact arithmetic is all rounding.
+        np.testing.assert_allclose(ours, expected, rtol=0, atol=max(1e-4 * np.abs(expected).max(), 1e-6))
 
 
 def test_one_trace_and_flat_memory_over_hundreds_of_steps(case):
@@ -172,8 +206,11 @@ def test_a_run_reloads_to_its_best_validation_score(case):
 
 def test_another_way_shot_and_query_count_work_or_the_refusal_says_why(case):
     way = case.settings.way if case.settings.fixed_way else 4
-    result = metashot.evaluate(case.run, tasks=4, way=way, shot=3, query=1, inductive=True)
-    assert [result[key] for key in ("way", "shot", "query", "transductive")] == [way, 3, 1, False]
+    if is_transductive := case.settings.method == "relation":
+        with pytest.raises(UserError, match="no inductive mode"):
+            metashot.evaluate(case.run, inductive=True)
+    result = metashot.evaluate(case.run, tasks=4, way=way, shot=3, query=1, inductive=not is_transductive)
+    assert [result[key] for key in ("way", "shot", "query", "transductive")] == [way, 3, 1, is_transductive]
     assert set(result["per_task"]) <= {round(100 * right / way, 4) for right in range(way + 1)}
     if case.settings.fixed_way:
         with pytest.raises(UserError, match=r"--way=4: .* one unit for each of the 3 classes"):
@@ -183,10 +220,23 @@ def test_another_way_shot_and_query_count_work_or_the_refusal_says_why(case):
 def test_tensorboard_shows_what_the_method_has(case):
     events = EventAccumulator(str(case.run / "tensorboard"))
     events.Reload()
-    expected = {"loss/total", "accuracy/query", "accuracy/validation", "optimizer/gradient_norm"}
-    if case.settings.method in ADAPTING:
-        expected |= {"gate", "accuracy/before_adaptation", "accuracy/after_adaptation"}
+    expected = {"loss/total", "accuracy/query", "accuracy/validation", "loss/validation", "accuracy/baseline"}
+    if isinstance(case.trainer.job.learner, GradientLearner):
+        expected |= {"accuracy/before_adaptation", "accuracy/after_adaptation"}
+        expected |= {"gate"} if case.settings.neck == "gate" else set()
         expected |= {"episode"} if len(case.dataset.row_shape) == 3 else set()
     if case.settings.method == "meta_sgd":
         expected |= {"rates/network.convnet.block1.kernel", "rates/network.classifier.bias"}
     assert expected <= set(events.Tags()["tensors"])
+
+
+def test_it_is_a_keras_model_that_survives_saving(case):
+    model, episodes = metashot.load(latest(case.run).path), case.episodes
+    inputs = episodes.support, episodes.support_labels, episodes.query
+    logits = model(inputs)
+    assert_close(logits, case.trained_learner().logits(episodes, case.settings.training_shape[0]), 1e-4)
+    model.save(case.root / "model.keras")
+    again = keras.models.load_model(case.root / "model.keras")
+    assert_close(again([part[1:] for part in inputs]), logits[1:], 1e-5)
+    if getattr(case.settings, "dropout", 0):
+        assert not np.allclose(again(inputs, training=True), logits)

@@ -5,9 +5,9 @@ from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
 import metashot
-from metashot.configs.feature_settings import LeoSettings
 from metashot.data.episodes import Episodes, labels_of
-from metashot.learners.registry import build_learner
+from metashot.learners.building import build_learner
+from metashot.methods.leo import LeoSettings
 from tests.helpers import assert_close, latest
 
 RANDOM = np.random.default_rng(0)

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.configs.image_settings import MamlSettings, MetaSgdSettings
-from metashot.learners.registry import build_learner
+from metashot.learners.building import build_learner
+from metashot.methods.maml import MamlSettings
+from metashot.methods.meta_sgd import MetaSgdSettings
 from tests import plain
 from tests.helpers import assert_close
 
@@ -81,7 +82,9 @@ def test_testing_takes_its_own_number_of_steps_without_dropout(glyph_task):
 
 def test_dropout_follows_the_tasks_key(glyph_task):
     learner, other = learner_for(dropout=0.2), glyph_task._replace(key=glyph_task.key + 2)
-    first, again, second = (float(learner.measure(task)["loss/total"]) for task in (glyph_task, glyph_task, other))
+    first, again, second = (
+        float(learner.update_task(task).metrics["loss/total"]) for task in (glyph_task, glyph_task, other)
+    )
     assert first == again != second
 
 

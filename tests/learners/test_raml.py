@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.configs.image_settings import RamlSettings
 from metashot.data.labelled import LabelledSet
-from metashot.learners.registry import build_learner
+from metashot.learners.building import build_learner
+from metashot.methods.raml import RamlSettings
 from tests.helpers import assert_close
 from tests.learners.conftest import as_task
 

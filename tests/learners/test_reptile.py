@@ -3,9 +3,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.configs.image_settings import ReptileSettings
-from metashot.learners.registry import build_learner
-from metashot.learners.reptile import mini_batches
+from metashot.learners.building import build_learner
+from metashot.methods.reptile import ReptileSettings, mini_batches
 from metashot.training.optimizer import build_optimizer
 from metashot.training.step import TrainingStep
 from tests import plain
@@ -43,7 +42,7 @@ def test_it_equals_plain_adam_whose_state_goes_on_from_task_to_task(glyph_task):
         differences.append([value - variable.numpy() for value, variable in zip(start, weights.values(), strict=True)])
 
     batch = tf.nest.map_structure(lambda *parts: tf.stack(parts), *tasks)
-    ours = tf.function(TrainingStep(learner, SETTINGS).mean_update)(batch).gradients
+    ours = tf.function(TrainingStep(learner, SETTINGS, (28, 28, 1)).mean_update)(batch).gradients
     for actual, first, second in zip(ours, *differences, strict=True):
         assert_close(actual, (first + second) / 2, 1e-4)
 

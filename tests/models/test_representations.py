@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.configs.presets import PRETRAINING_PRESETS
+from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.models.representations import Conv, build_representation
 from tests.helpers import assert_close
 
@@ -11,7 +11,12 @@ from tests.helpers import assert_close
 @pytest.mark.parametrize(
     ("preset", "parameters", "width"),
     # torchvision's ResNet-50 and the published WRN-28-10, less their dense layers.
-    [("resnet50_imagenet900", 23_508_032, 2048), ("wrn28_mini", 36_472_784, 640), ("conv4_mini", 112_832, 1600)],
+    [
+        ("resnet50_imagenet900", 23_508_032, 2048),
+        ("wrn28_mini", 36_472_784, 640),
+        ("conv4_mini", 112_832, 1600),
+        ("resnet12_mini", 12_424_320, 640),
+    ],
 )
 def test_the_presets_have_the_published_sizes(preset, parameters, width):
     settings = PRETRAINING_PRESETS[preset]

@@ -9,7 +9,15 @@ from metashot.reports.papers import compare_with_paper
 def result(settings=None, **changes):
     trained = replace(PRESETS["awgim_mini_1shot"], **{"train_on_val": True, "seed": 3, **(settings or {})})
     protocol = {"split": "test", "way": 5, "shot": 1, "query": 15, "transductive": True, "steps_trained": 50_000}
-    return {"preset": "awgim_mini_1shot", "caveats": [], "settings": asdict(trained), **protocol, **changes}
+    return {
+        "preset": "awgim_mini_1shot",
+        "method": "awgim",
+        "data": {},
+        "caveats": [],
+        "settings": asdict(trained),
+        **protocol,
+        **changes,
+    }
 
 
 def test_the_papers_own_protocol_is_comparable():
@@ -34,10 +42,26 @@ def test_each_difference_is_named(changes, reason):
     assert (paper["comparable"], paper["reasons"]) == (False, [reason])
 
 
-def test_omniglot_is_never_called_comparable_as_its_split_cannot_be_the_papers():
+@pytest.mark.parametrize(("class_split", "comparable"), [("random", True), ("standard", False)])
+def test_omniglot_is_the_papers_on_a_random_split(class_split, comparable):
     name = "aml_omniglot_5way_1shot"
-    paper = compare_with_paper(result() | {"preset": name, "settings": asdict(PRESETS[name]), "steps_trained": 40_000})
-    assert (paper["accuracy"], paper["comparable"], len(paper["reasons"])) == (99.65, False, 1)
+    settings = asdict(replace(PRESETS[name], class_split=class_split, split_seed=4))
+    paper = compare_with_paper(
+        result() | {"preset": name, "method": PRESETS[name].method, "settings": settings, "steps_trained": 40_000}
+    )
+    assert (paper["accuracy"], paper["comparable"]) == (99.65, comparable)
+
+
+def test_a_preset_for_a_cpu_lists_how_it_differs():
+    name = "aml_omniglot_20way_1shot_cpu"
+    paper = compare_with_paper(
+        result(way=20, steps_trained=8_000)
+        | {"preset": name, "method": PRESETS[name].method, "settings": asdict(PRESETS[name])}
+    )
+    assert paper["accuracy"] == 98.48
+    assert {"trained with train_query=3, the paper with 0", "trained with dropout=0.0, the paper with 0.2"} < {
+        *paper["reasons"]
+    }
 
 
 @pytest.mark.parametrize(
@@ -50,6 +74,11 @@ def test_omniglot_is_never_called_comparable_as_its_split_cannot_be_the_papers()
     ],
 )
 def test_raml_is_comparable_only_on_the_papers_backbone(name, backbone, size, comparable):
-    ours = {"preset": name, "settings": asdict(replace(PRESETS[name], backbone="runs/any")), "transductive": False}
+    ours = {
+        "preset": name,
+        "method": PRESETS[name].method,
+        "settings": asdict(replace(PRESETS[name], backbone="runs/any")),
+        "transductive": False,
+    }
     data = {"backbone": {"name": backbone, "image_size": size}}
     assert compare_with_paper(result(data=data) | ours)["comparable"] == comparable

@@ -63,6 +63,19 @@ def test_the_same_images_pair_as_pixels_of_any_size_or_as_features_but_not_when_
     features = train("centroid", "centroid_mini_1shot", "features")
     assert len(metashot.compare(pixels, raml, features, tasks=20)["differences"]) == 3
     assert len({str(metashot.evaluate(run, tasks=20)["baseline"]["per_task"]) for run in (raml, features)}) == 1
+    write_json(tmp_path / "pixels.json", metashot.evaluate(pixels, tasks=20))
+    assert metashot.compare(tmp_path / "pixels.json", raml)["tasks"] == 20
     assert "split_seed 0 and 1" in refused(
         "compare", pixels, train("resplit", "protonet_mini_1shot", **small, split_seed=1)
     )
+
+
+def test_files_of_unequal_length_are_cut_and_seeds_are_grouped(train_toy, tmp_path):
+    runs = [train_toy(f"seed{seed}", steps=1, seed=seed) for seed in (0, 1)] + [train_toy("wide", steps=1, hidden=16)]
+    long = metashot.evaluate(runs[0], tasks=30)
+    write_json(tmp_path / "long.json", long)
+    compared = metashot.compare(tmp_path / "long.json", *runs[1:], tasks=5, out=tmp_path / "table")
+    assert compared["runs"][0]["accuracy"] == pytest.approx(np.mean(long["per_task"][:5]))
+    assert compared["protocol_differences"] == {"seed": [0, 1, 0], "hidden": [128, 128, 16]}
+    assert [group["seeds"] for group in compared["groups"]] == [2]
+    assert "over 2 seeds" in (tmp_path / "table.md").read_text()

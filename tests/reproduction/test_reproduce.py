@@ -10,7 +10,7 @@ from metashot.cli.main import main
 from metashot.learners.registry import LEARNERS
 from metashot.reports.outcome import Outcome
 from metashot.reports.papers import experiments
-from metashot.reproduction import analyses
+from metashot.reproduction import analyses, worker
 from tests.helpers import TINY, ToyLearner, as_flags, latest, random_backbone, write_features
 
 SMALL = as_flags({name: TINY[name] for name in ("batch_size", "query", "way", "validation_tasks")})
@@ -33,6 +33,7 @@ def trained(monkeypatch, eagerly):
     """The presets that were handed to `train`. `ToyLearner` stands in for all."""
     for method in ("awgim", "leo", "centroid", "logistic"):
         monkeypatch.setitem(LEARNERS, method, ToyLearner)
+    monkeypatch.setattr(worker, "apart", lambda function, *arguments, **named: function(*arguments, **named))
     presets, train = [], api.train
     monkeypatch.setattr(api, "train", lambda name, **given: presets.append(name) or train(name, **given))
     return presets
@@ -66,7 +67,10 @@ def test_a_table_resumes_repeats_no_finished_row_and_says_what_is_missing(reprod
     assert (len(rows), rows[0]["marks"]) == (56, "short run")
     assert float(rows[0]["difference"]) == pytest.approx(result["accuracy"] - 61.76, abs=1e-4)
     assert f"| LEO | 61.76 | {result['accuracy']:.2f} ± " in stem.with_suffix(".md").read_text()
-    assert r"$\lambda_3$ = 0 & 62.91 & not run" in stem.with_suffix(".tex").read_text()
+    latex = stem.with_suffix(".tex").read_text()
+    assert r"$\lambda_3$ = 0 & 62.91 & not run" in latex
+    assert "trained with way=3" in latex
+    assert "is missing" not in latex
 
 
 @pytest.mark.thorough
@@ -124,6 +128,7 @@ def test_d1_and_d2_are_the_spreads_within_and_between_classes():
 @pytest.mark.parametrize("name", ["awgim_figure2", "awgim_figure3", "aml_figure6"])
 def test_each_figure_is_drawn(name, reproduce, tmp_path, monkeypatch):
     monkeypatch.setattr(analyses, "TSNE_TASKS", 10)
+    monkeypatch.setattr(worker, "apart", lambda function, *arguments, **named: function(*arguments, **named))
     random_backbone().save(tmp_path / "backbone.npz")
     images = {"dataset": "glyphs", "image_size": 16, "filters": 4, "backbone": tmp_path}
     reproduce(name, *as_flags(images if name.startswith("aml") else {"hidden": 8}))
@@ -136,3 +141,19 @@ def test_inference_is_timed_with_no_training(reproduce, monkeypatch):
     monkeypatch.setattr(analyses, "TIMED_BATCHES", 3)
     assert reproduce("awgim_table4", "--set=hidden=8").count("(other hardware)") == 4
     assert [path.name for path in reproduce.folder.iterdir()] == ["tables"]
+
+
+@pytest.mark.thorough
+def test_each_run_has_a_process_of_its_own_and_the_forecast_times_a_few_steps(reproduce, monkeypatch):
+    monkeypatch.setitem(LEARNERS, "leo", lambda *_: pytest.fail("built in this process"))
+    printed = reproduce("awgim_table3", "--only=leo_generator_mini_1", steps=30)
+    assert "Expect roughly a minute" in printed
+    assert "30 steps of 2 tasks" in printed
+
+
+def test_omniglots_tables_draw_their_split_and_a_cpus_budget_has_its_own_presets(reproduce, refused):
+    paper, cpu = (reproduce("aml_table3", "--print_commands", f"--budget={budget}") for budget in ("paper", "cpu"))
+    assert paper.count("--set=class_split=random") == 8
+    assert "_cpu" not in paper
+    assert "--config=aml_omniglot_20way_1shot_cpu" in cpu
+    assert "has a preset for a CPU" in refused("reproduce", "awgim_table3", "--budget=cpu")

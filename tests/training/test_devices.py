@@ -106,7 +106,7 @@ class Case:
         return ["train", f"--config={self.preset}", f"--workdir={self.root / name}", *as_flags(self.changes | changes)]
 
     def job(self, kind, **changes):
-        dataset = load_inputs(self.preset, self.settings, None).dataset
+        dataset = load_inputs(self.settings, None).dataset
         return MetaTraining(replace(self.settings, **changes), dataset, Devices(kind))
 
 
@@ -220,7 +220,7 @@ def test_reptile_and_an_uneven_batch_refuse_several_devices():
         two.share(5)
     settings = PRESETS["reptile_mini_1shot"]
     with pytest.raises(UserError, match="Reptile takes its tasks one after another"):
-        TrainingStep(meta_training.build_learner(settings, (16, 16, 1)), settings, two)
+        TrainingStep(meta_training.build_learner(settings, (16, 16, 1)), settings, (16, 16, 1), two)
 
 
 @pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="needs a machine without a GPU")

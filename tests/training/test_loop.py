@@ -13,7 +13,7 @@ from metashot import UserError
 from metashot.errors import Interrupted
 from metashot.evaluation.evaluator import Evaluator
 from metashot.training.run_folder import RunFolder, open_trained
-from tests.helpers import ToyLearner, assert_same_run, latest, write_features
+from tests.helpers import TINY, ToyLearner, assert_same_run, latest, write_features
 
 
 def script_validation(monkeypatch, *accuracies):
@@ -126,3 +126,28 @@ def test_a_checkpoint_is_never_unpickled(tmp_path):
     np.savez(tmp_path / "bad.npz", record=np.array([{"format_version": 1}], object))
     with pytest.raises(UserError, match="allow_pickle=False"):
         metashot.evaluate(tmp_path / "bad.npz")
+
+
+def test_runs_that_differ_in_batch_size_lie_side_by_side(train_toy, data_dir, tmp_path, monkeypatch, eagerly):
+    monkeypatch.chdir(tmp_path)
+    asked = {"data_dir": data_dir, "steps": 1, "settings": {"validation_tasks": 2}}
+    names = [metashot.train("awgim_mini_1shot", batch_size=size, **asked).name for size in (2, 3, 2, 3)]
+    assert names == ["awgim_mini_1shot-validation_tasks=2", "awgim_mini_1shot-batch_size=3-validation_tasks=2"] * 2
+
+
+def test_a_run_starts_from_another_of_any_way_but_only_on_the_same_classes(tmp_path, train_toy, eagerly):
+    small = TINY | {"image_size": 16, "filters": 2, "validation_tasks": 2}
+    first = metashot.train("aml_glyphs", workdir=tmp_path / "first", steps=1, settings=small)
+    changes = small | {"start_from": first, "way": 4, "learning_rate": 0, "seed": 1}
+    second = latest(metashot.train("aml_glyphs", workdir=tmp_path / "second", steps=1, settings=changes))
+    for name, array in latest(first).group("weights").items():
+        assert (second.group("weights")[name][..., :3] == array).all()
+    assert [(run["preset"], run["tasks"]) for run in second.progress.started_from] == [("aml_glyphs", 2)]
+    with pytest.raises(UserError, match="may have seen this run's test classes"):
+        train_toy(start_from=first)
+
+
+def test_an_inner_loop_that_diverges_is_named(tmp_path, eagerly):
+    small = TINY | {"image_size": 16, "filters": 2, "inner_rate": 1e9, "inner_steps": 6, "batch_size": 1, "l2": 1e9}
+    with pytest.raises(UserError, match=r"diverged at step 1.* a lower inner_rate, by"):
+        metashot.train("aml_glyphs", workdir=tmp_path, settings=small)

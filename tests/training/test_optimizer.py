@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.configs.feature_settings import AwgimSettings
+from metashot.methods.awgim import AwgimSettings
 from metashot.training.optimizer import Optimizer
 from metashot.training.step import group_size
 from tests.helpers import ToyLearner, assert_close
@@ -37,3 +37,14 @@ def test_decay_ignores_the_learning_rate_and_its_staircase():
 
 def test_groups_divide_the_batch():
     assert [group_size(batch, 4) for batch in (64, 6, 7, 2)] == [4, 3, 1, 2]
+
+
+def test_sgd_is_keras_sgd_with_momentum_and_the_cosine_ends_at_zero():
+    gradients = [[tf.fill(shape, step + 1.0) for shape in ((3, 8), (8,))] for step in range(4)]
+    start, ours, rates = optimise(gradients, optimizer="sgd", weight_decay=0, learning_rate=0.1)
+    theirs, sgd = [keras.Variable(value) for value in start], keras.optimizers.SGD(0.1, momentum=0.9)
+    for step in gradients:
+        sgd.apply(step, theirs)
+    assert_close(ours[0], theirs[0], 1e-5)
+    rates = optimise(gradients, learning_rate=1, steps=3, anneal_steps=3)[2]
+    assert rates == pytest.approx([1, 0.75, 0.25, 0], abs=1e-6)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from metashot.configs.presets import PRETRAINING_PRESETS
+from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.data.errors import DataError
 from metashot.data.labelled import Dataset
 from metashot.training.checkpoint import Run

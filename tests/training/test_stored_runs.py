@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from metashot.backbones.naming import open_backbone
 from metashot.data.catalogue import load_dataset
-from metashot.learners.registry import LEARNERS, build_learner
+from metashot.learners.building import build_learner
+from metashot.learners.registry import LEARNERS
 from metashot.training.checkpoint import Checkpoint
 from metashot.training.optimizer import build_optimizer
 from metashot.training.pretraining import Pretraining

@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 
+from metashot import DataError
 from metashot.data.images import decoding
 from tests.data.images.samples import CLASSES, content, images, load, png, write, write_split_folders
 from tests.helpers import ROOT
@@ -75,3 +76,10 @@ sys.exit(main(["prepare", "--config=aml_mini_1shot", "--data_dir", sys.argv[1]])
     outputs = [process.communicate() for process in processes]
     assert [process.returncode for process in processes] == [0, 0, 0]
     assert sum(b"Decoding" in err for _, err in outputs) == 1
+
+
+def test_a_cache_that_cannot_be_written_names_the_variable(folder, monkeypatch):
+    write(folder.parent / "a file", b"")
+    monkeypatch.setenv("METASHOT_CACHE", str(folder.parent / "a file"))
+    with pytest.raises(DataError, match="set METASHOT_CACHE"):
+        load("mini", folder)

@@ -1,5 +1,6 @@
 import dataclasses
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -67,6 +68,8 @@ CSV_STYLES = {
     "quotes": lambda text: '"' + text.strip().replace(",", '","').replace("\n", '"\n"') + '"',
     "other columns": lambda text: "".join(f"0,{','.join(line.split(',')[::-1])}\n" for line in text.split()),
     "other extensions": lambda text: text.replace(".png", ".JPG"),
+    "no header": lambda text: text.partition("\n")[2],
+    "a path from another machine": lambda text: text.replace("\nn", "\nC:\\data\\mini\\n"),
     "two copies joined": lambda text: text * 2,
 }
 
@@ -79,10 +82,10 @@ def test_a_csv_as_people_save_it(style, tmp_path):
 @pytest.mark.parametrize(
     ("restyle", "message"),
     [
-        (lambda text: text + "gone.jpg,cat\n", r"train\.csv names files .*gone\.jpg \(line 35\)"),
+        (lambda text: text + "gone.jpg,cat\n", r"files are not in .*gone\.jpg \(.*train\.csv, line 35\)"),
         (lambda text: text + "a.jpg\n", r"train\.csv, line 35: 'a\.jpg' needs both"),
         (lambda text: text + f"{FIRST}_0.png,cat\n", f"line 35: {FIRST}_0.png is both {FIRST} and cat"),
-        (lambda text: text.partition("\n")[2], r"train\.csv has no header"),
+        (lambda text: text.replace("filename,label", "x,y"), r"x,y \(.*train\.csv, line 1\)"),
     ],
 )
 def test_a_bad_csv_is_named(restyle, message, tmp_path):
@@ -191,20 +194,24 @@ def test_each_class_of_an_omniglot_task_gets_one_quarter_turn(tmp_path):
     assert (np.ptp(turns[:, 0].reshape(40, 3), axis=1) > 0).mean() > 0.8
 
 
-@pytest.mark.parametrize(("name", "preset"), [("omniglot", "aml_omniglot_5way_1shot"), ("mini", "aml_mini_1shot")])
-def test_a_download_arrives_whole_or_not_at_all(name, preset, server, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["omniglot", "mini", "tiered"])
+def test_a_download_arrives_whole_or_not_at_all(name, server, tmp_path, monkeypatch):
+    prepare = partial(metashot.prepare, "aml_mini_1shot", data_dir=tmp_path / "root", settings={"dataset": name})
     if name == "mini":
         samples.write_cache_pickles(server.folder)
+    elif name == "tiered":
+        for path in list(samples.write_png_pickles(server.folder).iterdir()):
+            path.rename(path.with_name(f"tiered-imagenet-{path.name}"))
     else:
         zip_omniglot(samples.write_omniglot(tmp_path / "folders"), server.folder)
-    source = catalogue._SOURCES[name]
-    urls = [f"{server.url}/{url.rpartition('/')[2]}" for url in source.urls]
-    monkeypatch.setitem(catalogue._SOURCES, name, dataclasses.replace(source, urls=urls))
-    last = server.folder / urls[-1].rpartition("/")[2]
+    source = catalogue.SOURCES[name]
+    urls = dict.fromkeys(f"{server.url}/{url.rpartition('/')[2]}" for url in source.urls)
+    monkeypatch.setitem(catalogue.SOURCES, name, dataclasses.replace(source, urls=urls))
+    last = server.folder / list(urls)[-1].rpartition("/")[2]
     whole = last.read_bytes()
-    last.write_bytes(whole[:999])
+    last.write_bytes(whole[: len(whole) // 2])
     with pytest.raises(DataError, match=r"Could not download.*truncated.*by hand"):
-        metashot.prepare(preset, data_dir=tmp_path / "root")
+        prepare()
     assert not list((tmp_path / "root").iterdir())
     last.write_bytes(whole)
-    assert metashot.prepare(preset, data_dir=tmp_path / "root")["splits"]["test"]["classes"] == 3
+    assert prepare()["splits"]["test"]["classes"] == 3

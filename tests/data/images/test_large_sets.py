@@ -14,7 +14,16 @@ MINI = {name for split in SPLITS for name in standard_classes("miniImageNet", sp
 OTHERS = [name for name in IMAGENET if name not in MINI]
 
 
-@pytest.mark.parametrize("under", ["imagenet/train", "ILSVRC/Data/CLS-LOC/train", "ImageNet2012/x/train", "."])
+@pytest.mark.parametrize(
+    "under",
+    [
+        "imagenet/train",
+        "ILSVRC/Data/CLS-LOC/train",
+        "imagenet-object-localization-challenge/ILSVRC/Data/CLS-LOC/train",
+        "ImageNet2012/x/train",
+        ".",
+    ],
+)
 def test_imagenet_is_found_and_its_odd_files_load(under, tmp_path):
     folder, cmyk = tmp_path / under / OTHERS[0], io.BytesIO()
     Image.new("RGB", (20, 30), (200, 40, 90)).convert("CMYK").save(cmyk, "JPEG")
@@ -39,9 +48,10 @@ def test_a_class_that_could_be_minis_under_another_name_is_refused(tmp_path):
         load("imagenet900", tmp_path)
 
 
-def test_places_classes_may_be_nested(tmp_path):
+@pytest.mark.parametrize("under", ["places365/data_256", "data_256_standard", "Places365/data_large_standard"])
+def test_places_classes_may_be_nested(under, tmp_path):
     for name in ("a/airfield", "c/church/indoor", "c/church/outdoor"):
-        write(tmp_path / "places365/data_256" / name / "1.jpg", png(images(name)[0]))
+        write(tmp_path / under / name / "1.jpg", png(images(name)[0]))
     dataset = load("places2", tmp_path)
     assert dataset.splits["train"].classes == ("airfield", "church/indoor", "church/outdoor")
     assert dataset.caveats == ["3 classes, where Places365-Standard has 365"]
@@ -84,3 +94,10 @@ def test_a_data_set_that_tfds_built(name, tfds_name, kept, tmp_path, monkeypatch
     assert list(train.classes) == sorted(classes[:kept])
     for label, rows in zip(train.classes, train.rows_by_class(), strict=True):
         assert sorted(map(bytes, rows)) == sorted(map(bytes, images(label)))
+
+
+def test_records_that_cannot_be_read_are_named(tmp_path):
+    write(tmp_path / "imagenet2012/5.1.0/dataset_info.json", b"{}")
+    write(tmp_path / "imagenet2012/5.1.0/imagenet2012-train.array_record-00000-of-00001", b"")
+    with pytest.raises(DataError, match="ArrayRecord format"):
+        load("imagenet900", tmp_path)

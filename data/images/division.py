@@ -1,0 +1,68 @@
+"""Which split each class belongs to: as folders or lists state it, or else by a seeded draw."""
+
+import hashlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from ..errors import DataError, note, some_of
+from ..names import composed, folded
+from .list_files import Entry, parts_of
+
+_SHARES = {"test": 0.2, "val": 0.16}  # miniImageNet's
+Splits = list[str | None]  # one for each class; None where nothing says
+
+
+def drawn(
+    names: Sequence[str], stated: Splits, wanted: Sequence[str], seed: int, counts: Mapping[str, int] | None = None
+) -> Splits:
+    """Each `wanted` split takes its classes from train: its share, but five where that leaves five to train on."""
+    splits: Splits = [split or "train" for split in stated]
+    free = [index for index, split in enumerate(splits) if split == "train"]
+    free.sort(key=lambda index: hashlib.sha256(os.fsencode(f"{seed} {names[index]}")).digest())
+    total, least = len(free), min(5, len(free) // (len(wanted) + 1))
+    for split, share in _SHARES.items():
+        if split in wanted:
+            for _ in range(counts[split] if counts else max(round(share * total), least)):
+                splits[free.pop()] = split
+    return splits
+
+
+def as_listed(names: Sequence[str], entries: Sequence[Entry]) -> Splits:
+    """A list may name a class by a path that ends in it, and in another letter case."""
+    exact, loose = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+    for index, name in enumerate(names):
+        exact[composed(name)].append(index)
+        loose[folded(name)].append(index)
+    splits: Splits = [None] * len(names)
+    unknown = []
+    for entry in {entry[1::2]: entry for entry in entries}.values():
+        parts = parts_of(re.sub(r"/rot\d{3}$", "", composed(entry.label)))  # Omniglot's lists name each quarter-turn
+        endings = ["/".join(parts[start:]) for start in range(len(parts))]
+        found = next(filter(None, (exact.get(ending) or loose.get(folded(ending)) for ending in endings)), [])
+        if len({names[index] for index in found}) != 1:
+            unknown.append(f"{entry.label} ({entry.place})")
+        for index in found:
+            if splits[index] not in (None, entry.split):
+                raise DataError(
+                    f"{entry.place}: {entry.label} is listed for both {splits[index]} and {entry.split}. "
+                    "Keep each class in one split only."
+                )
+            splits[index] = entry.split
+    if unknown:
+        raise DataError(f"These listed classes have no images: {some_of(unknown)}. Add them, or mend the list.")
+    return splits
+
+
+def completed(names: Sequence[str], stated: Splits, seed: int) -> tuple[Splits, list[str]]:
+    """With the splits that had to be drawn. A class that stays None is left out."""
+    lacking = [split for split in _SHARES if split not in stated]
+    unlisted = [name for name, split in zip(names, stated, strict=True) if split is None]
+    if "train" not in stated and not unlisted:  # only classes to test on
+        return stated, []
+    if "train" not in stated or not unlisted:
+        return drawn(names, stated, lacking, seed), lacking
+    note(f"left out {len(unlisted)} classes that are in no list: {some_of(unlisted)}")
+    splits = drawn(names, [split or "unlisted" for split in stated], lacking, seed)
+    return [None if split == "unlisted" else split for split in splits], lacking

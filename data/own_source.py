@@ -1,0 +1,61 @@
+"""A data set that a user's own code provides."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .errors import DataError
+from .images.decoding import Picture, decode_in_parallel
+from .labelled import SPLITS, Dataset, LabelledSet
+from .source import Reading, Source
+
+
+class DataSource(Source):
+    """A data set. Once registered, its `name` works as the setting `dataset`, and as `--dataset`.
+
+    Its images are held in memory, at `image_size` pixels a side and with `channels` channels (1 or 3).
+    If its rows are feature vectors, set `holds_images` to False.
+    """
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def examples(self, data_dir: Path) -> Iterable[tuple[str, Any, Any]]:
+        """Each row as (split, class name, image), in a fixed order. An image is a path, a PIL image or an array."""
+
+    def _labelled(self, examples: list[tuple[str, Any]], source: str, size: int) -> LabelledSet:
+        names, numbers = [name for name, _ in examples], list(map(str, range(len(examples))))
+        if not self.holds_images:
+            return LabelledSet.from_names(np.array([row for _, row in examples], np.float32), names, numbers, source)
+        contents = (Path(row) if isinstance(row, str) else row for _, row in examples)
+        pictures = [
+            Picture(str(row), row) if isinstance(row, Path) else Picture(f"{number}.png", row)
+            for number, row in enumerate(contents)
+        ]
+        rows = list(decode_in_parallel(pictures, self.pixels(size)))
+        if faults := [(one, row) for one, row in zip(pictures, rows, strict=True) if not isinstance(row, np.ndarray)]:
+            raise DataError(f"Cannot read {faults[0][1] or faults[0][0].name} of {source}. Give an image.")
+
+        def sources(wanted: np.ndarray) -> Iterator[Picture]:
+            return (pictures[number] for number in np.sort(wanted))
+
+        return replace(LabelledSet.from_names(np.array(rows), names, numbers, source), pictures=sources)
+
+    def read(self, name: str, folder: Path, options: Reading) -> Dataset:
+        by_split: dict[str, list[tuple[str, Any]]] = {split: [] for split in SPLITS}
+        for split, label, row in self.examples(folder):
+            if split not in by_split:
+                raise DataError(f"The data set {name} gives the split {split!r}. Give train, val or test.")
+            by_split[split].append((str(label), row))
+        splits = {
+            split: self._labelled(examples, f"the {split} split of {name}", options.image_size)
+            for split, examples in by_split.items()
+            if examples
+        }
+        if not splits:
+            raise DataError(f"The data set {name} gives no examples from {folder}. Check --data_dir.")
+        return Dataset(name, splits, f"the registered data set {name}", lists_classes=True)

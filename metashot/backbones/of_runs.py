@@ -1,0 +1,103 @@
+"""What can be had from a trained run: its learner, the pixels that it takes, and its backbone."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from metashot.backbones.backbone import Backbone, History
+from metashot.configs.overrides import differences
+from metashot.configs.pretraining import PRETRAINING_PRESETS, PretrainSettings
+from metashot.configs.settings import Settings
+from metashot.data.features import LEO_ORIGIN
+from metashot.data.images.decoding import PixelFormat
+from metashot.errors import UserError
+from metashot.learners.base import Learner
+from metashot.learners.building import build_learner
+from metashot.models.hub import weights_of
+from metashot.training.checkpoint import Checkpoint, Run
+from metashot.training.pretraining import HEAD
+from metashot.training.run_folder import BACKBONE_FILE, SHIPPED, Trained, open_trained
+
+
+def pixels_of(run: Run) -> PixelFormat:
+    """Of a run whose rows are images."""
+    size, _, channels = run.data["row_shape"]
+    return PixelFormat(size, channels, run.settings.source.inverted)
+
+
+def stored_backbone(trained: Trained) -> Backbone | None:
+    """The pre-trained one that the run stands on or started from; or that of the features which it was given."""
+    run, path = trained.checkpoint.run, trained.folder / BACKBONE_FILE
+    named, stated = getattr(run.settings, "backbone", ""), run.data.get("backbone")
+    if path.is_file() and (stated or not run.settings.source.holds_images):
+        backbone = Backbone.load(path)
+    elif named.startswith(SHIPPED):
+        backbone = _pretrained(open_trained(named)).at_size(run.settings.image_size)
+    elif stated:
+        raise UserError(f"{trained.checkpoint.path}: its {BACKBONE_FILE} is missing. Put that back in the run folder.")
+    else:
+        return None
+    if not (backbone.digest == stated["digest"] if stated else str(backbone) == run.data["origin"]):
+        raise UserError(f"{path} is not the backbone that its run was trained on. Put the run's own file back.")
+    return backbone
+
+
+def why_no_pixels(run: Run) -> str:
+    if run.data["origin"] == LEO_ORIGIN:
+        cause = "it was trained on LEO's embeddings, whose extractor was never released"
+    else:
+        cause = f"it was trained on features whose extractor it does not hold ({run.data['origin']})"
+    return f"{run.preset} cannot see pixels: {cause}. Train it on images, with --set=backbone=…"
+
+
+def restored_learner(checkpoint: Checkpoint, backbone: Backbone | None, **changes: object) -> Learner:
+    """`backbone` is the run's stored one."""
+    settings = replace(checkpoint.run.settings, **changes)  # type: ignore[arg-type]
+    assert isinstance(settings, Settings)
+    learner = build_learner(settings, tuple(checkpoint.run.data["row_shape"]), backbone.build if backbone else None)
+    checkpoint.restore("weights", learner.variables)
+    return learner
+
+
+def _pretrained(trained: Trained) -> Backbone:
+    checkpoint, run = trained.checkpoint, trained.checkpoint.run
+    settings = run.settings
+    assert isinstance(settings, PretrainSettings)
+    if not checkpoint.progress.step:
+        raise UserError(f"{trained.folder} has not saved a trained step yet. Let its pre-training go on.")
+    caveats = [*run.data["caveats"], *run.shortfall(trained.progress.step, "short pre-training")]
+    caveats += [
+        f"pre-trained with {name}={ours}, where {run.preset} has {preset}"
+        for name, (ours, preset) in differences(settings, PRETRAINING_PRESETS.get(run.preset, settings)).items()
+        if name not in (*settings.bookkeeping, "steps", "seed")
+    ]
+    history = History(run.preset, f"step {checkpoint.progress.step}", run.classes("train"), caveats)
+    weights = {name: array for name, array in checkpoint.group("weights").items() if not name.startswith(f"{HEAD}/")}
+    return Backbone({"name": settings.architecture, "filters": settings.filters}, pixels_of(run), history, weights)
+
+
+def classes_trained_on(run: Run) -> list[str] | None:
+    """None if unknown."""
+    lists = [run.classes(split) for split in getattr(run.settings, "trained_on", ["train"])]
+    return None if None in lists else [name for names in lists for name in names or ()]
+
+
+def backbone_of(trained: Trained, images: Callable[[PixelFormat], np.ndarray]) -> Backbone | None:
+    """From pixels to the run's own features. One that keeps no batch statistics takes those of `images`."""
+    checkpoint, run = trained.checkpoint, trained.checkpoint.run
+    if not isinstance(run.settings, Settings):
+        return _pretrained(trained)
+    first = stored_backbone(trained)
+    if not run.settings.trains_backbone:
+        return first
+    pixels = first.pixels if first else pixels_of(run)
+    learned = restored_learner(checkpoint, first).learned_backbone(cache(lambda: images(pixels)))
+    assert learned
+    own = {"name": learned[0] or run.settings.backbone, "filters": run.settings.filters}
+    seen = [classes_trained_on(run), first.history.trained_on if first else []]
+    classes = None if None in seen else [name for names in seen for name in names or ()]
+    history = History(run.preset, f"step {checkpoint.progress.step}", classes, run.shortfall(trained.progress.step))
+    architecture = {name: value for name, value in first.architecture.items() if name != "is_new"} if first else own
+    return Backbone(architecture, pixels, history, weights_of(learned[1]))

@@ -1,0 +1,62 @@
+"""Make one table of methods × backbones × data sets × shots, all on the same tasks. The same command resumes.
+
+For example: metashot benchmark --methods=centroid,tim,leo_mini_1shot --datasets=mini_features --steps=500
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from metashot.cli.common import define_data_flags, define_device_flag, import_tensorflow_quietly, setting_changes
+from metashot.errors import UserError
+
+_LISTS = {
+    "methods": ([], "Heads, presets to train, and run folders."),
+    "datasets": ([], "Data sets' names, and folders of class folders."),
+    "backbones": ([], "For the heads and presets, on images. Default: a preset's own."),
+    "shots": (["1", "5"], "Support rows a class. Default: 1,5."),
+    "imbalance": (["none"], "Each Dirichlet's α for the query counts, as in none,2."),
+}
+_NUMBERS = {
+    "seeds": (1, "Train each preset this many times, and give the spread."),
+    "steps": (None, "Train each preset for this many steps: a marked short run."),
+    "tasks": (600, "How many test tasks. Default: 600."),
+    "way": (5, "Classes a task. Default: 5."),
+    "query": (15, "Queries a class. Default: 15."),
+    "outliers": (0, "Add queries of this many other classes, for an AUROC."),
+}
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    for name, (default, meaning) in _LISTS.items():
+        flags.DEFINE_list(name, default, meaning, flag_values=values)
+    for name, (number, meaning) in _NUMBERS.items():
+        flags.DEFINE_integer(name, number, meaning, flag_values=values)
+    flags.DEFINE_string("split", "test", "train, val, test or all. Default: test.", flag_values=values)
+    flags.DEFINE_bool("tune", False, "Choose each head's settings on the validation classes.", flag_values=values)
+    flags.DEFINE_string(
+        "workdir", "runs/benchmark", "For runs and tables. Default: runs/benchmark.", flag_values=values
+    )
+    define_data_flags(values)
+    define_device_flag(values)
+    flags.DEFINE_bool("print_commands", False, "Print the jobs that are left, and stop.", flag_values=values)
+
+
+def run(values: flags.FlagValues) -> None:
+    from metashot.reports.formats import as_text
+    from metashot.reproduction.benchmark import Benchmark
+
+    try:
+        shots = list(map(int, values.shots))
+        imbalances = [None if text.lower() == "none" else float(text) for text in values.imbalance]
+    except ValueError:
+        raise UserError("--shots and --imbalance take numbers, as in --shots=1,5 --imbalance=none,2.") from None
+    same = {name: values[name].value for name in (*_NUMBERS, "split", "tune", "data_dir", "device")}
+    chosen = values.methods, values.datasets, values.backbones, shots, imbalances
+    benchmark = Benchmark(*chosen, workdir=Path(values.workdir), settings=setting_changes(values), **same)
+    if values.print_commands:
+        print(*benchmark.commands(), sep="\n")
+        return
+    import_tensorflow_quietly()
+    print(f"\n{as_text(*benchmark.run().laid_out())}")
+    print(f"\nWrote {benchmark.workdir / 'benchmark.md'}, and .tex, .csv, .png and .json beside it.")

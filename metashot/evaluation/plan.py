@@ -1,0 +1,59 @@
+"""The execution plan: how many tasks go through at once, and whether XLA compiles them. It changes no result."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from metashot.learners.base import Predictor
+from metashot.models import batching
+
+_NUMBERS_IN_CACHE, _MOST_IN_A_GROUP = 2_000_000, 16
+_NUMBERS_FOR_TWO_CORES = 64_000  # pixels of a task's queries; a smaller task cannot keep two cores busy
+_MOST_LOGITS = 64_000  # larger tasks are tested fewer at a time, which bounds memory
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A CPU takes small groups, which stay in its cache. A GPU takes all tasks in single operations: *vectorized*."""
+
+    tasks_per_group: int  # in training
+    tasks_per_prediction: int
+    groups_at_once: int  # which may overlap, so that one fills the gaps of another
+    jit_compile: bool
+    is_vectorized: bool
+
+    def compile(self, function: Callable[..., Any]) -> Any:
+        def planned(*arguments: Any) -> Any:
+            with batching.tasks(self.is_vectorized):
+                return function(*arguments)
+
+        return tf.function(planned, jit_compile=self.jit_compile, autograph=False)
+
+
+def plan_for(
+    predictor: Predictor, shape: Sequence[int], row_shape: Sequence[int], tasks_per_group: int = 0, vectorize: int = 0
+) -> Plan:
+    """`shape` is a task's way, shot and query count. `vectorize` is how many tasks a GPU is to take at once."""
+    way, shot, query = shape
+    row = math.prod(row_shape)
+    if predictor.convolves:  # on a CPU, oneDNN's convolutions are up to four times as fast as XLA's
+        group, tested = 2 if way * query * row <= _NUMBERS_FOR_TWO_CORES else 1, 2
+    elif predictor.loops_over_tasks:
+        group, tested = 4, 2
+    else:
+        numbers = max(predictor.numbers_a_task(way, shot, query), way * (shot + query) * row)
+        group = min(max(_NUMBERS_IN_CACHE // numbers, 1), _MOST_IN_A_GROUP)
+        tested = group if predictor.tests_in_groups else 32
+    is_vectorized = bool(vectorize) and predictor.can_vectorize and not predictor.is_sequential
+    if is_vectorized:
+        group, tested = vectorize, max(tested, min(tasks_per_group or vectorize, vectorize))
+    return Plan(
+        tasks_per_group or group,
+        max(1, min(tested, _MOST_LOGITS // (way * way * (shot + query)))),
+        1 if predictor.is_sequential or predictor.keeps_inner_steps else 2,
+        is_vectorized or (predictor.jit_compile and not predictor.convolves),
+        is_vectorized,
+    )

@@ -1,0 +1,104 @@
+"""What every head shares. B tasks, N ways, S support rows, Q queries, d features."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, dataclass_transform
+
+from metashot.configs.limits import check_choice, check_limits
+from metashot.data.episodes import Episodes
+from metashot.data.labelled import LabelledSet
+from metashot.lazy import tf
+from metashot.learners.base import Predictor
+
+HEADS: dict[str, type[Head]] = {}
+
+
+@dataclass_transform(kw_only_default=True)
+@dataclass(kw_only=True)
+class Head(Predictor):
+    """Features in, logits out, for a batch of tasks. It has nothing to train.
+
+    Give it a `name` and write `classify`. Its annotated attributes are its settings. Set `transductive` if a query's
+    logits depend on the other queries. To work on a support set only once, write `adapt` and `predict` instead.
+    """
+
+    tuning: ClassVar[Mapping[str, Sequence[object]]] = {}  # the values of each setting that `--tune` tries
+    needs_non_negative: ClassVar[bool] = False  # of its features
+    needs_training_classes: ClassVar[bool] = False
+    tests_in_groups = True
+    base_mean = None  # the mean feature of the training classes, where there are any
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        dataclass(kw_only=True, eq=False)(cls)
+
+    def __post_init__(self) -> None:
+        check_limits(self)
+
+    def calibrate(self, train: LabelledSet) -> None:
+        self.base_mean = tf.constant(train.mean_row().ravel(), tf.float32)
+
+    def centre(self, support: tf.Tensor) -> tf.Tensor:
+        """The training classes' mean feature; or, if there are none, each support set's own."""
+        return tf.reduce_mean(support, 1, keepdims=True) if self.base_mean is None else self.base_mean
+
+    def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
+        """Logits [B,Q,N], from `support` [B,S,d], its labels as one-hot `members` [B,S,N], and `query` [B,Q,d]."""
+        raise NotImplementedError
+
+    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
+        return support, members_of(labels, way, support)
+
+    def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
+        support, members = adapted
+        return self.classify(support, members, query)
+
+    def logits(self, episodes: Episodes, way: int) -> tf.Tensor:
+        """Where there is no backbone, the pixels are the features."""
+        support, query = (tf.cast(tf.reshape(x, [*x.shape[:2], -1]), tf.float32) for x in episodes[:3:2])
+        return self.predict(self.adapt(support, episodes.support_labels, way), query)
+
+
+def head_named(name: str) -> type[Head]:
+    check_choice("--method", name, sorted(HEADS))
+    return HEADS[name]
+
+
+def members_of(labels: tf.Tensor, way: int, like: tf.Tensor) -> tf.Tensor:
+    return tf.one_hot(labels, way, dtype=like.dtype)
+
+
+def unit(rows: tf.Tensor) -> tf.Tensor:
+    return tf.math.l2_normalize(rows, -1)
+
+
+def dots(rows: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+    """Of each of `rows` [B,n,d] with each of `others` [B,m,d]."""
+    return tf.matmul(rows, others, transpose_b=True)
+
+
+def squares(rows: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.square(rows), -1, keepdims=True)
+
+
+def closeness(rows: tf.Tensor, centres: tf.Tensor) -> tf.Tensor:
+    """Minus the squared distances, but for each row's own length, which no softmax sees."""
+    return 2 * dots(rows, centres) - tf.linalg.matrix_transpose(squares(centres))
+
+
+def closeness_to_mixtures(gram: tf.Tensor, mixtures: tf.Tensor) -> tf.Tensor:
+    """`closeness` of n rows to centres that are `mixtures` [B,n,N] of them, from their products [B,n,n] alone."""
+    products = gram @ mixtures
+    return 2 * products - tf.reduce_sum(mixtures * products, 1, keepdims=True)
+
+
+def shares(weights: tf.Tensor) -> tf.Tensor:
+    """Weights [B,n,N], scaled to sum to 1 in each class."""
+    return weights / tf.reduce_sum(weights, 1, keepdims=True)
+
+
+def repeat(count: int, function: Callable[..., Any], state: Any) -> Any:
+    """The state after `function(step, state)` for each step, as one compiled loop."""
+    return tf.while_loop(lambda step, _: step < count, lambda step, x: (step + 1, function(step, x)), (0, state))[1]

@@ -1,0 +1,65 @@
+"""Distribution Calibration (Yang et al., 2021): each support row borrows the spread of the nearest training classes."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from metashot.configs.limits import within
+from metashot.data.labelled import LabelledSet
+from metashot.errors import UserError
+from metashot.heads.base import Head, closeness, dots, members_of
+from metashot.heads.logistic import fit_with_intercept
+from metashot.lazy import tf
+from metashot.learners.registry import register
+
+_MOST_BYTES = 4 * 2**30
+
+
+@register
+class Calibration(Head):
+    name = "calibration"
+    needs_non_negative = needs_training_classes = True
+    tuning: ClassVar = {"neighbours": (2, 1, 4)}
+
+    neighbours: int = within(2, 1, 100)
+    spread: float = within(0.21, 0)  # added to every entry of a covariance
+    draws: int = within(750, 1, 10_000)  # a class
+
+    def calibrate(self, train: LabelledSet) -> None:
+        """Each class's Gaussian is sampled here, once. A sum of such draws has the sum of their covariances."""
+        width = train.rows[0].size
+        if 4 * len(train.classes) * self.draws * width > _MOST_BYTES or len(train.classes) < self.neighbours:
+            raise UserError(
+                f"calibration cannot draw {self.draws} rows of {width:,} features for each of {len(train.classes):,} "
+                "training classes: it takes at least `neighbours` classes, and at most 4 GiB. Lower draws."
+            )
+        random, means = np.random.RandomState(0), []
+        noise = np.zeros((len(train.classes), self.draws, width), np.float32)
+        for number, rows in enumerate(train.rows_by_class()):
+            rows = rows.reshape(len(rows), -1).astype(np.float32)
+            means.append(rows.mean(0))
+            mixing = random.standard_normal((self.draws, len(rows))).astype(np.float32)
+            noise[number] = mixing @ (rows - means[-1]) / max(len(rows) - 1, 1) ** 0.5
+            noise[number] += self.spread**0.5 * random.standard_normal((self.draws, 1))
+        self.means, self.noise = tf.constant(np.array(means)), tf.Variable(noise, trainable=False)
+
+    def numbers_a_task(self, way: int, shot: int, query: int) -> int:
+        return way * self.draws * self.means.shape[-1]
+
+    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
+        rows, (tasks, count, width) = tf.sqrt(support), support.shape
+        nearest = tf.math.top_k(closeness(rows, self.means), self.neighbours).indices  # [B,S,k]
+        centres = (tf.reduce_sum(tf.gather(self.means, nearest), 2) + rows) / (self.neighbours + 1)
+        each = max(1, min(self.draws, self.draws * way // count))
+        places = np.arange(count * each).reshape(count, each) % self.draws
+        flat = tf.reshape(self.noise, [-1, width])
+        noise = tf.add_n([tf.gather(flat, self.draws * one[..., None] + places) for one in tf.unstack(nearest, axis=2)])
+        drawn = tf.reshape(centres[:, :, None] + noise / self.neighbours**0.5, [tasks, -1, width])
+        members = members_of(tf.concat([labels, tf.repeat(labels, each, 1)], 1), way, rows)
+        return fit_with_intercept(tf.concat([rows, drawn], 1), members, 1.0, tolerance=1e-3)
+
+    def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
+        kernel, bias = adapted
+        return dots(tf.sqrt(query), kernel) + bias

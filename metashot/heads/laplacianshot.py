@@ -1,0 +1,35 @@
+"""LaplacianShot (Ziko et al., 2020): neighbouring queries are encouraged to share a label."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from metashot.configs.limits import within
+from metashot.heads.base import Head, closeness, repeat, unit
+from metashot.heads.bd_cspn import rectified
+from metashot.lazy import layers, tf
+from metashot.learners.registry import register
+
+
+@register
+class LaplacianShot(Head):
+    name = "laplacianshot"
+    transductive = True
+    tuning: ClassVar = {"agreement": (0.7, 0.1, 0.3, 0.5, 0.8, 1.0, 1.2, 1.5)}
+
+    agreement: float = within(0.7, 0)  # λ
+    neighbours: int = within(3, 1, 100)  # a query counts as one of its own
+    rounds: int = within(20, 0, 10_000)
+    rectify: bool = True  # whether it starts from BD-CSPN's queries and centres
+
+    def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
+        centre, count = self.centre(support), query.shape[1]
+        support, query = unit(support - centre), unit(query - centre)
+        centres = layers.class_means(support, members)
+        if self.rectify:
+            query, centres = rectified(support, members, query, 10.0)
+        near, linked = closeness(query, query), tf.eye(count, dtype=query.dtype)
+        for _ in range(min(self.neighbours, count) - 1):
+            linked += tf.one_hot(tf.argmax(near - 1e9 * linked, -1), count, dtype=query.dtype)
+        pull, alone = self.agreement * (linked - tf.eye(count, dtype=query.dtype)), closeness(query, centres)
+        return repeat(self.rounds, lambda _, logits: alone + pull @ tf.nn.softmax(logits), alone)

@@ -1,0 +1,109 @@
+"""Logistic regression on normalised features (Tian et al., 2020)."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from metashot.configs.limits import one_of, within
+from metashot.heads.base import Head, dots, members_of, repeat, squares, unit
+from metashot.lazy import layers, tf
+from metashot.learners.registry import register
+
+_MOST_ITERATIONS, _LINE_STEPS = 1000, 4
+
+
+def _total(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(x, [1, 2], keepdims=True)
+
+
+def fit_logistic(
+    rows: tf.Tensor, members: tf.Tensor, penalty: Any, weights: Any = 1.0, tolerance: float = 1e-5
+) -> tf.Tensor:
+    """The kernel [B,N,d] that minimises the weighted, summed cross-entropy plus Σ penalty · kernel² / 2.
+
+    By conjugate gradients. Logits are linear along a direction, so its best step needs no further product with rows.
+    """
+
+    def gradient(kernel: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(weights * (tf.nn.softmax(logits) - members), rows, transpose_a=True) + penalty * kernel
+
+    def best_step(kernel: tf.Tensor, logits: tf.Tensor, direction: tf.Tensor, change: tf.Tensor) -> tf.Tensor:
+        """Newton's method, which bisects where it would leave the interval that is known to hold the minimum."""
+        pull, stiffness = _total(penalty * kernel * direction), _total(penalty * direction**2)
+
+        def improve(_: tf.Tensor, state: Any) -> Any:
+            step, low, high = state
+            chances = tf.nn.softmax(logits + step * change)
+            slope = _total(weights * (chances - members) * change) + pull + step * stiffness
+            spread = change - tf.reduce_sum(chances * change, -1, keepdims=True)
+            newton = step - tf.math.divide_no_nan(slope, _total(weights * chances * spread**2) + stiffness)
+            low, high = tf.where(slope < 0, step, low), tf.where(slope > 0, step, high)
+            return tf.where((newton >= low) & (newton <= high), newton, (low + high) / 2), low, high
+
+        zero = tf.zeros_like(pull)
+        return repeat(_LINE_STEPS, improve, (zero, zero, zero + 1e30))[0]
+
+    kernel, logits = tf.zeros([rows.shape[0], members.shape[-1], rows.shape[-1]], rows.dtype), tf.zeros_like(members)
+    first = gradient(kernel, logits)
+    enough = tolerance**2 * _total(first**2)
+
+    def descend(count: tf.Tensor, kernel: tf.Tensor, logits: tf.Tensor, slope: tf.Tensor, direction: tf.Tensor) -> Any:
+        change = dots(rows, direction)
+        # A task that has converged waits, so that its result does not depend on the others.
+        step = tf.where(_total(slope**2) > enough, best_step(kernel, logits, direction, change), 0)
+        kernel, logits = kernel + step * direction, logits + step * change
+        new = gradient(kernel, logits)
+        kept = tf.nn.relu(tf.math.divide_no_nan(_total(new * (new - slope)), _total(slope**2)))  # Polak and Ribière
+        return count + 1, kernel, logits, new, kept * direction - new
+
+    def goes_on(count: tf.Tensor, kernel: tf.Tensor, logits: tf.Tensor, slope: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+        return (count < _MOST_ITERATIONS) & tf.reduce_any(_total(slope**2) > enough)
+
+    return tf.while_loop(goes_on, descend, (0, kernel, logits, first, -first))[1]
+
+
+def fit_with_intercept(
+    rows: tf.Tensor, members: tf.Tensor, penalty: Any, **options: Any
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The kernel, and a bias [B,1,N] that is not penalised. Centring the rows makes the two easy to tell apart."""
+    mean = tf.reduce_mean(rows, 1, keepdims=True)
+    constant = tf.sqrt(tf.reduce_mean(squares(rows - mean), 1, keepdims=True) + 1e-12) / 2
+    padded = tf.concat([rows - mean, constant + tf.zeros_like(rows[..., :1])], -1)
+    penalised = tf.constant([1] * rows.shape[-1] + [0], rows.dtype)
+    kernel, bias = tf.split(fit_logistic(padded, members, penalty * penalised, **options), [rows.shape[-1], 1], -1)
+    return kernel, constant * tf.linalg.matrix_transpose(bias) - dots(mean, kernel)
+
+
+@register
+class Logistic(Head):
+    name = "logistic"
+    tuning: ClassVar = {"penalty": (1.0, 0.01, 0.1, 10.0), "centring": ("none", "base")}
+
+    penalty: float = within(1.0, 1e-6)  # 1 / scikit-learn's C
+    # `base` subtracts the training classes' mean before normalising. `classes` subtracts the mean of the class means
+    # afterwards, and measures in the mean distance between classes, so that one penalty suits all backbones.
+    centring: str = one_of("none", "base", "classes")
+    intercept: bool = True
+    balanced: bool = False  # whether every class weighs the same, however many rows it has
+
+    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
+        members, zero = members_of(labels, way, support), tf.zeros((), support.dtype)
+        before = self.centre(support) if self.centring == "base" else zero
+        rows, after, scale = unit(support - before), zero, 1
+        if self.centring == "classes":
+            means = layers.class_means(rows, members)
+            after = tf.reduce_mean(means, 1, keepdims=True)
+            cosine_between_classes = (way**2 * squares(after) - _total(means**2)) / (way * (way - 1))
+            scale = tf.math.rsqrt(tf.maximum(1 - cosine_between_classes, 1e-6))
+        counts = members @ tf.linalg.matrix_transpose(tf.reduce_sum(members, 1, keepdims=True))
+        problem = (rows - after) * scale, members, self.penalty
+        weights = labels.shape[1] / way / counts if self.balanced else 1.0
+        if self.intercept:
+            kernel, bias = fit_with_intercept(*problem, weights=weights)
+        else:
+            kernel, bias = fit_logistic(*problem, weights), zero
+        return before, after, kernel * scale, bias
+
+    def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
+        before, after, kernel, bias = adapted
+        return dots(unit(query - before) - after, kernel) + bias

@@ -1,0 +1,22 @@
+"""Matching Networks' attention over the support (Vinyals et al., 2016), as Chen et al. (2019) wrote it."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from metashot.configs.limits import within
+from metashot.heads.base import Head, dots, unit
+from metashot.lazy import tf
+from metashot.learners.registry import register
+
+
+@register
+class Matching(Head):
+    name = "matching"
+    tuning: ClassVar = {"sharpness": (100.0, 3.0, 10.0, 30.0)}
+
+    sharpness: float = within(100.0, 0)
+
+    def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
+        attention = tf.nn.softmax(self.sharpness * tf.nn.relu(dots(unit(query), unit(support))))
+        return tf.math.log(attention @ members + 1e-6)

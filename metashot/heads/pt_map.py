@@ -1,0 +1,57 @@
+"""PT-MAP (Hu et al., 2021): make features Gaussian, then share the queries out evenly by optimal transport."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from metashot.configs.limits import within
+from metashot.heads.base import Head, closeness_to_mixtures, dots, repeat, shares, unit
+from metashot.lazy import tf
+from metashot.learners.registry import register
+
+
+def _evenly(logits: tf.Tensor) -> tf.Tensor:
+    """Sinkhorn's method: rows [B,Q,N] that sum to 1, and columns that sum to Q / N."""
+    affinity, (queries, way) = tf.nn.softmax(tf.linalg.matrix_transpose(logits), 1), logits.shape[1:]  # [B,N,Q]
+
+    def scale(count: tf.Tensor, plan: tf.Tensor, before: tf.Tensor, moving: tf.Tensor) -> Any:
+        scaled = plan / before
+        scaled *= queries / way / tf.reduce_sum(scaled, 2, keepdims=True)
+        plan = tf.where(moving, scaled, plan)  # a task that has settled waits for the others
+        sums = tf.reduce_sum(plan, 1, keepdims=True)
+        return count + 1, plan, sums, tf.reduce_max(tf.abs(sums - before), 2, keepdims=True) > 1e-6
+
+    def goes_on(count: tf.Tensor, plan: tf.Tensor, before: tf.Tensor, moving: tf.Tensor) -> tf.Tensor:
+        return (count < 1000) & tf.reduce_any(moving)
+
+    start = 0, affinity + 1e-30, tf.ones_like(affinity[:, :1]), tf.ones_like(affinity[:, :1, :1], tf.bool)
+    return tf.linalg.matrix_transpose(tf.while_loop(goes_on, scale, start)[1])
+
+
+@register
+class PtMap(Head):
+    name = "pt_map"
+    transductive = True
+    needs_non_negative = True
+    tuning: ClassVar = {"step": (0.2, 0.1, 0.4), "rounds": (20, 5, 30)}
+
+    step: float = within(0.2, 0, 1)
+    rounds: int = within(20, 0, 10_000)
+    sharpness: float = within(10.0, 0)
+
+    def transformed(self, rows: tf.Tensor) -> tf.Tensor:
+        rows = unit(tf.sqrt(rows + 1e-6))
+        return unit(rows - tf.reduce_mean(rows, 1, keepdims=True))
+
+    def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
+        rows = tf.concat([self.transformed(support), self.transformed(query)], 1)
+        gram = dots(rows, rows)
+
+        def assigned(mixtures: tf.Tensor) -> tf.Tensor:
+            return _evenly(self.sharpness * closeness_to_mixtures(gram, mixtures)[:, support.shape[1] :])
+
+        def move(_: tf.Tensor, mixtures: tf.Tensor) -> tf.Tensor:
+            return mixtures + self.step * (shares(tf.concat([members, assigned(mixtures)], 1)) - mixtures)
+
+        start = tf.pad(shares(members), [[0, 0], [0, query.shape[1]], [0, 0]])
+        return tf.math.log(assigned(repeat(self.rounds, move, start)) + 1e-30)

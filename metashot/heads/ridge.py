@@ -1,0 +1,38 @@
+"""Ridge regression to one-hot labels, in closed form (R2-D2; Bertinetto et al., 2019)."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from metashot.configs.limits import within
+from metashot.heads.base import Head, dots, members_of, unit
+from metashot.lazy import tf
+from metashot.learners.registry import register
+
+
+@register
+class Ridge(Head):
+    name = "ridge"
+    tuning: ClassVar = {"penalty": (50.0, 0.003, 0.03, 0.3, 3.0), "normalize": (False, True)}
+
+    penalty: float = within(50.0, 1e-6)  # λ, which the authors' code multiplies by the number of support rows
+    normalize: bool = False
+
+    def _rows(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.pad(unit(rows) if self.normalize else rows, [[0, 0], [0, 0], [0, 1]], constant_values=1)
+
+    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
+        rows, members = self._rows(support), members_of(labels, way, support)
+        count, width = rows.shape[1:]
+
+        def solve(gram: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+            ridge = count * self.penalty * tf.eye(gram.shape[-1], dtype=gram.dtype)
+            return tf.linalg.cholesky_solve(tf.linalg.cholesky(gram + ridge), targets)
+
+        columns = tf.linalg.matrix_transpose(rows)
+        return (
+            columns @ solve(dots(rows, rows), members) if count <= width else solve(columns @ rows, columns @ members)
+        )
+
+    def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
+        return self._rows(query) @ adapted

@@ -1,0 +1,34 @@
+"""SimpleShot (Wang et al., 2019): centre, normalise, and take the nearest class mean.
+
+With `transform=UN` it is the head of Prototypical Networks.
+"""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from metashot.configs.limits import one_of
+from metashot.heads.base import Head, closeness, members_of, squares, unit
+from metashot.lazy import layers, tf
+from metashot.learners.registry import register
+
+
+@register
+class SimpleShot(Head):
+    name = "simpleshot"
+    gives_similarities = True
+    tuning: ClassVar = {"transform": ("CL2N", "L2N", "UN")}
+
+    transform: str = one_of("CL2N", "L2N", "UN")  # centred and normalised; normalised; as they are
+
+    def transformed(self, rows: tf.Tensor, centre: tf.Tensor) -> tf.Tensor:
+        return rows if self.transform == "UN" else unit(rows - centre if self.transform == "CL2N" else rows)
+
+    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
+        centre = self.centre(support)
+        return centre, layers.class_means(self.transformed(support, centre), members_of(labels, way, support))
+
+    def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
+        centre, means = adapted
+        query = self.transformed(query, centre)
+        return closeness(query, means) - squares(query)

@@ -1,0 +1,32 @@
+"""Soft k-means (as in EASY; Bendou et al., 2022): the queries pull each class mean towards themselves."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from metashot.configs.limits import within
+from metashot.heads.base import Head, closeness_to_mixtures, dots, repeat, shares, unit
+from metashot.lazy import tf
+from metashot.learners.registry import register
+
+
+@register
+class SoftKMeans(Head):
+    name = "soft_kmeans"
+    transductive = True
+    tuning: ClassVar = {"sharpness": (5.0, 2.0, 10.0, 20.0)}
+
+    sharpness: float = within(5.0, 0)
+    rounds: int = within(30, 0, 10_000)
+
+    def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
+        rows = tf.concat([support, query], 1)
+        rows = unit(rows - tf.reduce_mean(rows, 1, keepdims=True))
+        gram = dots(rows, rows)
+
+        def logits(chances: tf.Tensor) -> tf.Tensor:
+            mixtures = shares(tf.concat([members, chances], 1))
+            return self.sharpness * closeness_to_mixtures(gram, mixtures)[:, support.shape[1] :]
+
+        unassigned = tf.zeros([*query.shape[:2], members.shape[-1]], query.dtype)
+        return logits(repeat(self.rounds, lambda _, chances: tf.nn.softmax(logits(chances)), unassigned))

@@ -1,0 +1,39 @@
+"""The cosine to each class mean, after discounting the directions in which a class's own rows differ."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from metashot.configs.limits import within
+from metashot.heads.base import Head, dots, members_of, squares, unit
+from metashot.lazy import layers, tf
+from metashot.learners.registry import register
+
+
+@register
+class Whitened(Head):
+    name = "whitened"
+    gives_similarities = True
+    tuning: ClassVar = {"shrinkage": (0.5, 0.1, 0.25, 0.75, 0.9)}
+
+    shrinkage: float = within(0.5, 0.01, 0.99)  # of the pooled covariance, towards a multiple of the identity
+
+    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
+        """The inverse covariance is a multiple of I − discountᵀ · discount, so no d×d matrix is needed."""
+        centre, members = self.centre(support), members_of(labels, way, support)
+        rows = unit(support - centre)
+        means = layers.class_means(rows, members)
+        residuals, (count, width) = rows - members @ means, rows.shape[1:]
+        variance = tf.reduce_sum(squares(residuals), 1, keepdims=True) / width
+        ridge = tf.maximum(variance * self.shrinkage / (1 - self.shrinkage), 1e-9)
+        if count > width:  # fewer rows with the same covariance
+            residuals = tf.linalg.qr(residuals).r
+        factor = tf.linalg.cholesky(dots(residuals, residuals) + ridge * tf.eye(min(count, width), dtype=rows.dtype))
+        discount = tf.linalg.triangular_solve(factor, residuals)
+        along = dots(means, discount)
+        return centre, discount, (means - along @ discount) * tf.math.rsqrt(squares(means) - squares(along) + 1e-12)
+
+    def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
+        centre, discount, kernel = adapted
+        rows = unit(query - centre)
+        return dots(rows, kernel) * tf.math.rsqrt(1 - squares(dots(rows, discount)))

@@ -1,0 +1,116 @@
+"""A trained run as one Keras model."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from metashot.backbones.backbone import Backbone
+from metashot.backbones.of_runs import stored_backbone
+from metashot.classifier.serving import to_pixels
+from metashot.configs.presets import SETTINGS_CLASSES
+from metashot.configs.settings import Settings
+from metashot.data.episodes import Episodes
+from metashot.data.images.decoding import PixelFormat
+from metashot.errors import UserError
+from metashot.learners.building import build_learner
+from metashot.models import batching
+from metashot.models.network import as_vectors, drawn_key
+from metashot.training.run_folder import Trained
+
+
+@keras.saving.register_keras_serializable("metashot")
+class FewShotModel(keras.Model):
+    """Called on `(support, support_labels, query)`, it gives the logits [tasks, queries, way].
+
+    Rows are images or features, as in `metashot.episodes`. Called eagerly, it takes the way from the labels; in a
+    graph, such as that of `predict`, it uses the attribute `way`.
+    """
+
+    def __init__(
+        self,
+        method: str,
+        settings: dict[str, Any],
+        row_shape: Sequence[int],
+        backbone: dict[str, Any] | None,
+        way: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if method not in SETTINGS_CLASSES:
+            raise UserError(f"This model is of the method {method!r}. Register that before loading it.")
+        chosen, stored = SETTINGS_CLASSES[method](**settings), backbone and Backbone.from_json(backbone, {})
+        assert isinstance(chosen, Settings)
+        self.way, self._described = way or chosen.way, _Untracked(method, settings, list(row_shape), backbone)
+        self.learner = build_learner(chosen, tuple(row_shape), stored.build if stored else None)
+        self.learned = list(self.learner.variables.values())
+        self.frozen = stored.build() if stored and not chosen.trains_backbone else None
+        if self.frozen:
+            self.frozen.trainable = False
+        own = PixelFormat(row_shape[0], row_shape[-1]) if len(row_shape) == 3 else None
+        self._described.pixels = stored.pixels._replace(inverted=False) if stored else own
+        self.built = True
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "way": self.way, "run": json.dumps(self._described.arguments)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "FewShotModel":
+        return cls(*json.loads(config["run"]), way=config["way"], name=config["name"])
+
+    def _rows(self, rows: tf.Tensor) -> tf.Tensor:
+        """One task's, with a batch axis."""
+        wanted = self._described.pixels
+        if len(rows.shape) == 2:
+            return rows[None]
+        if wanted is None:
+            raise UserError("This model takes features [tasks, rows, width], and was given images.")
+        images = tf.cast(rows, tf.uint8)
+        if images.shape[1:] != (wanted.size, wanted.size, wanted.channels):
+            colour = tf.image.grayscale_to_rgb(images) if images.shape[-1] == 1 else images
+            images = tf.map_fn(lambda image: to_pixels(image, wanted), colour)
+        return (as_vectors(self.frozen(images, training=False)) if self.frozen else images)[None]
+
+    def call(self, inputs: Sequence[tf.Tensor], training: bool | None = None) -> tf.Tensor:
+        support, labels, query = inputs
+        labels, way = tf.cast(labels, tf.int32), self.way
+        if tf.executing_eagerly() and not self.learner.settings.fixed_way:
+            way = int(tf.reduce_max(labels)) + 1
+        tf.debugging.assert_less(labels, way, f"This model tells {way} classes apart, and a label is past that.")
+
+        def of_task(task: Sequence[tf.Tensor]) -> tf.Tensor:
+            rows, queries = self._rows(task[0]), self._rows(task[2])
+            unknown = tf.zeros(queries.shape[:2], tf.int32)
+            episodes = Episodes(rows, task[1][None], queries, unknown, drawn_key(None, training, 1))
+            with batching.tasks(vectorized=False):
+                return (self.learner.training_logits if training else self.learner.logits)(episodes, way)[0]
+
+        of_task = tf.autograph.experimental.do_not_convert(of_task)
+        logits = tf.TensorSpec([query.shape[1], way], self.compute_dtype)
+        return tf.map_fn(of_task, (support, labels, query), fn_output_signature=logits, parallel_iterations=1)
+
+
+class _Untracked:
+    """Keras would wrap a dict or a list that a model holds, and look for layers in it."""
+
+    pixels: PixelFormat | None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+
+def model_of(trained: Trained) -> FewShotModel:
+    run, backbone = trained.checkpoint.run, stored_backbone(trained)
+    stated = backbone and backbone.to_json()
+    model = FewShotModel(
+        run.settings.method, asdict(run.settings), run.data["row_shape"], stated, name=run.settings.method
+    )
+    trained.checkpoint.restore("weights", model.learner.variables)
+    if backbone and model.frozen:
+        built = backbone.build()
+        built.trainable = False  # which orders the weights
+        model.frozen.set_weights(built.get_weights())
+    return model

@@ -1,0 +1,80 @@
+"""AWGIM-plus, which is ours and in neither paper. `models/awgim_plus.py` has its equations."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from metashot.configs.feature_settings import FEATURE_TASKS, FeatureSettings
+from metashot.configs.limits import within
+from metashot.configs.settings import AdamSettings
+from metashot.data.episodes import Episodes
+from metashot.data.labelled import LabelledSet
+from metashot.lazy import layers, tf
+from metashot.learners.base import EpisodicLearner, accuracy, cross_entropy
+from metashot.learners.registry import register
+
+if TYPE_CHECKING:
+    from metashot.models.awgim_plus import Support
+
+
+@dataclass(frozen=True, kw_only=True)
+class AwgimPlusSettings(FeatureSettings, AdamSettings):
+    method: ClassVar[str] = "awgim_plus"
+
+    steps: int = within(100, 1)
+    batch_size: int = within(8, 1, 4096)
+    learning_rate: float = within(5e-3, 0)
+    validate_every: int = within(20, 1)
+
+    centring: float = within(0.75, 0, 1)  # the share of the training split's mean direction to subtract
+    memories: int = within(64, 1, 100_000)  # training classes whose means it keeps, spread evenly if there are more
+
+
+class AwgimPlusLearner(EpisodicLearner):
+    settings_class = AwgimPlusSettings
+
+    def __init__(self, settings: AwgimPlusSettings, row_shape: tuple[int, ...]) -> None:
+        from metashot.models.awgim_plus import AwgimPlus
+
+        self.settings, self.model = settings, AwgimPlus(settings.memories, name="awgim_plus")
+        self.model.build((None, None, *row_shape))
+
+    def calibrate(self, train: LabelledSet) -> None:
+        model, classes = self.model, len(train.classes)
+        total = sum(tf.reduce_sum(tf.math.l2_normalize(rows, -1), 0) for rows in train.rows_by_class())
+        model.centre.assign(self.settings.centring * total / len(train.order))
+        means = np.array([np.mean(model.directions(rows), 0) for rows in train.rows_by_class()])
+        kept = means[np.linspace(0, classes - 1, min(classes, model.memories)).round().astype(int)]
+        model.means.assign(np.pad(kept, [(0, model.memories - len(kept)), (0, 0)]))
+
+    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Support:
+        return self.model.encode_support(support, tf.one_hot(labels, way))
+
+    def predict(self, adapted: Support, query: tf.Tensor) -> tf.Tensor:
+        return self.model.classify(adapted, query)
+
+    def _own_means(self, episodes: Episodes) -> tf.Tensor:
+        """[B,1,M]: the mean nearest to each of a training task's classes. A test class has none of its own."""
+        members = tf.one_hot(episodes.query_labels, self.settings.way)
+        nearest = tf.argmax(
+            self.model.resemblance(layers.class_means(self.model.directions(episodes.query), members)), -1
+        )
+        return tf.reduce_max(tf.one_hot(nearest, self.model.memories), 1, keepdims=True) > 0
+
+    def measure(self, episodes: Episodes) -> dict[str, tf.Tensor]:
+        members, labels = tf.one_hot(episodes.support_labels, self.settings.way), episodes.query_labels
+        support = self.model.encode_support(episodes.support, members, hidden=self._own_means(episodes))
+        logits = self.predict(support, episodes.query)
+        return {"loss/total": cross_entropy(logits, labels), "accuracy/query": accuracy(logits, labels)}
+
+
+register(
+    AwgimPlusLearner,
+    **{
+        f"awgim_plus_{column}": AwgimPlusSettings(**task, memories=64 if column.startswith("mini") else 351)
+        for column, task in FEATURE_TASKS.items()
+    },
+)

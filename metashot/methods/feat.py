@@ -1,0 +1,70 @@
+"""FEAT (Ye et al., 2020): one attention block adapts the class means to each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from metashot.configs.limits import within
+from metashot.configs.presets import beside_aml
+from metashot.configs.settings import EpisodicSettings
+from metashot.data.episodes import Episodes
+from metashot.heads.base import closeness, dots, members_of
+from metashot.lazy import keras, layers, noise, tf
+from metashot.learners.base import EpisodicLearner, cross_entropy
+from metashot.learners.registry import register
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatSettings(EpisodicSettings):
+    method: ClassVar[str] = "feat"
+
+    temperature: float = within(64.0, 1e-6)
+    contrastive_temperature: float = within(16.0, 1e-6)
+    contrastive_weight: float = within(1.0, 0)
+
+
+class Feat(EpisodicLearner):
+    settings_class = FeatSettings
+
+    def __init__(self, settings: FeatSettings, row_shape: tuple[int, ...]) -> None:
+        super().__init__(settings, row_shape)
+        model, (width,) = self.model, row_shape
+        model.projections = [keras.layers.Dense(width, use_bias=False, name=name) for name in ("query", "key", "value")]
+        model.mixer, model.norm = keras.layers.Dense(width, name="mixer"), keras.layers.LayerNormalization(epsilon=1e-5)
+        for layer in (*model.projections, model.mixer, model.norm):
+            layer.build((None, None, width))
+
+    def _attended(self, rows: tf.Tensor, key: tf.Tensor | None = None, linked: Any = True) -> tf.Tensor:
+        query, keys, values = (projection(rows) for projection in self.model.projections)
+        attention = tf.nn.softmax(tf.where(linked, dots(query, keys) * rows.shape[-1] ** -0.5, -1e9))
+        mixed = self.model.mixer(noise.dropout(attention, 0.1, noise.fork(key, "attention")) @ values)
+        return self.model.norm(rows + noise.dropout(mixed, 0.5, noise.fork(key, "mixed")))
+
+    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int, key: tf.Tensor | None = None) -> tf.Tensor:
+        return self._attended(layers.class_means(support, members_of(labels, way, support)), key)
+
+    def predict(self, adapted: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
+        return closeness(query, adapted) / self.settings.temperature
+
+    def training_logits(self, episodes: Episodes, way: int) -> tf.Tensor:
+        return self.predict(self.adapt(episodes.support, episodes.support_labels, way, episodes.key), episodes.query)
+
+    def measure(self, episodes: Episodes) -> dict[str, tf.Tensor]:
+        """The second term passes each class's own rows through the block, and classifies all rows by their means."""
+        rows, labels = (tf.concat(halves, 1) for halves in (episodes[:3:2], episodes[1:4:2]))
+        attended = self._attended(rows, noise.fork(episodes.key, "classes"), labels[:, None] == labels[..., None])
+        centres = layers.class_means(attended, members_of(labels, self.settings.training_shape[0], rows))
+        contrastive = cross_entropy(closeness(rows, centres) / self.settings.contrastive_temperature, labels)
+        plain = super().measure(episodes)
+        terms = {
+            "loss/query_ce": (1, plain["loss/total"]),
+            "loss/contrastive": (self.settings.contrastive_weight, contrastive),
+        }
+        return plain | self.losses(terms)
+
+
+_FEAT = {"batch_size": 1, "steps": 20_000, "decay_every": 2_000}
+_presets = beside_aml("feat", _FEAT, mini={"backbone": "trained://conv4_mini", "learning_rate": 1e-4})
+_presets["feat_mini_5shot"] |= {"temperature": 32.0, "contrastive_temperature": 64.0, "contrastive_weight": 0.1}
+register(Feat, **_presets)

@@ -1,0 +1,102 @@
+"""From a command's arguments to a run that trains."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from metashot.configs.overrides import check_all_have_effect, default_workdir, override
+from metashot.configs.presets import preset
+from metashot.configs.settings import RunSettings, Settings
+from metashot.data.sampling import TaskShape, check_possible
+from metashot.errors import UserError
+from metashot.inputs import DataDir, Inputs, load_inputs
+from metashot.learners.base import check_inductive
+from metashot.outputs import PathLike
+from metashot.training.checkpoint import Run
+from metashot.training.memory import check_memory
+from metashot.training.run_folder import BACKBONE_FILE, RunFolder
+
+
+def _name_of_model(model: Any, with_weights: bool) -> str:
+    """Equal for a model that is built again, so that the same script resumes its run."""
+    digest = hashlib.sha256(repr([type(layer).__name__ for layer in model._flatten_layers()]).encode())
+    for weight in model.weights if with_weights else ():
+        digest.update(weight.numpy().tobytes())
+    return f"keras://{digest.hexdigest()[:12]}"
+
+
+def _default_folder(config: str, settings: RunSettings, varied: list[str]) -> RunFolder:
+    """Its name has the batch size only if a run of another size took the plain one."""
+    plain, sized = (RunFolder(default_workdir(config, settings, names)) for names in (varied, [*varied, "batch_size"]))
+    there = plain.newest()
+    return sized if sized.has_begun or (there and there.run.settings.batch_size != settings.batch_size) else plain
+
+
+def make_job(settings: RunSettings, inputs: Inputs, devices: Any) -> Any:
+    from metashot.training.meta_training import MetaTraining
+    from metashot.training.pretraining import Pretraining
+
+    if not isinstance(settings, Settings):
+        return Pretraining(settings, inputs.dataset, devices)  # type: ignore[arg-type]
+    return MetaTraining(settings, inputs.dataset, devices, inputs.backbone.build if inputs.backbone else None)
+
+
+def start(
+    config: str | None,
+    presets: Mapping[str, RunSettings],
+    workdir: PathLike | None,
+    data_dir: DataDir,
+    budget: Mapping[str, object],
+    varied: Mapping[str, Any],
+    device: str,
+) -> Path:
+    """With no `config`, the run in `workdir` goes on with its own settings."""
+    folder = RunFolder(Path(workdir).expanduser()) if workdir else None
+    if config:
+        unchanged = preset(config, presets)
+    elif folder and (newest := folder.newest()):
+        config, unchanged, data_dir = newest.run.preset, newest.run.settings, data_dir or newest.run.data_dir
+    else:
+        raise UserError("--config is missing. Name a preset (--list shows them), or the --workdir of a run to extend.")
+    model = varied["backbone"] if hasattr(varied.get("backbone"), "weights") else None
+    chosen = override(unchanged, {**varied, **budget, **({} if model is None else {"backbone": "keras://"})})
+    if model is not None and isinstance(chosen, Settings):
+        chosen = replace(chosen, backbone=_name_of_model(model, with_weights=not chosen.trains_backbone))
+    folder = folder or _default_folder(config, chosen, list(varied))
+    folder.check()
+    earlier = newest.run if (newest := folder.newest()) else None
+    changed = [] if earlier else [name for name in varied if getattr(chosen, name) != getattr(unchanged, name)]
+    check_all_have_effect(chosen, changed)
+
+    from metashot.backbones.backbone import Backbone
+    from metashot.backbones.naming import open_backbone
+    from metashot.training.devices import all_devices
+    from metashot.training.loop import Trainer
+
+    devices, backbone = all_devices(device), None
+    images = devices.share(chosen.batch_size)
+    if isinstance(chosen, Settings):
+        images = chosen.training_shape[0] * sum(chosen.training_shape[1:])
+        if earlier and earlier.data.get("backbone") and (folder.path / BACKBONE_FILE).exists():
+            backbone = Backbone.load(folder.path / BACKBONE_FILE)
+        elif model is not None:
+            backbone = open_backbone(model, chosen.source.pixels(chosen.image_size)).at_size(chosen.image_size)
+    if devices.kind == "cpu":
+        check_memory(chosen, images, getattr(chosen, "backbone", None) or getattr(chosen, "architecture", ""))
+    with devices.in_use("image_size"):
+        inputs = load_inputs(chosen, data_dir, backbone, earlier)
+        check_all_have_effect(chosen, changed, inputs.files)
+        if isinstance(chosen, Settings):  # before any embedding, which may take hours
+            check_possible(inputs.files.split("train"), TaskShape(*chosen.training_shape))
+            check_possible(inputs.files.split("val"), TaskShape(chosen.way, chosen.shot, chosen.query))
+        data = inputs.dataset.provenance()
+    if earlier and earlier.is_of_first_release:
+        data.pop("class_split")  # so that it is read in the same way next time
+    with devices.in_use(chosen.memory_settings, chosen.precision):
+        job = make_job(chosen, inputs, devices)
+        if getattr(chosen, "inductive", False):
+            check_inductive(job.learner, "inductive=true")
+        Trainer(Run(config, chosen, data, str(inputs.root)), job, folder, inputs.attachments()).train()
+    return folder.path

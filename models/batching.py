@@ -1,0 +1,41 @@
+"""The one place where code for a single task becomes code for a batch of tasks."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import tensorflow as tf
+
+_vectorized = ContextVar[bool | None]("vectorized", default=None)
+
+
+@contextmanager
+def tasks(vectorized: bool) -> Iterator[None]:
+    """What is traced inside works on tasks: one after another, or all in single operations as a GPU needs."""
+    token = _vectorized.set(vectorized)
+    try:
+        yield
+    finally:
+        _vectorized.reset(token)
+
+
+def is_vectorized() -> bool:
+    return bool(_vectorized.get())
+
+
+def devices_of_a_batch() -> int:
+    """How many share their batch statistics. A task lies wholly on one."""
+    return tf.distribute.get_strategy().num_replicas_in_sync if _vectorized.get() is None else 1
+
+
+def for_each_task(function: Callable[..., Any], *batches: Any) -> Any:
+    """Apply a function of one task along the first axis of its arguments, and stack the results."""
+    if is_vectorized():
+        of_one_task = tf.autograph.experimental.do_not_convert(lambda task: function(*task))
+        return tf.vectorized_map(of_one_task, batches, warn=False)
+    count = tf.nest.flatten(batches)[0].shape[0]
+    if count > 1 and not tf.executing_eagerly():
+        function = tf.function(function, autograph=False)  # traced once for all tasks
+    results = [function(*tf.nest.map_structure(lambda x, task=task: x[task], batches)) for task in range(count)]
+    return tf.nest.map_structure(lambda *parts: tf.stack(parts), *results)

@@ -1,0 +1,65 @@
+"""What our Keras models share, and what metashot needs to know of anyone's."""
+
+import inspect
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+_STATISTICS = ("mean", "variance", "moving_mean", "moving_variance")
+
+
+class Network(keras.Model):
+    """Its `call` takes a key for its dropout and noise; with `training=True` and no key, it draws one."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        keras.saving.register_keras_serializable("metashot")(cls)
+
+    def __new__(cls, *arguments: Any, **named: Any) -> "Network":
+        network = super().__new__(cls, *arguments, **named)
+        given = inspect.signature(cls.__init__).bind_partial(None, *arguments, **named).arguments
+        network._arguments = lambda: {name: value for name, value in given.items() if name not in ("self", "kwargs")}
+        return network
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {"name": self.name, **keras.saving.serialize_keras_object(self._arguments())}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Network":
+        return cls(**{name: keras.saving.deserialize_keras_object(value) for name, value in config.items()})
+
+
+def drawn_key(key: tf.Tensor | None, training: bool | None, *tasks: int) -> tf.Tensor | None:
+    if key is not None or not training:
+        return key
+    return tf.cast(tf.random.uniform([*tasks, 2], maxval=2**32, dtype=tf.int64), tf.uint32)
+
+
+def by_name(variables: Iterable[keras.Variable]) -> dict[str, keras.Variable]:
+    """By their paths. Keras lets two have the same one, so a repeat is numbered."""
+    seen, named = Counter[str](), {}
+    for variable in variables:
+        seen[variable.path] += 1
+        named[variable.path + (f"#{seen[variable.path]}" if seen[variable.path] > 1 else "")] = variable
+    return named
+
+
+def is_statistic(variable: keras.Variable) -> bool:
+    """Of batch norm."""
+    return variable.name in _STATISTICS and not variable.trainable
+
+
+def as_backbone(model: keras.Model, image_shape: tuple[int, ...]) -> keras.Model:
+    """Anyone's model as one that takes uint8 images."""
+    images = keras.Input(image_shape, dtype="uint8")
+    stated = getattr(model, "inputs", None)
+    return keras.Model(images, model(keras.ops.cast(images, stated[0].dtype if stated else "float32")))
+
+
+def as_vectors(features: tf.Tensor) -> tf.Tensor:
+    """A map, or a sequence of tokens, counts by its mean."""
+    return tf.reduce_mean(features, list(range(1, len(features.shape) - 1))) if len(features.shape) > 2 else features

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import metashot
+from metashot import UserError
+from metashot.data.labelled import LabelledSet
+from metashot.heads.base import HEADS
+from tests.heads import plain
+from tests.helpers import assert_close, write_features
+
+RANDOM = np.random.default_rng(0)
+BASE = RANDOM.random((5, 1, 8)) + RANDOM.random((5, 30, 8))
+SHOTS = {"one": [0, 1, 2], "uneven": [2, 0, 1, 1, 2, 2], "more than features": [0, 1, 2] * 4}
+QUERY_CLASSES = [0] * 7 + [1] * 5  # the third has none
+# The plain forms differentiate numerically, which takes too long for all the steps.
+SHORTER = {"baseline_plus": {"epochs": 8}, "calibration": {"draws": 6000}}
+SHORTER |= {name: {"steps": 15, "rate": 3e-3} for name in ("tim", "alpha_tim")}
+
+
+def two_tasks(labels):
+    random = np.random.default_rng(len(labels))
+    centres = random.random((2, 3, 8))
+    return [centres[:, of] + 0.7 * random.random((2, len(of), 8)) for of in (labels, QUERY_CLASSES)]
+
+
+def logits_of(name, support, labels, query, compiled=False):
+    head = HEADS[name](**SHORTER.get(name, {}))
+    head.calibrate(LabelledSet(np.float32(BASE.reshape(-1, 8)), tuple("abcde"), np.full(5, 30), np.arange(150), "base"))
+    labels = tf.constant([labels] * len(support))
+    classify = tf.function(
+        lambda s, x: head.predict(head.adapt(s, labels, 3), x), jit_compile=compiled, autograph=False
+    )
+    return classify(np.float32(support), np.float32(query)).numpy()
+
+
+@pytest.mark.parametrize("shots", SHOTS)
+@pytest.mark.parametrize("name", HEADS)
+def test_a_batch_equals_the_plain_form_of_each_task_alone(name, shots):
+    labels = SHOTS[shots]
+    support, query = two_tasks(labels)
+    for s, x, ours in zip(support, query, logits_of(name, support, labels, query, shots == "uneven"), strict=True):
+        expected = getattr(plain, name)(s, np.eye(3)[labels], x, BASE, **SHORTER.get(name, {}))
+        centred = [logits - logits.mean(1, keepdims=True) for logits in (ours, expected)]
+        assert_close(*centred, 0.15 if name == "calibration" else 1e-3)
+
+
+@pytest.mark.usefixtures("eagerly")
+@pytest.mark.parametrize("name", HEADS)
+def test_it_is_transductive_just_if_it_says_so_and_finite_on_negative_features(name):
+    head, labels = HEADS[name], SHOTS["uneven"]
+    support, query = (rows[:1] - (0 if head.needs_non_negative else 1) for rows in two_tasks(labels))
+    together, fewer = (logits_of(name, support, labels, rows) for rows in (query, query[:, :4]))
+    assert np.isfinite(together).all()
+    assert np.allclose(together[:, :4], fewer, atol=1e-4) != head.transductive
+
+
+def test_with_one_shot_whitened_is_the_centroid():
+    support, query = two_tasks(SHOTS["one"])
+    assert_close(*(logits_of(name, support, SHOTS["one"], query) for name in ("whitened", "centroid")), 1e-5)
+
+
+def test_a_head_that_cannot_work_on_the_data_says_why(data_dir):
+    for name in ("pt_map", "calibration"):
+        with pytest.raises(UserError, match="these can be negative"):
+            metashot.evaluate(method=name, dataset="mini_features", data_dir=data_dir)
+    with pytest.raises(UserError, match="borrows from the training classes"):
+        metashot.evaluate(method="calibration", dataset="glyphs_features", split="all")
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_tuning_takes_the_best_on_validation_and_records_it(tmp_path):
+    write_features(tmp_path, signal=0.7)
+    asked = {"method": "matching", "dataset": "mini_features", "data_dir": tmp_path, "shot": 5, "tasks": 40}
+    result = metashot.evaluate(**asked, tune=True)
+    tried = {one["settings"]["sharpness"]: one["accuracy"] for one in result["tuning"]["tried"]}
+    chosen = result["settings"]["sharpness"]
+    assert tried[chosen] == max(tried.values()) > tried[100]
+    assert metashot.evaluate(**asked, split="val", settings={"sharpness": chosen})["accuracy"] == tried[chosen]
+    assert metashot.evaluate(**asked, settings={"sharpness": chosen})["per_task"] == result["per_task"]

@@ -1,0 +1,83 @@
+import csv
+import runpy
+from contextlib import ExitStack
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import metashot
+from metashot.architectures import ARCHITECTURES
+from metashot.cli.main import main
+from metashot.configs.presets import PRESETS, SETTINGS_CLASSES
+from metashot.data.catalogue import SOURCES
+from metashot.heads.base import HEADS
+from metashot.learners.registry import LEARNERS
+from metashot.methods.protonet import ProtoNet
+from tests.classifier.photos import write_photos
+from tests.helpers import TINY, as_flags, latest
+
+pytestmark = pytest.mark.usefixtures("eagerly")
+ON_TILES = as_flags(TINY | {"dataset": "tiles", "backbone": "twins", "image_size": 16, "filters": 4})
+TASKS = ["--tasks=4", "--way=3", "--query=2"]
+
+
+@pytest.fixture(autouse=True)
+def mine(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with ExitStack() as stack:
+        for table in (ARCHITECTURES, PRESETS, SETTINGS_CLASSES, SOURCES, HEADS, LEARNERS):
+            stack.enter_context(mock.patch.dict(table))
+        yield runpy.run_path(str(Path(__file__).with_name("mine.py")))
+
+
+def succeed(*arguments):
+    assert main(list(arguments)) == 0
+
+
+def test_each_works_in_every_command(capsys):
+    anil = [
+        "train",
+        "--config=my_anil",
+        *ON_TILES,
+        "--set=inner_steps=1",
+        "--set=test_inner_steps=1",
+        "--set=adapts_neck=no",
+    ]
+    succeed(*anil, "--steps=1", "--workdir=anil")
+    succeed("evaluate", "--ckpt=anil", "--inductive", *TASKS)
+    succeed("prepare", "--config=my_anil", "--set=dataset=tiles")
+    pretraining = {"dataset": "tiles", "architecture": "twins", "filters": 4, "validation_tasks": 2}
+    succeed("pretrain", "--config=conv4_glyphs", *as_flags(pretraining), "--steps=1", "--workdir=twins_run")
+    succeed("embed", "--backbone=twins_run", "--images=tiles", "--out=features")
+    succeed("evaluate", "--ckpt=anil", "--method=nearest_row", "--set=power=2", *TASKS)
+    succeed("benchmark", "--methods=nearest_row,anil", "--backbones=twins_run", "--datasets=tiles", "--shots=1", *TASKS)
+    with open("runs/benchmark/benchmark.csv", encoding="utf-8-sig") as file:
+        scores = {row["method"]: float(row["accuracy"]) for row in csv.DictReader(file)}
+    assert (scores.keys(), scores["nearest_row on twins_run"]) == ({"nearest_row on twins_run", "anil"}, 100)
+    write_photos(Path("photos"))
+    succeed("predict", "--support=photos", "--ckpt=anil", "--test=photos")
+    succeed("predict", "--support=photos", "--backbone=anil", "--method=nearest_row", "--test=photos")
+    assert "Test accuracy: 100%" in capsys.readouterr().out.rpartition("Model:")[2]
+
+
+def test_layers_with_equal_or_made_up_names_resume_exactly():
+    protonet = ["train", "--config=protonet_mini_1shot", *ON_TILES, "--set=validate_every=1"]
+    succeed(*protonet, "--steps=1", "--workdir=broken")
+    succeed("train", "--workdir=broken", "--steps=2")
+    succeed(*protonet, "--steps=2", "--workdir=whole")
+    broken, whole = (latest(name).arrays for name in ("broken", "whole"))
+    assert sum("#2" in name for name in whole) == 6
+    assert [array.tobytes() for array in broken.values()] == [array.tobytes() for array in whole.values()]
+
+
+def test_a_taken_name_is_refused(mine):
+    class Changed(ProtoNet):
+        pass
+
+    for taken in ("NearestRow", "MyAnil", "Twins", "Tiles"):
+        with pytest.raises(metashot.UserError, match="There is already a"):
+            metashot.register(mine[taken])
+    with pytest.raises(metashot.UserError, match="already a method named 'protonet'"):
+        metashot.register(Changed, mine=PRESETS["protonet_mini_1shot"])
+    assert (LEARNERS["protonet"], "mine" in PRESETS) == (ProtoNet, False)

@@ -1,0 +1,84 @@
+import csv
+import json
+import shlex
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import metashot
+from metashot import api
+from metashot.cli.main import main
+from metashot.learners.registry import LEARNERS
+from metashot.reports.leaderboard import Leaderboard
+from tests.helpers import ToyLearner, write_features
+
+
+@pytest.fixture
+def benchmark(tmp_path, data_dir, capsys, monkeypatch, eagerly):
+    monkeypatch.setitem(LEARNERS, "awgim", ToyLearner)
+    given = ["--datasets=mini_features", f"--data_dir={data_dir}", f"--workdir={tmp_path / 'my table'}", "--tasks=8"]
+
+    def run(methods, *flags):
+        capsys.readouterr()
+        assert main(["benchmark", f"--methods={methods}", *given, "--way=3", "--query=4", *flags]) == 0
+        return capsys.readouterr().out
+
+    run.stem = tmp_path / "my table/benchmark"
+    return run
+
+
+TRAINING = ["--steps=1", "--set=batch_size=2", "--set=validation_tasks=2"]
+
+
+def test_heads_presets_and_runs_share_a_table_which_resumes(benchmark, train_toy, monkeypatch, data_dir):
+    methods, flags = (
+        f"centroid,bd_cspn,pt_map,awgim_mini_1shot,{train_toy(steps=1)}",
+        [*TRAINING, "--seeds=2", "--shots=1"],
+    )
+    printed = benchmark(methods, *flags, "--imbalance=none,2")
+    assert printed.index("awgim_mini (short run)") < printed.index("Transductive") < printed.index("bd_cspn")
+    assert "pt_map" not in printed  # the features are negative
+    assert len(list(benchmark.stem.parent.glob("runs/*"))) == 2
+    cells = json.loads(benchmark.stem.with_suffix(".json").read_text())["cells"]
+    assert len({str(result["baseline"]["per_task"]) for cell in cells for result in cell["results"]}) == 2
+    rows = list(csv.DictReader(benchmark.stem.with_suffix(".csv").read_text("utf-8-sig").splitlines()))
+    assert [row["seeds"] for row in rows] == list("1121") * 2
+    assert "over 2 seeds" in benchmark.stem.with_suffix(".md").read_text()
+    assert r"\textbf{" in benchmark.stem.with_suffix(".tex").read_text()
+    with Image.open(benchmark.stem.with_suffix(".png")) as picture:
+        assert np.ptp(np.asarray(picture.convert("RGB")), -1).max() > 100
+
+    scored, evaluate = [], api.evaluate
+    monkeypatch.setattr(api, "evaluate", lambda **given: scored.append(given.get("method")) or evaluate(**given))
+    assert benchmark(methods, *flags, "--imbalance=none,2") == printed
+    write_features(data_dir, seed=1)
+    benchmark("centroid", "--shots=1")
+    assert scored == ["pt_map", "pt_map", "centroid"]
+
+
+def test_printed_commands_do_all_the_work(benchmark):
+    asked = ("ridge,awgim_mini_1shot", *TRAINING, "--shots=5", "--set=penalty=1")
+    lines = benchmark(*asked, "--print_commands").splitlines()
+    assert "--config=awgim_mini_5shot" in lines[1]
+    for command in " && ".join(lines).split(" && "):
+        assert main(shlex.split(command)[1:]) == 0
+    assert not benchmark(*asked, "--print_commands").strip()
+
+
+def test_bold_is_for_all_that_a_paired_test_cannot_tell_from_the_best(data_dir, eagerly):
+    result = metashot.evaluate(method="centroid", dataset="mini_features", data_dir=data_dir, tasks=2)
+    hardness, noise = np.random.default_rng(0).normal(60, 20, 100), np.resize([3.0, -3.0], 100)
+
+    def seeds(*tasks, **changes):
+        return [result | {"per_task": list(scores), "accuracy": scores.mean()} | changes for scores in tasks]
+
+    rows = {
+        "best": seeds(hardness),
+        "within noise": seeds(hardness - 0.3 + noise),
+        "always a little worse": seeds(hardness - 1 + noise / 10),
+        "within its seeds": seeds(hardness + 1, hardness - 5),
+        "alone of its kind": seeds(hardness - 9, transductive=True),
+    }
+    cells = Leaderboard({(name, "column"): results for name, results in rows.items()}).cells()
+    assert [cell["best"] for cell in cells] == [True, True, False, True, True]
