@@ -10,7 +10,7 @@ DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeE
 
 
 class DataError(Exception):
-    """A fault in the user's data. The message names the cause and the cure."""
+    """A fault in the data. The message names the cause and the cure."""
 
 
 def some_of(names: Iterable[object], most: int = 5) -> str:

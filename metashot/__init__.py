@@ -9,6 +9,7 @@ if (Path(__file__).parents[1] / "pyproject.toml").exists() and not Path(__file__
 from metashot import methods  # noqa: F401  (it registers them)
 from metashot.api import benchmark, compare, embed, episodes, evaluate, load, prepare, pretrain, train
 from metashot.architectures import Architecture
+from metashot.cli.main import main
 from metashot.configs.settings import EpisodicSettings
 from metashot.data.errors import DataError
 from metashot.data.own_source import DataSource
@@ -41,6 +42,7 @@ __all__ = [
     "episodes",
     "evaluate",
     "load",
+    "main",
     "prepare",
     "pretrain",
     "register",

@@ -1,5 +1,6 @@
 import gc
 import http.server
+import os
 import threading
 import warnings
 import zlib
@@ -14,6 +15,8 @@ from tests.helpers import TINY, ToyLearner, write_features
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+# On tiny data, optimising machine code takes far longer than running it.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 gc.set_threshold(100_000)  # tracing makes millions of objects; by default, collecting takes 8% of the tests' time
 
 

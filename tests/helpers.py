@@ -2,17 +2,24 @@ import os
 import pickle
 import subprocess
 import sys
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from metashot.architectures import ARCHITECTURES
 from metashot.backbones.backbone import Backbone, History
+from metashot.configs.presets import PRESETS, SETTINGS_CLASSES
+from metashot.data.catalogue import SOURCES
 from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import SPLITS, LabelledSet
+from metashot.heads.base import HEADS
 from metashot.learners.base import Learner, Update, accuracy, cross_entropy
+from metashot.learners.registry import LEARNERS
 from metashot.models.layers import class_means
 from metashot.models.representations import build_representation
 from metashot.training.checkpoint import Checkpoint
@@ -131,3 +138,12 @@ def users_model():
         keras.layers.Dropout(0.1),
     ]
     return keras.Sequential([keras.Input((16, 16, 1)), *layers])
+
+
+@contextmanager
+def own_register():
+    """What is registered inside is forgotten afterwards."""
+    with ExitStack() as stack:
+        for table in (ARCHITECTURES, PRESETS, SETTINGS_CLASSES, SOURCES, HEADS, LEARNERS):
+            stack.enter_context(mock.patch.dict(table))
+        yield

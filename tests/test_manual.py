@@ -3,29 +3,61 @@ import re
 import runpy
 import shlex
 import sys
-from unittest import mock
+from pathlib import Path
 
+import matplotlib
 import pytest
 
-from benchmarks import results_page
-from metashot.configs.presets import PRESETS
-from metashot.learners.registry import LEARNERS
-from tests.helpers import ROOT
+from benchmarks import reference_page, results_page
+from tests.helpers import ROOT, own_register
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_new_method_trains_and_learns_as_its_page_has_it(tmp_path, monkeypatch):
-    script, commands = re.findall(r"```\w*\n(.*?)```", (ROOT / "docs/new_method.md").read_text(), re.DOTALL)
+def blocks(page):
+    return re.findall(r"```\w*\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def result_of_script(script, commands, monkeypatch):
+    Path("mine.py").write_text(script)
+    for arguments in (*commands[:-1], [*commands[-1], "--json=result.json"]):
+        monkeypatch.setattr(sys, "argv", ["mine.py", *arguments])
+        with own_register(), pytest.raises(SystemExit, match=r"^0$"):
+            runpy.run_path("mine.py", run_name="__main__")
+    return json.loads(Path("result.json").read_text())
+
+
+@pytest.fixture
+def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "projected.py").write_text(script)
-    train, evaluate = (shlex.split(line)[1:] for line in commands.splitlines())
-    for arguments in (train, [*evaluate, "--json=result.json"]):
-        monkeypatch.setattr(sys, "argv", arguments)
-        with mock.patch.dict(PRESETS), mock.patch.dict(LEARNERS), pytest.raises(SystemExit, match=r"^0$"):
-            runpy.run_path(arguments[0], run_name="__main__")
-    result = json.loads((tmp_path / "result.json").read_text())
+
+
+@pytest.mark.usefixtures("elsewhere")
+def test_the_new_method_trains_and_learns_as_its_page_has_it(monkeypatch):
+    script, commands = blocks("new_method.md")
+    result = result_of_script(script, [shlex.split(line)[2:] for line in commands.splitlines()], monkeypatch)
     assert (result["settings"]["width"], result["accuracy"] > 60) == (32, True)
+
+
+@pytest.mark.usefixtures("elsewhere", "eagerly")
+def test_a_method_written_for_the_first_release_still_runs(monkeypatch):
+    train = ["train", "--config=projected_glyphs", "--steps=2", "--set=validation_tasks=2", "--workdir=run"]
+    script = (ROOT / "tests/stored/method_v1.py.txt").read_text()
+    assert result_of_script(script, [train, ["evaluate", "--ckpt=run", "--tasks=20"]], monkeypatch)["accuracy"] > 40
+
+
+@pytest.mark.usefixtures("elsewhere")
+def test_the_notebook_runs_and_its_network_beats_raw_pixels(monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
+    cells, names = json.loads((ROOT / "docs/tour.ipynb").read_text())["cells"], {"__name__": "__main__"}
+    with own_register():
+        exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), names)
+    assert names["trained"]["accuracy"] > names["pixels"]["accuracy"]
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    assert reference_page.PAGE.read_text() == reference_page.page(), "run python -m benchmarks.reference_page"
 
 
 def test_the_results_in_the_manual_are_those_of_the_result_files():

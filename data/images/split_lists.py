@@ -81,7 +81,7 @@ def _is_stray(group: dict[Path, str | None], folder: Path) -> bool:
     if others or split is None:
         return False
     if path.suffix.lower() in SUFFIXES:
-        text = folded(path.read_text("utf-8", errors="replace").replace("\0", ""))
+        text = folded(path.read_text("utf-8-sig", errors="ignore").replace("\0", ""))
         names = {name for file in files_under(folder) if is_named_as_image(file.name) for name in Path(file).parts[-2:]}
         if not set(map(folded, names)).isdisjoint(map(str.strip, re.split(r'[\n,;|\t"/\\]', text) + text.split())):
             return False

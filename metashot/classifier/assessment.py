@@ -14,7 +14,6 @@ from scipy.stats import beta
 from metashot.classifier.heads import Fitter
 
 _FOLDS = 5
-_SHARPNESS_SPREAD = 0.5  # of its logarithm's normal prior, which decides while there are few photos
 _SUSPICIOUS_ODDS = 10  # another class's probability over that of the photo's own
 
 
@@ -85,14 +84,14 @@ def _folds(labels: np.ndarray) -> np.ndarray:
     return folds
 
 
-def _sharpness(logits: np.ndarray, labels: np.ndarray) -> float:
+def _sharpness(logits: np.ndarray, labels: np.ndarray, spread: float) -> float:
     """Temperature scaling (Guo et al., 2017), with a prior."""
 
     def cost(logarithm: float) -> float:
         likelihoods = log_softmax(np.exp(logarithm) * logits, 1)[np.arange(len(labels)), labels]
-        return logarithm**2 / (2 * _SHARPNESS_SPREAD**2) - likelihoods.sum()
+        return logarithm**2 / (2 * spread**2) - likelihoods.sum()
 
-    return float(np.exp(minimize_scalar(cost, bounds=(-8, 4), method="bounded").x))
+    return float(np.exp(minimize_scalar(cost, bounds=(-8, 8), method="bounded").x))
 
 
 def assess(head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int]) -> Assessment:
@@ -110,7 +109,7 @@ def assess(head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[i
     for fold in range(folds.max() + 1):
         logits[folds == fold] = head(rows[folds != fold], labels[folds != fold])(tf.constant(rows[folds == fold]))
     logits, labels, photos = logits[held_out], labels[held_out], photos[held_out]
-    sharpness = _sharpness(logits, labels)
+    sharpness = _sharpness(logits, labels, head.gain_spread)
     suspects = [
         Suspect(int(photo), int(chances.argmax()), float(chances.max()))
         for photo, label, chances in zip(photos, labels, softmax(sharpness * logits, 1), strict=True)

@@ -44,8 +44,8 @@ def _examples(images: Any, labels: Any) -> tuple[list[Picture], np.ndarray]:
 class Classifier(ClassifierMixin, BaseEstimator):
     """Labels images after seeing a few of each class. Images are paths, PIL images or arrays.
 
-    It stands on `backbone` (hf://NAME or a pre-training run), on the meta-trained run `ckpt`, or by default on a
-    public backbone, which is downloaded once.
+    It fits the head `method` on the features of `backbone`, which by default is a public one that is downloaded
+    once. Or it adapts the meta-trained run `ckpt`.
     """
 
     def __init__(
@@ -109,6 +109,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return probabilities
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each image."""
         return self.classes_[self.predict_proba(X).argmax(1)]
 
     def _arguments(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from metashot.errors import UserError
 from metashot.heads.base import Head, head_named
 from metashot.learners.base import Predictor
 
@@ -24,9 +25,14 @@ class HeadChoice:
     settings: dict[str, Any] = field(default_factory=dict)
     gain: float = 1.0  # at one shot
     gain_decay: float = 0.0  # a head that grows surer by itself with more shots needs less, by this power
+    gain_spread: float = 0.5
 
     def head(self) -> Head:
-        return head_named(self.method)(**self.settings)
+        head = head_named(self.method)(**self.settings)
+        if head.transductive or head.needs_training_classes:
+            needs = "all the queries together" if head.transductive else "the training classes of a data set"
+            raise UserError(f"--method: {self.method} needs {needs}, and a photo is labelled alone. Name another head.")
+        return head
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Fitter:
     predictor: Predictor
     gain: float = 1.0
     gain_decay: float = 0.0
+    gain_spread: float = 0.5  # of its logarithm's normal prior, which decides while there are few photos
 
     @cached_property
     def _adapt(self) -> Any:

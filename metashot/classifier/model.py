@@ -43,7 +43,7 @@ class Model:
     @cached_property
     def head(self) -> Fitter:
         if isinstance(self.source, HeadChoice):
-            return Fitter(self.source.head(), self.source.gain, self.source.gain_decay)
+            return Fitter(self.source.head(), self.source.gain, self.source.gain_decay, self.source.gain_spread)
         assert self.learner
         return Fitter(self.learner)
 
@@ -95,11 +95,19 @@ class Model:
 def open_model(backbone: Any, ckpt: PathLike | None, method: str | None = None) -> Model:
     if backbone is not None and ckpt:
         raise UserError("Give --backbone or --ckpt, not both: a run has its own backbone.")
+    if method and ckpt:
+        raise UserError(
+            "Give --method or --ckpt, not both. For a head on a run's features, give the run as --backbone."
+        )
+    # No gain has been chosen for the other heads, so the held-out photos decide nearly alone.
+    other = HeadChoice(method, gain=10, gain_spread=3) if method and method != "logistic" else None
+    if other:
+        other.head()  # a wrong name is refused before any download
     if not ckpt:
         opened = open_backbone(DEFAULT_BACKBONE if backbone is None else backbone)
         name = opened.history.name
         gain = _DEFAULT_GAIN if name == DEFAULT_BACKBONE else _PUBLIC_GAIN if name.startswith(PREFIX) else _OWN_GAIN
-        return Model(opened, HeadChoice(method) if method else HeadChoice("logistic", LOGISTIC, gain, 0.28))
+        return Model(opened, other or HeadChoice("logistic", LOGISTIC, gain, 0.28))
     trained = open_trained(ckpt)
     checkpoint, run = trained.checkpoint, trained.checkpoint.run
     if not isinstance(run.settings, Settings):

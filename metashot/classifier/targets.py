@@ -16,14 +16,14 @@ _OF_AN_EXPORT = re.compile(
     r"|assets\.extra/((classifier|backbone|checkpoint)\.npz)?"
 )
 _OF_THE_SYSTEM = (".DS_Store", "Thumbs.db")
-_CSV_HEADER = re.compile(rb"\xef\xbb\xbfpath,label,probability(,runner_up,runner_up_probability,true_label)?\r\n")
+_CSV_HEADER = re.compile(rb"\xef\xbb\xbfpath,label,probability\r\n")
 
 
 def _is_our_csv(path: Path) -> bool:
     """A spreadsheet that saves it again, with someone's corrections, drops the probabilities' last zeros."""
     with path.open("rb") as file:
         has_our_header = _CSV_HEADER.fullmatch(file.readline(200))
-        return bool(has_our_header) and all(re.search(rb",\d\.\d{6}[,\r]", row) for row in file if row[-2:] == b"\r\n")
+        return bool(has_our_header) and all(re.search(rb",\d\.\d{6}\r", row) for row in file if row[-2:] == b"\r\n")
 
 
 def _strangers(folder: Path) -> list[str]:

@@ -73,11 +73,15 @@ def _terminate(number: int, _: object) -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 1 for a mistake, 2 for skipped photos, 128 plus the signal's number when stopped."""
+    """Runs a command line, by default this process's, with all that has been registered.
+
+    Returns the exit status: 1 for a mistake, 2 for skipped photos, and 128 plus the signal's number when stopped.
+    """
     keep_freed_memory()
     warnings.filterwarnings("ignore", module="PIL")  # of large photos and damaged metadata, which we deal with
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a path need not be UTF-8
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a path need not be UTF-8
     previous = signal.signal(signal.SIGTERM, _terminate)  # so that a download, say, cleans up after itself
     try:
         return _dispatch(sys.argv[1:] if arguments is None else arguments) or 0

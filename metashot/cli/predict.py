@@ -22,7 +22,7 @@ from metashot.text import one_line
 _SKIPPED_PHOTOS = 2
 _FLAGS = {
     "support": "A folder with one folder of photos for each class.",
-    "backbone": "hf://NAME, or a pre-training run. Default: DINOv2-small, downloaded once.",
+    "backbone": "hf://NAME, a run, or a .keras file. Default: DINOv2-small, downloaded once.",
     "ckpt": "A meta-trained run, in place of --backbone.",
     "classifier": "An earlier --export, in place of --support.",
     "query": "A photo to label, or a folder with photos at any depth.",
@@ -39,7 +39,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_float(
         "min_probability", 0.0, "Below this, a photo is labelled unsure. Default: 0.", flag_values=values
     )
-    flags.DEFINE_string("method", None, "An inductive head.", flag_values=values)
+    flags.DEFINE_string("method", None, "An inductive head, as in evaluate. Default: logistic.", flag_values=values)
     define_device_flag(values)
 
 
@@ -57,6 +57,8 @@ def _checked_paths(values: flags.FlagValues) -> dict[str, Path]:
         raise UserError(f"--support is missing. {_FLAGS['support']} Or give --classifier, an earlier --export.")
     if "classifier" in paths and (clash := sorted(paths.keys() & {"support", "backbone", "ckpt"})):
         raise UserError(f"--classifier holds its own support and model. Leave out --{clash[0]}, or --classifier.")
+    if "classifier" in paths and values.method:
+        raise UserError("--classifier holds its own head. Leave out --method, or --classifier.")
     if "csv" in paths and not paths.keys() & {"query", "test"}:
         raise UserError("--csv has no photos to list. Add --query or --test.")
     return paths

@@ -26,20 +26,32 @@ OMNIGLOT_TASKS: dict[str, dict[str, Any]] = {
 }
 
 
+def _shorter_way(steps: int) -> dict[str, Any]:
+    shorter: dict[str, Any] = {"class_split": "random", "task_pool": 0, "train_query": 3, "batch_size": 4}
+    return shorter | {"steps": steps, "anneal_steps": steps, "learning_rate": 3e-3, "validate_every": steps // 8}
+
+
 def for_a_cpu(settings: Kind, steps: int, **changes: Any) -> Kind:
     """An Omniglot preset's network and test tasks, on MAML's kind of split, in few small steps at a falling rate."""
-    shorter: dict[str, Any] = {"class_split": "random", "task_pool": 0, "train_query": 3, "batch_size": 4}
-    shorter |= {"steps": steps, "anneal_steps": steps, "learning_rate": 3e-3, "validate_every": steps // 8}
-    return replace(settings, **shorter | {"validation_tasks": 200} | changes)
+    return replace(settings, **_shorter_way(steps) | {"validation_tasks": 200} | changes)
+
+
+TWENTY_WAY = {"train_way": 20, "batch_size": 1}  # harder training tasks teach an episodic learner sooner
 
 
 def beside_aml(
-    name: str, both: Mapping[str, Any], omniglot: Mapping[str, Any] = {}, mini: Mapping[str, Any] = {}
+    name: str,
+    both: Mapping[str, Any],
+    omniglot: Mapping[str, Any] = {},
+    mini: Mapping[str, Any] = {},
+    cpu: Mapping[str, Any] = {},
 ) -> Any:
-    """A method's presets for miniImageNet and for 5-way Omniglot, from its differences on both and on each."""
+    """A method's presets for miniImageNet and 5-way Omniglot, and one for Omniglot that takes a CPU minutes."""
     presets = {f"{name}_{column}": {**task, **both, **mini} for column, task in MINI_TASKS.items()}
     five_way = {column: task for column, task in OMNIGLOT_TASKS.items() if task["way"] == 5}
-    return presets | {f"{name}_{column}": {**task, **both, **omniglot} for column, task in five_way.items()}
+    presets |= {f"{name}_{column}": {**task, **both, **omniglot} for column, task in five_way.items()}
+    short = {**_shorter_way(cpu["steps"]), "validate_every": cpu["steps"] // 2, "validation_tasks": 100, **cpu}
+    return presets | {f"{name}_omniglot_5way_1shot{FOR_A_CPU}": presets[f"{name}_omniglot_5way_1shot"] | short}
 
 
 def in_full(name: str, otherwise: RunSettings) -> RunSettings:

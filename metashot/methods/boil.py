@@ -18,4 +18,4 @@ class Boil(GradientLearner):
 
 # The authors' rate of 0.5 is for a mean loss, and ours is five times that.
 _BOIL = {"filters": 64, "inner_rate": 0.1, "inner_steps": 1, "test_inner_steps": 0, "steps": 30_000, "batch_size": 4}
-register(Boil, **beside_aml("boil", _BOIL))
+register(Boil, **beside_aml("boil", _BOIL, cpu={"steps": 1_000}))

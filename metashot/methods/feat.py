@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from metashot.configs.limits import within
-from metashot.configs.presets import beside_aml
+from metashot.configs.presets import TWENTY_WAY, beside_aml
 from metashot.configs.settings import EpisodicSettings
 from metashot.data.episodes import Episodes
 from metashot.heads.base import closeness, dots, members_of
@@ -65,6 +65,8 @@ class Feat(EpisodicLearner):
 
 
 _FEAT = {"batch_size": 1, "steps": 20_000, "decay_every": 2_000}
-_presets = beside_aml("feat", _FEAT, mini={"backbone": "trained://conv4_mini", "learning_rate": 1e-4})
+_presets = beside_aml(
+    "feat", _FEAT, mini={"backbone": "trained://conv4_mini", "learning_rate": 1e-4}, cpu=TWENTY_WAY | {"steps": 800}
+)
 _presets["feat_mini_5shot"] |= {"temperature": 32.0, "contrastive_temperature": 64.0, "contrastive_weight": 0.1}
 register(Feat, **_presets)

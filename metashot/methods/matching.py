@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from metashot.configs.limits import within
-from metashot.configs.presets import beside_aml
+from metashot.configs.presets import TWENTY_WAY, beside_aml
 from metashot.configs.settings import EpisodicSettings
 from metashot.heads.base import dots
 from metashot.heads.matching import Matching
@@ -57,4 +57,4 @@ class MatchingNetwork(EpisodicLearner):
         return super().predict(adapted, hidden)
 
 
-register(MatchingNetwork, **beside_aml("matching", {"batch_size": 1, "steps": 60_000}))
+register(MatchingNetwork, **beside_aml("matching", {"batch_size": 1, "steps": 60_000}, cpu=TWENTY_WAY | {"steps": 800}))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from metashot.configs.presets import beside_aml
+from metashot.configs.presets import TWENTY_WAY, beside_aml
 from metashot.configs.settings import EpisodicSettings
 from metashot.heads.base import dots, members_of, unit
 from metashot.lazy import layers, tf
@@ -26,4 +26,4 @@ class MetaBaseline(EpisodicLearner):
 
 # Our decay is not scaled by the rate and the momentum, so 5e-6 is the authors' 5e-4. Omniglot starts from nothing.
 _MINI = {"backbone": "trained://conv4_mini", "optimizer": "sgd", "weight_decay": 5e-6, "steps": 4_000}
-register(MetaBaseline, **beside_aml("metabaseline", {"batch_size": 4}, mini=_MINI))
+register(MetaBaseline, **beside_aml("metabaseline", {"batch_size": 4}, mini=_MINI, cpu=TWENTY_WAY | {"steps": 600}))

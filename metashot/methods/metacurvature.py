@@ -31,4 +31,4 @@ class MetaCurvature(GradientLearner):
 
 _ONE_STEP = {"inner_steps": 1, "test_inner_steps": 0}
 _OMNIGLOT = {"filters": 64, "downsample": "stride", "inner_rate": 0.4, "steps": 60_000}
-register(MetaCurvature, **beside_aml("metacurvature", _ONE_STEP, _OMNIGLOT))
+register(MetaCurvature, **beside_aml("metacurvature", _ONE_STEP, _OMNIGLOT, cpu={"steps": 1_600, "inner_rate": 0.1}))

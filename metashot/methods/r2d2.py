@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from metashot.configs.limits import within
-from metashot.configs.presets import beside_aml
+from metashot.configs.presets import TWENTY_WAY, beside_aml
 from metashot.configs.settings import EpisodicSettings
 from metashot.heads.ridge import Ridge
 from metashot.lazy import tf
@@ -39,4 +39,4 @@ class R2d2(EpisodicLearner):
 
 
 _OMNIGLOT, _MINI = {"train_way": 60, "train_query": 5}, {"train_way": 16, "train_query": 10, "first_scale": 1e-4}
-register(R2d2, **beside_aml("r2d2", {"batch_size": 1, "steps": 20_000}, _OMNIGLOT, _MINI))
+register(R2d2, **beside_aml("r2d2", {"batch_size": 1, "steps": 20_000}, _OMNIGLOT, _MINI, TWENTY_WAY | {"steps": 600}))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from metashot.configs.presets import beside_aml
+from metashot.configs.presets import TWENTY_WAY, beside_aml
 from metashot.configs.settings import EpisodicSettings
 from metashot.data.episodes import Episodes
 from metashot.heads.base import members_of
@@ -43,4 +43,4 @@ class RelationNetwork(EpisodicLearner):
 
 
 _RELATION = {"backbone": "conv4_maps", "batch_size": 1, "steps": 500_000, "decay_every": 100_000, "clip_norm": 0.5}
-register(RelationNetwork, **beside_aml("relation", _RELATION))
+register(RelationNetwork, **beside_aml("relation", _RELATION, cpu=TWENTY_WAY | {"steps": 1_600, "train_way": 10}))

@@ -1,21 +1,16 @@
 import csv
 import runpy
-from contextlib import ExitStack
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
 import metashot
-from metashot.architectures import ARCHITECTURES
 from metashot.cli.main import main
-from metashot.configs.presets import PRESETS, SETTINGS_CLASSES
-from metashot.data.catalogue import SOURCES
-from metashot.heads.base import HEADS
+from metashot.configs.presets import PRESETS
 from metashot.learners.registry import LEARNERS
 from metashot.methods.protonet import ProtoNet
 from tests.classifier.photos import write_photos
-from tests.helpers import TINY, as_flags, latest
+from tests.helpers import TINY, as_flags, latest, own_register
 
 pytestmark = pytest.mark.usefixtures("eagerly")
 ON_TILES = as_flags(TINY | {"dataset": "tiles", "backbone": "twins", "image_size": 16, "filters": 4})
@@ -25,9 +20,7 @@ TASKS = ["--tasks=4", "--way=3", "--query=2"]
 @pytest.fixture(autouse=True)
 def mine(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with ExitStack() as stack:
-        for table in (ARCHITECTURES, PRESETS, SETTINGS_CLASSES, SOURCES, HEADS, LEARNERS):
-            stack.enter_context(mock.patch.dict(table))
+    with own_register():
         yield runpy.run_path(str(Path(__file__).with_name("mine.py")))
 
 

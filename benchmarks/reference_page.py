@@ -1,0 +1,57 @@
+"""Writes docs/reference.md from the docstrings of the public API."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import metashot
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
+_MEMBERS = {
+    "Architecture": ["build"],
+    "Classifier": ["fit", "predict", "predict_proba", "classes_", "assessment_", "save", "load"],
+    "DataSource": ["examples"],
+    "EpisodicLearner": ["adapt", "predict", "measure", "add_weight", "calibrate"],
+    "GradientLearner": ["adapts", "step_weights", "step", "learned_for"],
+    "Head": ["classify", "adapt", "predict", "centre", "calibrate"],
+}
+_OPENING = """<!-- Written by `python -m benchmarks.reference_page` from the docstrings. -->
+# Python reference
+
+These names, `__version__`, and the commands with their flags are the public API, which later releases keep working.
+All other modules may change. An argument that is not explained here means what the
+[flag](usage.md) of the same name does.
+
+No call changes the state of your random generators. Importing `metashot` does not load TensorFlow. It teaches Pillow
+to open HEIC files and Keras to load our models, and it sets `TF_ENABLE_ONEDNN_OPTS` and `TF_FORCE_GPU_ALLOW_GROWTH`
+unless you have."""
+
+
+def _call(name: str, function: Any) -> str:
+    if isinstance(function, property):
+        return name
+    signature, empty = inspect.signature(function), inspect.Parameter.empty
+    bare = [one.replace(annotation=empty) for one in signature.parameters.values() if one.name != "self"]
+    return f"{name}{signature.replace(parameters=bare, return_annotation=empty)}"
+
+
+def _entry(name: str) -> str:
+    thing = getattr(metashot, name)
+    is_called = inspect.isfunction(thing) or name == "Classifier"
+    parts = [
+        f"## {name}",
+        *([f"`{_call(f'metashot.{name}', thing)}`"] if is_called else []),
+        inspect.getdoc(thing) or "",
+    ]
+    members = {member: getattr(thing, member) for member in _MEMBERS.get(name, ())}
+    listed = [f"- `{_call(key, one)}`: {' '.join((inspect.getdoc(one) or '').split())}" for key, one in members.items()]
+    return "\n\n".join(filter(None, [*parts, "\n".join(listed)]))
+
+
+def page() -> str:
+    names = sorted((name for name in metashot.__all__ if not name.startswith("_")), key=lambda name: name[0].isupper())
+    return "\n\n".join([_OPENING, *map(_entry, names)]) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
