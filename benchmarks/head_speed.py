@@ -3,6 +3,7 @@
 Needs `pip install torch easyfsl`. Both are handed the same ready tasks; EasyFSL takes them one at a time.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,12 @@ from metashot.evaluation.evaluator import Evaluator
 from metashot.files import write_json
 from metashot.heads.base import HEADS
 from metashot.inputs import read_inputs
+from metashot.runtime import keep_freed_memory
 
 DATA_DIR = flags.DEFINE_string("data_dir", None, "The data root, with mini_features.")
-ONLY = flags.DEFINE_string("only", "", "Measure only the heads whose name contains this.")
+ONLY = flags.DEFINE_string("only", "", "Measure only the heads whose name matches this pattern.")
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")
-_TASKS, _SHAPE = 144, TaskShape(5, 1, 15)
+_TASKS, _SHAPE = 128, TaskShape(5, 1, 15)
 
 
 class _PtMap(methods.PTMAP):
@@ -70,8 +72,9 @@ def measure(name: str, settings: dict[str, Any], theirs: Any, splits: dict[str, 
             found.append(theirs(queries).argmax(1).numpy())
         return np.array(found)
 
-    seconds = median_seconds({"ours": our_labels, "theirs": lambda: their_labels(4)}, rounds=3, turn_seconds=0.5)
-    rates = {"metashot": len(tasks) / seconds["ours"], "EasyFSL": 4 / seconds["theirs"]}
+    timed = 4 if name in ("tim", "pt_map") else len(tasks)  # each of those takes EasyFSL a tenth of a second
+    seconds = median_seconds({"ours": our_labels, "theirs": lambda: their_labels(timed)}, rounds=7, turn_seconds=0.3)
+    rates = {"metashot": len(tasks) / seconds["ours"], "EasyFSL": timed / seconds["theirs"]}
     ours, others = our_labels(), their_labels(len(tasks))
     return {
         "head": name,
@@ -84,10 +87,11 @@ def measure(name: str, settings: dict[str, Any], theirs: Any, splits: dict[str, 
 
 
 def main(_: list[str]) -> None:
+    keep_freed_memory()
     dataset, measured = read_inputs("mini_features", DATA_DIR.value).files, []
     mean = torch.tensor(dataset.splits["train"].mean_row(), dtype=torch.float32)
     for name, (settings, theirs) in _rivals(mean).items():
-        if ONLY.value in name:
+        if re.search(ONLY.value, name):
             measured.append(measure(name, settings, theirs, dataset.splits))
             print(measured[-1], flush=True)
     if JSON.value:

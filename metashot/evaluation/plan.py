@@ -10,7 +10,7 @@ import tensorflow as tf
 from metashot.learners.base import Predictor
 from metashot.models import batching
 
-_NUMBERS_IN_CACHE, _MOST_IN_A_GROUP = 2_000_000, 16
+_NUMBERS_IN_CACHE, _NUMBERS_NEAR_A_CORE, _MOST_IN_A_GROUP = 2_000_000, 220_000, 16
 _NUMBERS_FOR_TWO_CORES = 64_000  # pixels of a task's queries; a smaller task cannot keep two cores busy
 _MOST_LOGITS = 64_000  # larger tasks are tested fewer at a time, which bounds memory
 
@@ -20,7 +20,8 @@ class Plan:
     """A CPU takes small groups, which stay in its cache. A GPU takes all tasks in single operations: *vectorized*."""
 
     tasks_per_group: int  # in training
-    tasks_per_prediction: int
+    tasks_per_prediction: int  # in one call
+    tested_together: int  # the call goes through its tasks in groups of this many
     groups_at_once: int  # which may overlap, so that one fills the gaps of another
     jit_compile: bool
     is_vectorized: bool
@@ -39,20 +40,25 @@ def plan_for(
     """`shape` is a task's way, shot and query count. `vectorize` is how many tasks a GPU is to take at once."""
     way, shot, query = shape
     row = math.prod(row_shape)
+    numbers = max(predictor.numbers_a_task(way, shot, query), way * (shot + query) * row)
     if predictor.convolves:  # on a CPU, oneDNN's convolutions are up to four times as fast as XLA's
         group, tested = 2 if way * query * row <= _NUMBERS_FOR_TWO_CORES else 1, 2
     elif predictor.loops_over_tasks:
         group, tested = 4, 2
     else:
-        numbers = max(predictor.numbers_a_task(way, shot, query), way * (shot + query) * row)
         group = min(max(_NUMBERS_IN_CACHE // numbers, 1), _MOST_IN_A_GROUP)
-        tested = group if predictor.tests_in_groups else 32
+        tested = 32
     is_vectorized = bool(vectorize) and predictor.can_vectorize and not predictor.is_sequential
     if is_vectorized:
         group, tested = vectorize, max(tested, min(tasks_per_group or vectorize, vectorize))
+    together = tested = max(1, min(tested, _MOST_LOGITS // (way * way * (shot + query))))
+    if predictor.tests_in_groups and not is_vectorized:
+        together = min(max(_NUMBERS_NEAR_A_CORE // numbers, 1), tested)
+        tested = together * max(1, min(4 * tested, 4 * _NUMBERS_IN_CACHE // numbers) // together)
     return Plan(
         tasks_per_group or group,
-        max(1, min(tested, _MOST_LOGITS // (way * way * (shot + query)))),
+        tested,
+        together,
         1 if predictor.is_sequential or predictor.keeps_inner_steps else 2,
         is_vectorized or (predictor.jit_compile and not predictor.convolves),
         is_vectorized,

@@ -83,6 +83,14 @@ def squares(rows: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.square(rows), -1, keepdims=True)
 
 
+def centred_dots(rows: tf.Tensor, centre: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+    """`dots(unit(rows - centre), others)`, in two passes over the rows and with no copy of them."""
+    others = tf.concat([others, centre + tf.zeros_like(others[:, :1])], 1)
+    products = tf.linalg.matrix_transpose(dots(others, rows) - tf.reduce_sum(others * centre, -1, keepdims=True))
+    lengths = squares(rows) - 2 * products[..., -1:] - squares(others[:, -1:])
+    return products[..., :-1] * tf.math.rsqrt(tf.maximum(lengths, 1e-7 * squares(others[:, -1:]) + 1e-12))
+
+
 def closeness(rows: tf.Tensor, centres: tf.Tensor) -> tf.Tensor:
     """Minus the squared distances, but for each row's own length, which no softmax sees."""
     return 2 * dots(rows, centres) - tf.linalg.matrix_transpose(squares(centres))

@@ -5,23 +5,28 @@ from __future__ import annotations
 from typing import ClassVar
 
 from metashot.configs.limits import within
-from metashot.heads.base import Head, closeness, dots, unit
+from metashot.heads.base import Head, closeness, dots, squares, unit
 from metashot.lazy import layers, tf
 from metashot.learners.registry import register
 
 
-def rectified(
-    support: tf.Tensor, members: tf.Tensor, query: tf.Tensor, sharpness: float
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The shifted queries, and the new centres. A class that is given no row keeps its old one."""
-    query += tf.reduce_mean(support, 1, keepdims=True) - tf.reduce_mean(query, 1, keepdims=True)
-    rows, means = tf.concat([support, query], 1), layers.class_means(support, members)
-    chances = tf.nn.softmax(sharpness * dots(unit(rows), unit(means)))
-    given = tf.one_hot(tf.argmax(chances, -1), members.shape[-1], dtype=rows.dtype)
+def rectified(support: tf.Tensor, members: tf.Tensor, query: tf.Tensor, sharpness: float) -> tf.Tensor:
+    """The `closeness` of the shifted queries to the new centres. A class that is given no row keeps its old one.
+
+    All rows have the length 1. The shifted queries are never formed.
+    """
+    shift = tf.reduce_mean(support, 1, keepdims=True) - tf.reduce_mean(query, 1, keepdims=True)
+    means = layers.class_means(support, members)
+    products = dots(query, tf.concat([unit(means), shift], 1))
+    lengths = tf.sqrt(tf.maximum(1 + 2 * products[..., -1:] + squares(shift), 1e-12))
+    cosines = tf.concat([dots(support, unit(means)), (products[..., :-1] + dots(shift, unit(means))) / lengths], 1)
+    given = tf.one_hot(tf.argmax(cosines, -1), members.shape[-1], dtype=query.dtype)
+    weights = tf.linalg.matrix_transpose(given * tf.nn.softmax(sharpness * cosines))
+    of_support, of_queries = tf.split(weights, [support.shape[1], query.shape[1]], -1)
+    sums = of_support @ support + of_queries @ query + tf.reduce_sum(of_queries, -1, keepdims=True) * shift
     counts = tf.reduce_sum(given, 1)[..., None]
-    return query, tf.where(
-        counts > 0, tf.matmul(given * chances, rows, transpose_a=True) / tf.maximum(counts, 1), means
-    )
+    centres = tf.where(counts > 0, sums / tf.maximum(counts, 1), means)
+    return closeness(query, centres) + 2 * dots(shift, centres)
 
 
 @register
@@ -34,4 +39,4 @@ class BdCspn(Head):
 
     def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
         centre = self.centre(support)
-        return closeness(*rectified(unit(support - centre), members, unit(query - centre), self.sharpness))
+        return rectified(unit(support - centre), members, unit(query - centre), self.sharpness)

@@ -14,7 +14,7 @@ from metashot.heads.logistic import fit_with_intercept
 from metashot.lazy import tf
 from metashot.learners.registry import register
 
-_MOST_BYTES = 4 * 2**30
+_MOST_BYTES, _CURVATURE_A_ROW = 4 * 2**30, 0.05
 
 
 @register
@@ -30,7 +30,10 @@ class Calibration(Head):
     def calibrate(self, train: LabelledSet) -> None:
         """Each class's Gaussian is sampled here, once. A sum of such draws has the sum of their covariances."""
         width = train.rows[0].size
-        if 4 * len(train.classes) * self.draws * width > _MOST_BYTES or len(train.classes) < self.neighbours:
+        if (
+            4 * width * max(len(train.classes) * self.draws, 8 * width) > _MOST_BYTES
+            or len(train.classes) < self.neighbours
+        ):
             raise UserError(
                 f"calibration cannot draw {self.draws} rows of {width:,} features for each of {len(train.classes):,} "
                 "training classes: it takes at least `neighbours` classes, and at most 4 GiB. Lower draws."
@@ -44,6 +47,12 @@ class Calibration(Head):
             noise[number] = mixing @ (rows - means[-1]) / max(len(rows) - 1, 1) ** 0.5
             noise[number] += self.spread**0.5 * random.standard_normal((self.draws, 1))
         self.means, self.noise = tf.constant(np.array(means)), tf.Variable(noise, trainable=False)
+        some = noise[:, :: max(1, len(means) * self.draws // 8_000)].reshape(-1, width)
+        spread = some.T @ some / len(some) + np.cov(np.transpose(means)) / 3
+        curvature = np.eye(width + 1)  # a guess, which speeds the regression up; its last row is the intercept's
+        curvature[:-1, :-1] += _CURVATURE_A_ROW * self.draws * spread
+        curvature[-1, -1] = _CURVATURE_A_ROW * self.draws * np.trace(spread) / 4
+        self.metric = tf.constant(np.linalg.inv(curvature), tf.float32)
 
     def numbers_a_task(self, way: int, shot: int, query: int) -> int:
         return way * self.draws * self.means.shape[-1]
@@ -58,7 +67,7 @@ class Calibration(Head):
         noise = tf.add_n([tf.gather(flat, self.draws * one[..., None] + places) for one in tf.unstack(nearest, axis=2)])
         drawn = tf.reshape(centres[:, :, None] + noise / self.neighbours**0.5, [tasks, -1, width])
         members = members_of(tf.concat([labels, tf.repeat(labels, each, 1)], 1), way, rows)
-        return fit_with_intercept(tf.concat([rows, drawn], 1), members, 1.0, tolerance=1e-3)
+        return fit_with_intercept(tf.concat([rows, drawn], 1), members, 1.0, tolerance=1e-3, metric=self.metric)
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
         kernel, bias = adapted

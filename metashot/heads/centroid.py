@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from metashot.heads.base import Head, dots, members_of, unit
+from metashot.heads.base import Head, centred_dots, members_of, unit
 from metashot.lazy import layers, tf
 from metashot.learners.registry import register
 
@@ -20,4 +20,4 @@ class Centroid(Head):
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
         centre, centroids = adapted
-        return dots(unit(query - centre), centroids)
+        return centred_dots(query, centre, centroids)

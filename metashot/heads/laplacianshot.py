@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from metashot.configs.limits import within
-from metashot.heads.base import Head, closeness, repeat, unit
+from metashot.heads.base import Head, closeness, dots, repeat, unit
 from metashot.heads.bd_cspn import rectified
 from metashot.lazy import layers, tf
 from metashot.learners.registry import register
@@ -25,11 +25,12 @@ class LaplacianShot(Head):
     def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
         centre, count = self.centre(support), query.shape[1]
         support, query = unit(support - centre), unit(query - centre)
-        centres = layers.class_means(support, members)
         if self.rectify:
-            query, centres = rectified(support, members, query, 10.0)
-        near, linked = closeness(query, query), tf.eye(count, dtype=query.dtype)
+            alone = rectified(support, members, query, 10.0)
+        else:
+            alone = closeness(query, layers.class_means(support, members))
+        near, linked = dots(query, query), tf.eye(count, dtype=query.dtype)
         for _ in range(min(self.neighbours, count) - 1):
             linked += tf.one_hot(tf.argmax(near - 1e9 * linked, -1), count, dtype=query.dtype)
-        pull, alone = self.agreement * (linked - tf.eye(count, dtype=query.dtype)), closeness(query, centres)
+        pull = self.agreement * (linked - tf.eye(count, dtype=query.dtype))
         return repeat(self.rounds, lambda _, logits: alone + pull @ tf.nn.softmax(logits), alone)

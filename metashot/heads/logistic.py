@@ -17,12 +17,16 @@ def _total(x: tf.Tensor) -> tf.Tensor:
 
 
 def fit_logistic(
-    rows: tf.Tensor, members: tf.Tensor, penalty: Any, weights: Any = 1.0, tolerance: float = 1e-5
+    rows: tf.Tensor, members: tf.Tensor, penalty: Any, weights: Any = 1.0, tolerance: float = 1e-5, metric: Any = None
 ) -> tf.Tensor:
     """The kernel [B,N,d] that minimises the weighted, summed cross-entropy plus Σ penalty · kernel² / 2.
 
     By conjugate gradients. Logits are linear along a direction, so its best step needs no further product with rows.
+    A `metric` [d,d] near the inverse curvature changes only how soon it arrives.
     """
+
+    def scaled(slope: tf.Tensor) -> tf.Tensor:
+        return slope if metric is None else slope @ metric
 
     def gradient(kernel: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         return tf.matmul(weights * (tf.nn.softmax(logits) - members), rows, transpose_a=True) + penalty * kernel
@@ -53,13 +57,15 @@ def fit_logistic(
         step = tf.where(_total(slope**2) > enough, best_step(kernel, logits, direction, change), 0)
         kernel, logits = kernel + step * direction, logits + step * change
         new = gradient(kernel, logits)
-        kept = tf.nn.relu(tf.math.divide_no_nan(_total(new * (new - slope)), _total(slope**2)))  # Polak and Ribière
-        return count + 1, kernel, logits, new, kept * direction - new
+        kept = tf.nn.relu(
+            tf.math.divide_no_nan(_total(scaled(new) * (new - slope)), _total(scaled(slope) * slope))
+        )  # Polak and Ribière
+        return count + 1, kernel, logits, new, kept * direction - scaled(new)
 
     def goes_on(count: tf.Tensor, kernel: tf.Tensor, logits: tf.Tensor, slope: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
         return (count < _MOST_ITERATIONS) & tf.reduce_any(_total(slope**2) > enough)
 
-    return tf.while_loop(goes_on, descend, (0, kernel, logits, first, -first))[1]
+    return tf.while_loop(goes_on, descend, (0, kernel, logits, first, -scaled(first)))[1]
 
 
 def fit_with_intercept(

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from metashot.configs.limits import one_of
-from metashot.heads.base import Head, closeness, members_of, squares, unit
+from metashot.heads.base import Head, centred_dots, closeness, members_of, squares, unit
 from metashot.lazy import layers, tf
 from metashot.learners.registry import register
 
@@ -30,5 +30,7 @@ class SimpleShot(Head):
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
         centre, means = adapted
+        if self.transform == "CL2N":
+            return 2 * centred_dots(query, centre, means) - tf.linalg.matrix_transpose(squares(means)) - 1
         query = self.transformed(query, centre)
         return closeness(query, means) - squares(query)

@@ -60,7 +60,9 @@ class MetaTraining(Job):
         if self.step.is_fused and fits_on_a_device(pools):
             self.resident = ResidentSteps(self.step, ResidentEpisodes(*tasks))
         self.steps_a_call = group_size(math.gcd(settings.log_every, settings.validate_every), _MOST_STEPS_A_CALL)
-        self.validator = Evaluator(self.learner, self._validation, settings.validation_tasks, self.step.validation_plan)
+        self.validator = Evaluator(
+            self.learner, self._validation, settings.validation_tasks, self.step.validation_plan, with_loss=True
+        )
         self._inspect = replace(self.step.validation_plan, jit_compile=False).compile(learner.inspect)
         self.trainable, self._train = learner.trainable_variables, pools[0]
         self.state = {"weights": self.learner.variables, "optimizer": self.step.optimizer.variables}
