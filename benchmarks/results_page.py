@@ -1,4 +1,4 @@
-"""Writes docs/results.md, its plots and the README's headline table from the files in results/."""
+"""Writes the pages of results, their plots and the README's headline table from the files in results/."""
 
 import json
 import re
@@ -6,89 +6,113 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
+from matplotlib.figure import Figure
 
-from metashot.configs.presets import PRESETS
-from metashot.reports.comparison import check_same_tasks, source_of
 from metashot.reports.formats import as_markdown
-from metashot.reports.outcome import Outcome
-from metashot.reports.papers import experiments
-from metashot.reports.plots import as_png
-from metashot.reports.results import Result, marks, paired_difference, read_result, with_marks
-from metashot.reports.tables import accuracy_of, laid_out
+from metashot.reports.leaderboard import Leaderboard
+from metashot.reports.results import Result, difference_over_seeds, marks, paired_difference, read_result, with_marks
+from metashot.reports.tables import accuracy_of, core_hours
+from metashot.training.run_folder import shipped_names
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS, DOCS = ROOT / "results", ROOT / "docs"
+BOARDS = ("leaderboard-mini", "leaderboard-domains")
+_CURVES = {"20-way 1-shot": "aml_omniglot_20way_1shot_cpu", "5-way 1-shot": "aml_omniglot_5way_1shot_cpu"}
+_LEAST_SEEDS = 3
 
 
-def _outcomes() -> dict[str, Outcome]:
-    return {name: Outcome.load(path) for name in experiments() if (path := RESULTS / f"{name}.json").exists()}
+def stored(name: str) -> Any:
+    return json.loads((RESULTS / f"{name}.json").read_bytes())
 
 
 def seeds(name: str) -> list[Result]:
-    """`TABLE:PRESET` is a cell of a table. Any other name is a result file, with its `-seedN` files."""
-    table, _, key = name.partition(":")
-    if key:
-        finding = _outcomes()[table].findings.get(key) if table in _outcomes() else None
-        return finding.results if finding else []
+    """A result file, with its `-seedN` files."""
     return [
-        read_result(path)
-        for pattern in (f"{name}.json", f"{name}-seed?.json")
-        for path in sorted(RESULTS.glob(pattern))
+        read_result(path) for pattern in (name, f"{name}-seed?") for path in sorted(RESULTS.glob(f"{pattern}.json"))
     ]
 
 
-def accuracy(name: str, spread: bool = True) -> str:
+def accuracy(name: str) -> str:
     ours = accuracy_of(seeds(name))
-    between_seeds = f", deviation {ours.seed_deviation:.2f} between seeds" if spread and ours.seed_deviation else ""
-    return with_marks(f"{ours.value:.2f} ± {ours.ci95:.2f}{between_seeds}", ours.marks)
+    return with_marks(f"{ours.value:.2f} ± {ours.ci95:.2f}", ours.marks)
 
 
-def centroid(name: str) -> str:
-    """It trains nothing, so no run's length qualifies it."""
-    results = seeds(name)
-    return with_marks(f"{results[0]['baseline']['accuracy']:.2f}", [m for m in marks(results) if m != "short run"])
+def published(name: str) -> str:
+    paper = seeds(name)[0]["paper"]
+    return f"{paper['accuracy']:.2f} ± {paper['ci95']:.2f}"
+
+
+def training_tasks(name: str) -> str:
+    """With those of any run that it started from."""
+    result = seeds(name)[0]
+    earlier = sum(run["tasks"] for run in result["training"].get("started_from", []))
+    own = f"{result['steps_trained'] * result['settings']['batch_size']:,}"
+    return f"{earlier:,} + {own}" if earlier else own
 
 
 def run_row(name: str) -> str:
     results = seeds(name)
-    first, full = results[0], PRESETS[results[0]["preset"]]
-    difference = paired_difference(results, [first["baseline"]])
+    first, spent = results[0], core_hours(results[0])
     hardware = " and ".join(dict.fromkeys(used["hardware"] for used in first["training"]["environments"]))
+    time = f"{60 * spent:.0f} core-min" if spent else f"at most {first['training']['seconds'] / 60:.0f} min"
     cells = [
-        f"[`{first['preset']}`](../results/{name}.json)" + f", {len(results)} seeds" * (len(results) > 1),
-        f"{first['steps_trained']:,} × {first['settings']['batch_size']} ({full.steps:,} × {full.batch_size})",
-        f"{first['training']['seconds'] / 60:.0f} min; {re.sub(r'[(]R[)]| Processor', '', hardware)}",
+        f"[`{first['preset']}`](../results/{name}.json)" + (f", {len(results)} seeds" if len(results) > 1 else ""),
+        training_tasks(name),
+        f"{time}; {re.sub(r'[(]R[)]| Processor', '', hardware)}",
         f"{first['tasks']:,}",
         accuracy(name),
-        with_marks("{:+.2f} ± {:.2f}".format(*difference), marks(results)),
+        "{:+.2f} ± {:.2f}".format(*paired_difference(results, [first["baseline"]])),
     ]
     return f"| {' | '.join(cells)} |"
 
 
-def verdict(difference: float, ci95: float) -> str:
-    return "undecided at this budget" if abs(difference) <= ci95 else "holds" if difference > 0 else "does not hold"
+def _is_flat(result: Result) -> bool:
+    """Whether the second half of a run gained no more than its validation's interval."""
+    curve = result["training"]["validations"]
+    return len(curve) >= 4 and curve[-1]["accuracy"] - curve[(len(curve) - 1) // 2]["accuracy"] <= curve[-1]["ci95"]
 
 
-def claim_row(text: str, better: str, worse: str) -> str:
-    first, second = seeds(better), seeds(worse)
-    if not (first and second):
-        return f"| {text} | not run | undecided |"
-    pair = [(better, first[0]), (worse, second[0])]
-    if better.partition(":")[0] != worse.partition(":")[0]:  # the cells of one table were scored on the same tasks
-        check_same_tasks(pair, [source_of(result, result["split"]) for _, result in pair])
-    difference = paired_difference(first, second)
-    figure = with_marks("{:+.2f} ± {:.2f}".format(*difference), marks([*first, *second]))
-    return f"| {text} | {figure} | {verdict(*difference)} |"
+def claim(better: str, worse: str | None = None) -> str:
+    """With no `worse`, against the nearest centroid, which has no seed."""
+    trained = [seeds(name) for name in (better, worse) if name]
+    if not all(len(results) >= _LEAST_SEEDS and all(map(_is_flat, results)) for results in trained):
+        return "not tested"
+    difference, ci95 = difference_over_seeds(trained[0], trained[1] if worse else [trained[0][0]["baseline"]])
+    verdict = "undecided" if abs(difference) <= ci95 else "holds" if difference > 0 else "does not hold"
+    return f"{verdict}: {with_marks(f'{difference:+.2f} ± {ci95:.2f}', marks(trained[0]))}"
 
 
-def table(outcome: Outcome) -> str:
-    """Without the columns that have no figure of ours."""
-    title, grids, notes = laid_out(outcome)
-    run = {cell.column for cell, _ in outcome.found()}
-    grids = [grid for column, grid in zip(outcome.experiment.columns, grids, strict=True) if column in run]
-    name = outcome.experiment.name
-    picture = f"\n\n![{title}]({name}.png)" * (outcome.experiment.shows not in ("accuracy", "seconds"))
-    return f"{as_markdown(title, grids, notes)}\n- From [`{name}.json`](../results/{name}.json).{picture}"
+def _board(name: str) -> Leaderboard:
+    content = stored(name)
+    return Leaderboard({(cell["row"], cell["column"]): cell["results"] for cell in content["cells"]}, content["notes"])
+
+
+def board(name: str) -> str:
+    tables = as_markdown(*_board(name).laid_out()).partition("\n\n")[2].removesuffix("\n- Made by metashot.")
+    return f"{tables}\n- From [`{name}.json`](../results/{name}.json).\n\n![The same figures as a plot]({name}.png)"
+
+
+def draw_curves(path: Path) -> None:
+    figure = Figure((8, 3.4), layout="constrained")
+    for axes, (task, name) in zip(figure.subplots(1, len(_CURVES)), _CURVES.items(), strict=True):
+        result = seeds(name)[0]
+        steps, mean, ci95 = np.transpose(
+            [[v[key] for key in ("step", "accuracy", "ci95")] for v in result["training"]["validations"]]
+        )
+        tasks = steps * result["settings"]["batch_size"]
+        axes.axhline(result["paper"]["accuracy"], color="#d55e00", linestyle="--", label="the paper's test accuracy")
+        axes.plot(tasks, mean, "o-", color="#0072b2", markersize=3, label="our validation accuracy")
+        axes.fill_between(tasks, mean - ci95, mean + ci95, color="#0072b2", alpha=0.2, linewidth=0)
+        axes.errorbar(
+            1.06 * tasks[-1], result["accuracy"], result["ci95"], fmt="s", color="#009e73", label="our test accuracy"
+        )
+        after = ", after the 20-way run's" if result["training"]["started_from"] else ""
+        axes.set(xlabel=f"training tasks{after}", ylabel="accuracy (%)", xlim=(0, None))
+        axes.set_title(f"AML on Omniglot, {task} (short run)", fontsize=10)
+        axes.grid(alpha=0.3)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.savefig(path, dpi=100)
 
 
 def pages() -> dict[Path, str]:
@@ -98,19 +122,20 @@ def pages() -> dict[Path, str]:
         keep_trailing_newline=True,
         trim_blocks=True,
     )
-    known: dict[str, Any] = {
-        helper.__name__: helper for helper in (seeds, accuracy, centroid, run_row, claim_row, table)
-    }
-    known |= {"outcomes": _outcomes(), "experiments": experiments()}
-    known["stored"] = lambda name: json.loads((RESULTS / f"{name}.json").read_bytes())
+    helpers = stored, seeds, accuracy, published, training_tasks, run_row, claim, board, shipped_names
+    known: dict[str, Any] = {helper.__name__: helper for helper in helpers}
     headline = templates.get_template("headline.md.jinja").render(known)
-    readme = re.sub(r"(?m)^\| method \|.*\n(\|.*\n)*", lambda _: headline, (ROOT / "README.md").read_text(), count=1)
-    return {ROOT / "README.md": readme, DOCS / "results.md": templates.get_template("results.md.jinja").render(known)}
+    readme = re.sub(r"(?m)^\| AML on .*\n(\|.*\n)*", lambda _: headline, (ROOT / "README.md").read_text(), count=1)
+    made = {
+        DOCS / f"{name}.md": templates.get_template(f"{name}.md.jinja").render(known)
+        for name in ("results", "leaderboard")
+    }
+    return {ROOT / "README.md": readme, **made}
 
 
 if __name__ == "__main__":
     for path, text in pages().items():
         path.write_text(text)
-    for name, outcome in _outcomes().items():
-        if picture := as_png(outcome):
-            (DOCS / f"{name}.png").write_bytes(picture)
+    for name in BOARDS:
+        (DOCS / f"{name}.png").write_bytes(_board(name).as_png())
+    draw_curves(DOCS / "aml_omniglot.png")

@@ -1,5 +1,7 @@
 """Each preset, made tiny, takes a step, saves, reloads and is scored."""
 
+from dataclasses import asdict, replace
+
 import pytest
 
 import metashot
@@ -20,6 +22,8 @@ def tiny(settings):
     changes = {name: value for name, value in SMALLER.items() if hasattr(settings, name)}
     changes |= {name: min(getattr(settings, name), 1) for name in FEWER if hasattr(settings, name)}
     changes |= {"train_way": 4} if getattr(settings, "train_way", 0) else {}
+    changes |= {"anneal_steps": 0} if getattr(settings, "optimizer", "") and settings.anneal_steps else {}
+    changes |= {"train_query": 0, "task_pool": 0} if hasattr(settings, "train_query") else {}
     changes |= {"class_split": "standard"} | ({"start_from": ""} if hasattr(settings, "start_from") else {})
     changes = {name: value for name, value in changes.items() if name not in settings.unused}
     return changes | {"dataset": "glyphs_features" if "features" in settings.dataset else "glyphs"}
@@ -41,14 +45,23 @@ def test_each_architecture(name, tmp_path):
     assert_a_step_a_save_and_a_reload_give_the_validations_score(name, tmp_path)
 
 
+def distinct(presets):
+    """One of each that is still distinct once it is tiny. A number changes the program only by being 0."""
+    kinds = {}
+    for name, settings in presets.items():
+        values = asdict(replace(settings, **tiny(settings)))
+        kinds.setdefault(repr([type(settings), *(v if isinstance(v, str) else bool(v) for v in values.values())]), name)
+    return list(kinds.values())
+
+
 @pytest.mark.thorough
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", distinct(PRESETS))
 def test_each_preset_compiled(name, tmp_path):
     assert_a_step_a_save_and_a_reload_give_the_validations_score(name, tmp_path)
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("name", PRETRAINING_PRESETS)
+@pytest.mark.parametrize("name", distinct(PRETRAINING_PRESETS))
 def test_a_pretraining_step_gives_a_backbone_that_embeds(name, tmp_path):
     run = metashot.pretrain(name, workdir=tmp_path / "run", steps=1, settings=tiny(PRETRAINING_PRESETS[name]))
     assert metashot.embed(run, "glyphs", tmp_path / "features")["backbone"]["revision"] == "step 1"

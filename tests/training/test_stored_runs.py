@@ -1,17 +1,22 @@
 """Checkpoints of each released format must open whole, and predict what they did. Never rewrite these files."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import metashot
 from metashot.backbones.naming import open_backbone
 from metashot.data.catalogue import load_dataset
 from metashot.learners.building import build_learner
 from metashot.learners.registry import LEARNERS
+from metashot.reports.outcome import Outcome
+from metashot.reports.tables import laid_out
 from metashot.training.checkpoint import Checkpoint
 from metashot.training.optimizer import build_optimizer
 from metashot.training.pretraining import Pretraining
-from tests.helpers import ROOT, assert_close
+from tests.helpers import ROOT, assert_close, latest
 
 STORED = ROOT / "tests" / "stored"
 
@@ -42,3 +47,19 @@ def test_a_stored_backbone_gives_its_features_and_is_still_the_one_that_its_run_
     backbone, stored = open_backbone(str(STORED / f"{name}.npz")), np.load(STORED / "backbone_v1_images.npz")
     assert_close(backbone(stored["images"]), stored["features"], 1e-4)
     assert backbone.digest == Checkpoint.load(STORED / "raml_v1.npz").run.data["backbone"]["digest"]
+
+
+def test_stored_results_and_tables_open():
+    compared = metashot.compare(STORED / "result_v1.json", STORED / "result_v1.json")
+    assert compared["runs"][0]["accuracy"] == pytest.approx(92.46, abs=0.01)
+    assert len(laid_out(Outcome.load(STORED / "table_v1.json"))[1]) == 2
+
+
+@pytest.mark.usefixtures("eagerly")
+@pytest.mark.parametrize("method", ["protonet", "logistic", "meta_sgd"])
+def test_a_stored_run_resumes(method, tmp_path):
+    stored = Checkpoint.load(STORED / f"{method}_v1.npz")
+    replace(stored, path=tmp_path / "checkpoints/latest.npz").save()
+    run = metashot.train(workdir=tmp_path, steps=stored.progress.step + 1, settings={"validation_tasks": 2})
+    assert latest(run).progress.validations[:-1] == stored.progress.validations
+    assert int(latest(run).arrays["optimizer/step"]) == stored.progress.step + 1
