@@ -43,7 +43,9 @@ def original(name: str, size: int) -> Callable[[Image.Image], np.ndarray]:
 
 def main(_: list[str]) -> None:
     torch.set_grad_enabled(False)
-    paths = list(islice((Path(file.path) for file in files_under(IMAGES.value) if is_named_as_image(file.name)), 16))
+    paths = list(
+        islice((Path(file.path) for file in files_under(Path(IMAGES.value)) if is_named_as_image(file.name)), 16)
+    )
     print(f"The lowest cosine over {len(paths)} images; {REQUIRED} is required.\n")
     print("| backbone | revision | pixels | cosine |\n|---|---|---|---|")
     measured: list[dict[str, Any]] = []

@@ -26,4 +26,4 @@ class Augmentation(NamedTuple):
         if self.jitter:
             for enhancer, chance in zip(_ENHANCERS, chances[4:], strict=True):
                 image = enhancer(image).enhance(1 + self.jitter * (2 * chance - 1))
-        return np.reshape(image, pixels.shape)
+        return np.asarray(image).reshape(pixels.shape)

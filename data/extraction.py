@@ -97,8 +97,8 @@ def extracted(images: LabelledSet, extractor: Extractor) -> LabelledSet:
                     _extract(images, extractor, path.with_suffix(".partial"))
                     path.with_suffix(".partial").rename(path)
     try:
-        rows = np.memmap(path, np.uint8 if is_pixels else np.float32, "r")
-        rows = rows.reshape(len(order), *((size, size, channels) if is_pixels else (-1,)))
+        flat = np.memmap(path, np.uint8 if is_pixels else np.float32, "r")
+        rows = flat.reshape(len(order), *((size, size, channels) if is_pixels else (-1,)))
     except ValueError:
         raise DataError(f"{path} is damaged. Remove it, and it will be made again.") from None
     return replace(

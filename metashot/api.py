@@ -275,7 +275,7 @@ def episodes(
         from metashot.backbones.naming import open_backbone
 
         backbone = open_backbone(backbone, chosen.source.pixels(chosen.image_size)).at_size(chosen.image_size)
-    options = chosen.data_options | ({"class_split": ALL} if split == ALL else {})
+    options: dict[str, Any] = chosen.data_options | ({"class_split": ALL} if split == ALL else {})
     inputs = read_inputs(chosen.dataset, data_dir, backbone, **options)
     check_all_have_effect(chosen, settings or (), inputs.files)
     source = EpisodeSource(

@@ -59,7 +59,8 @@ class FewShotModel(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "FewShotModel":
-        return cls(*json.loads(config["run"]), way=config["way"], name=config["name"])
+        method, settings, row_shape, backbone = json.loads(config["run"])
+        return cls(method, settings, row_shape, backbone, config["way"], name=config["name"])
 
     def _rows(self, rows: tf.Tensor) -> tf.Tensor:
         """One task's, with a batch axis."""
@@ -104,7 +105,7 @@ class _Untracked:
 
 def model_of(trained: Trained) -> FewShotModel:
     run, backbone = trained.checkpoint.run, stored_backbone(trained)
-    stated = backbone and backbone.to_json()
+    stated = backbone.to_json() if backbone else None
     model = FewShotModel(
         run.settings.method, asdict(run.settings), run.data["row_shape"], stated, name=run.settings.method
     )

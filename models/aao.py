@@ -43,11 +43,13 @@ class AaoModule(Network):
 
     def build(self, rows_shape: Shape) -> None:
         width = (self.body.output_shape if self.body else rows_shape)[-1]
+        assert width
         self.scale = FeatureScale(name="scale")
         self.gate = Affine(width, name="gate") if self.neck == "gate" else None
         self.pointwise = PointwiseConv(width, name="pointwise") if self.neck == "conv" else None
         self.classifier = Affine(self.way, name="classifier")
-        for layer in filter(None, (self.scale, self.gate, self.pointwise, self.classifier)):
+        parts: list[Any] = [self.scale, self.gate, self.pointwise, self.classifier]
+        for layer in filter(None, parts):
             layer.build((None, width))
 
     def _run_body(self, images: tf.Tensor, statistics: list[tf.Tensor] | None, training: bool) -> tuple[Any, Any]:

@@ -71,7 +71,7 @@ def _recipe(name: str, folder: Path) -> _Recipe:
 
 def _causes(error: BaseException | None) -> str:
     """The hub's library hides a refusal or a proxy's fault behind its own advice about the connection."""
-    causes = []
+    causes: list[str] = []
     while error and len(causes) < 4:
         causes.append(" ".join(str(error).split())[:400].rstrip("."))
         error = error.__cause__

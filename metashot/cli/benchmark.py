@@ -4,6 +4,7 @@ For example: metashot benchmark --methods=centroid,tim,leo_mini_1shot --datasets
 """
 
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -51,7 +52,7 @@ def run(values: flags.FlagValues) -> None:
         imbalances = [None if text.lower() == "none" else float(text) for text in values.imbalance]
     except ValueError:
         raise UserError("--shots and --imbalance take numbers, as in --shots=1,5 --imbalance=none,2.") from None
-    same = {name: values[name].value for name in (*_NUMBERS, "split", "tune", "data_dir", "device")}
+    same: dict[str, Any] = {name: values[name].value for name in (*_NUMBERS, "split", "tune", "data_dir", "device")}
     chosen = values.methods, values.datasets, values.backbones, shots, imbalances
     benchmark = Benchmark(*chosen, workdir=Path(values.workdir), settings=setting_changes(values), **same)
     if values.print_commands:

@@ -33,7 +33,8 @@ def _shorter_way(steps: int) -> dict[str, Any]:
 
 def for_a_cpu(settings: Kind, steps: int, **changes: Any) -> Kind:
     """An Omniglot preset's network and test tasks, on MAML's kind of split, in few small steps at a falling rate."""
-    return replace(settings, **_shorter_way(steps) | {"validation_tasks": 200} | changes)
+    changes = {**_shorter_way(steps), "validation_tasks": 200, **changes}
+    return replace(settings, **changes)
 
 
 TWENTY_WAY = {"train_way": 20, "batch_size": 1}  # harder training tasks teach an episodic learner sooner

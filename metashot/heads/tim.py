@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from metashot.configs.limits import within
@@ -14,7 +15,7 @@ from metashot.learners.registry import register
 class Tim(Head):
     name = "tim"
     transductive = True
-    tuning: ClassVar = {"support_weight": (0.1, 1.0), "query_weight": (0.1, 1.0)}
+    tuning: ClassVar[Mapping[str, Sequence[float]]] = {"support_weight": (0.1, 1.0), "query_weight": (0.1, 1.0)}
 
     support_weight: float = within(0.1, 0)  # of the support's cross-entropy
     query_weight: float = within(0.1, 0)  # of each query's entropy; that of their mean has 1

@@ -119,7 +119,8 @@ class Leaderboard:
         figure.suptitle(
             "Accuracy (%), with its 95% interval" + (f"\nSome rows: {marked}" if marked else ""), fontsize=10
         )
-        figure.legend(map(drawn.get, sorted(drawn)), sorted(drawn), loc="outside lower center", ncols=2, fontsize=8)
+        kinds = sorted(drawn)
+        figure.legend([drawn[kind] for kind in kinds], kinds, loc="outside lower center", ncols=2, fontsize=8)
         picture = io.BytesIO()
         figure.savefig(picture, format="png", dpi=100, metadata={"Software": "metashot"})
         return picture.getvalue()

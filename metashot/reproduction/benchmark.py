@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 
     row: str
     column: str
-    training: dict[str, Any] | None  # the arguments of `train`
+    training: dict[str, Any]  # the arguments of `train`, if it needs a run
     scoring: dict[str, Any]  # and of `evaluate`
     file: Path
 
@@ -125,7 +125,7 @@ class Benchmark:
                 row = re.sub(r"_\d+shot", "", method) if method in PRESETS else method
                 row += f" on {backbone}" if backbone else ""
                 for seed in range(self.seeds if method in PRESETS and method not in HEADS else 1):
-                    training = None
+                    training: dict[str, Any] = {}
                     if method in HEADS:
                         scoring = {"method": method, "backbone": backbone, "tune": self.tune, "settings": own, **data}
                     elif method in PRESETS:
@@ -136,7 +136,7 @@ class Benchmark:
                             **own,
                             **({"backbone": backbone} if backbone else {}),
                         }
-                        training = {
+                        training |= {
                             "config": of_shot if of_shot in PRESETS else method,
                             "seed": seed,
                             "settings": settings,

@@ -22,7 +22,7 @@ def source_at_usual_size(result: Result, data_dirs: Sequence[Any]) -> str:
     source, own = SOURCES.get(data["name"]), source_of(result, split)
     if not source or source.is_generated or source.by_content or data.get("backbone") or len(data["row_shape"]) < 3:
         return own
-    options = {"class_split": ALL if split == ALL else settings.get("class_split", "standard")}
+    options: dict[str, Any] = {"class_split": ALL if split == ALL else settings.get("class_split", "standard")}
     options |= {"split_seed": settings.get("split_seed", 0), "ignores_lists": "class_split" not in data}
     for data_dir in dict.fromkeys(data_dirs) if data["row_shape"][0] != source.image_size else ():
         with suppress(DataError, UserError, KeyError):

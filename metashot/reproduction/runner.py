@@ -63,7 +63,10 @@ class Reproduction:
     def _is_on_this_data(self, run: Run, result: Result) -> bool:
         data = result["data"]
         size = data["row_shape"][0] if len(data["row_shape"]) == 3 and not data.get("backbone") else 0
-        options = run.settings.data_options | {"image_size": size, "ignores_lists": "class_split" not in data}
+        options: dict[str, Any] = run.settings.data_options | {
+            "image_size": size,
+            "ignores_lists": "class_split" not in data,
+        }
         key = repr((run.settings.dataset, options))
         if key not in self._splits and not run.settings.source.is_generated:
             self._splits[key] = read_inputs(run.settings.dataset, self.request.data_dir, **options).files.provenance()[
