@@ -1,10 +1,19 @@
 """The models that ship in the package."""
 
+import csv
+import io
+import tarfile
+from pathlib import Path
+
+import numpy as np
 import pytest
+from PIL import Image
 
 import metashot
 from metashot.data.benchmarks import standard_classes
+from metashot.data.images.decoding import Picture, PixelFormat, decode
 from metashot.training.run_folder import SHIPPED_FOLDER, open_trained, shipped_names
+from tests.helpers import ROOT
 
 
 @pytest.mark.parametrize("name", shipped_names())
@@ -30,3 +39,29 @@ def test_they_hold_only_weights_and_are_small():
 def test_a_model_of_omniglot_tells_glyphs_apart_which_it_has_never_seen():
     result = metashot.evaluate("trained://aml_omniglot_5way_1shot", dataset="glyphs", tasks=6, query=5)
     assert (result["accuracy"] > 70, result["checkpoint"]["selection"]) == (True, "best on validation")
+
+
+@pytest.mark.thorough
+def test_predicting_from_a_tasks_files_gives_the_labels_of_the_inductive_test(tmp_path):
+    archive, model = ROOT.parent / "shared/data/omniglot.tar.xz", "trained://aml_omniglot_20way_1shot"
+    if not archive.exists():
+        pytest.skip("needs the real Omniglot in ../shared")
+    with tarfile.open(archive) as tar:
+        tar.extractall(tmp_path / "data", filter="data")
+    asked, listed = {"data_dir": tmp_path / "data", "way": 20, "query": 19}, tmp_path / "listed.csv"
+    metashot.evaluate(model, **asked, tasks=1, inductive=True, predictions=listed)
+    rows = list(csv.DictReader(listed.read_text("utf-8-sig").splitlines()))
+    assert any(row["true"] != row["predicted"] for row in rows)
+    task = next(iter(metashot.episodes("omniglot", split="test", **asked, settings={"class_split": "random"})))
+    support, queries = [], []
+    for label, seen in enumerate(task.support[0].numpy()):
+        files = [Path(row["file"]) for row in rows[19 * label : 19 * (label + 1)]]
+        (shot,) = set(files[0].parent.iterdir()) - set(files)
+        upright = decode(Picture("", shot), PixelFormat(28, 1, True))
+        # A task turns each character by some quarters, so its files are turned too.
+        turns = next(turns for turns in range(4) if np.array_equal(np.rot90(upright, turns), seen))
+        drawings = [Image.open(io.BytesIO(file.read_bytes())).rotate(90 * turns) for file in (shot, *files)]
+        support, queries = [*support, drawings[0]], queries + drawings[1:]
+    # A gradient learner has other first weights for each label, so the classes are numbered as in the task.
+    labels = metashot.Classifier(ckpt=model).fit(support, list(range(20))).predict(queries)
+    assert [rows[19 * label]["true"] for label in labels] == [row["predicted"] for row in rows]
