@@ -15,4 +15,4 @@ class Anil(GradientLearner):
         return part == "head"
 
 
-register(Anil, **beside_aml("anil", {}, omniglot={"filters": 64, "inner_rate": 0.1}, cpu={"steps": 800}))
+register(Anil, **beside_aml("anil", {}, omniglot={"filters": 64}, cpu={"steps": 1_000}))
