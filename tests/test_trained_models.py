@@ -49,8 +49,8 @@ def test_predicting_from_a_tasks_files_gives_the_labels_of_the_inductive_test(tm
     with tarfile.open(archive) as tar:
         tar.extractall(tmp_path / "data", filter="data")
     asked, listed = {"data_dir": tmp_path / "data", "way": 20, "query": 19}, tmp_path / "listed.csv"
-    metashot.evaluate(model, **asked, tasks=1, inductive=True, predictions=listed)
-    rows = list(csv.DictReader(listed.read_text("utf-8-sig").splitlines()))
+    metashot.evaluate(model, **asked, tasks=2, inductive=True, predictions=listed)
+    rows = [row for row in csv.DictReader(listed.read_text("utf-8-sig").splitlines()) if row["task"] == "0"]
     assert any(row["true"] != row["predicted"] for row in rows)
     task = next(iter(metashot.episodes("omniglot", split="test", **asked, settings={"class_split": "random"})))
     support, queries = [], []
