@@ -164,7 +164,8 @@ def test_evaluation_changes_no_variable_and_random_rows_score_at_chance(case):
     rows = LabelledSet(noise, tuple(map(str, range(100))), np.full(100, 20), np.arange(2000), "noise")
     before = [variable.numpy().tobytes() for variable in learner.variables.values()]
     evaluator = Evaluator(learner, EpisodeSource([rows], case.shape, 0, "test"), 200)
-    evaluator.score_batch = case.trainer.job.validator.score_batch  # already compiled
+    if evaluator.batch_size == case.trainer.job.validator.batch_size:
+        evaluator.score_batch = case.trainer.job.validator.score_batch  # already compiled
     mean, ci95 = mean_and_ci95(np.fromiter(evaluator, float))
     assert abs(mean - 100 / case.settings.way) < 2 * ci95
     assert [variable.numpy().tobytes() for variable in learner.variables.values()] == before

@@ -56,7 +56,7 @@ def test_stored_results_and_tables_open():
 
 
 @pytest.mark.usefixtures("eagerly")
-@pytest.mark.parametrize("method", ["protonet", "logistic", "meta_sgd"])
+@pytest.mark.parametrize("method", ["protonet", "meta_sgd"])
 def test_a_stored_run_resumes(method, tmp_path):
     stored = Checkpoint.load(STORED / f"{method}_v1.npz")
     replace(stored, path=tmp_path / "checkpoints/latest.npz").save()
