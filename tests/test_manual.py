@@ -47,6 +47,7 @@ def test_a_method_written_for_the_first_release_still_runs(monkeypatch):
 
 
 @pytest.mark.usefixtures("elsewhere")
+@pytest.mark.thorough
 def test_the_notebook_runs_and_its_network_beats_raw_pixels(monkeypatch):
     matplotlib.use("agg")
     monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)

@@ -9,10 +9,10 @@ from metashot.configs.presets import PRESETS
 from metashot.configs.pretraining import PRETRAINING_PRESETS
 from tests.helpers import TINY, latest, random_backbone
 
-# With the quick cases of `test_contract.py` and `test_pretraining.py`, one of each architecture.
+# Those that are quick to run eagerly, and are no quick case of `test_contract.py`.
 QUICK = (
     *(f"{method}_mini_1shot" for method in ("leo", "awgim_mlp", "awgim_support_im", "awgim_plus", "logistic")),
-    *("protonet_mini_1shot", "oml_mini_1shot", "maml_omniglot_5way_1shot", "reptile_mini_1shot"),
+    "protonet_mini_1shot",
 )
 SMALLER = {**TINY, "image_size": 16, "filters": 2, "hidden": 8, "heads": 2, "latents": 4, "tasks_per_group": 1}
 FEWER = ("inner_steps", "test_inner_steps", "latent_steps", "weight_steps")

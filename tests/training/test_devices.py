@@ -119,6 +119,7 @@ def test_fused_steps_on_resident_rows_agree(case):
     assert_agree(case.train("fused", tasks_per_group=4), case.tuned)
 
 
+@pytest.mark.thorough
 def test_two_devices_agree_and_their_run_goes_on_with_one(case):
     assert "; 2 devices; float32" in finish(on_devices(2, *case.command("two")))
     assert_agree(case.root / "two", case.tuned)

@@ -91,6 +91,7 @@ def test_a_nan_names_its_step_and_spares_the_checkpoint(train_toy, monkeypatch, 
     assert_same_run(tmp_path / "run", good)
 
 
+@pytest.mark.thorough
 def test_a_full_disk_spares_the_checkpoint(train_toy, monkeypatch):
     def fill_up(file, **_):
         file.write(b"PK half of a checkpoint")
@@ -135,6 +136,7 @@ def test_runs_that_differ_in_batch_size_lie_side_by_side(train_toy, data_dir, tm
     assert names == ["awgim_mini_1shot-validation_tasks=2", "awgim_mini_1shot-batch_size=3-validation_tasks=2"] * 2
 
 
+@pytest.mark.thorough
 def test_a_run_starts_from_another_of_any_way_but_only_on_the_same_classes(tmp_path, train_toy, eagerly):
     small = TINY | {"image_size": 16, "filters": 2, "validation_tasks": 2}
     first = metashot.train("aml_glyphs", workdir=tmp_path / "first", steps=1, settings=small)

@@ -233,7 +233,7 @@ def test_omniglots_random_split_is_mamls_and_follows_its_seed(tmp_path):
 
 
 @pytest.mark.usefixtures("eagerly")
-@pytest.mark.parametrize("under", [".", "test"])
+@pytest.mark.parametrize("under", [".", pytest.param("test", marks=pytest.mark.thorough)])
 def test_a_run_of_the_first_release_finds_the_split_that_it_trained_on(under, tmp_path):
     """That release passed over lists, and took a lone test folder for an enclosure."""
     data, settings = tmp_path / "data", {"way": 2, "query": 1, "image_size": 16, "filters": 2, "validation_tasks": 2}
