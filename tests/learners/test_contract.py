@@ -167,7 +167,7 @@ def test_evaluation_changes_no_variable_and_random_rows_score_at_chance(case):
     if evaluator.batch_size == case.trainer.job.validator.batch_size:
         evaluator.score_batch = case.trainer.job.validator.score_batch  # already compiled
     mean, ci95 = mean_and_ci95(np.fromiter(evaluator, float))
-    assert abs(mean - 100 / case.settings.way) < 2 * ci95
+    assert abs(mean - 100 / case.settings.way) < 2 * ci95 + 1e-9  # one label for all has no spread
     assert [variable.numpy().tobytes() for variable in learner.variables.values()] == before
 
 
