@@ -22,6 +22,7 @@ class PretrainSettings(AdamSettings):
     architecture: str = "resnet50"
     dropout: float = within(0.2, 0, 0.99)
     l2: float = within(1e-5, 0)
+    cosine_scale: float = within(0.0, 0)  # if not 0, a logit is this times the cosine of centred features to a class
 
     steps: int = within(60_000, 1)
     batch_size: int = within(256, 2, 4096)
@@ -58,6 +59,15 @@ PRETRAINING_PRESETS: dict[str, PretrainSettings] = {
     # SimpleShot's recipe, shortened from 90 epochs to 16: so with smaller batches and milder crops.
     "conv4_mini_cpu": replace(
         _by_sgd, learning_rate=0.02, crop_area=0.5, batch_size=32, steps=18_000, anneal_steps=18_000
+    ),
+    "conv4_mini_cosine": replace(
+        _conv4,
+        cosine_scale=10.0,
+        learning_rate=2e-3,
+        decay_factor=1.0,
+        steps=9_000,
+        anneal_steps=9_000,
+        validate_every=1_000,
     ),
     "conv4_glyphs": replace(
         _conv4, dataset="glyphs", image_size=32, filters=32, flip=False, steps=300, decay_every=250, validate_every=100

@@ -15,10 +15,12 @@ from metashot.data.sampling import TaskShape
 from metashot.data.supervised import ImageBatch, ImageBatches, held_out
 from metashot.evaluation.evaluator import Evaluator
 from metashot.evaluation.statistics import mean_and_ci95
+from metashot.heads.base import unit
 from metashot.heads.centroid import Centroid
 from metashot.learners.base import accuracy, cross_entropy
 from metashot.learners.building import build_architecture
 from metashot.models.aml import Affine
+from metashot.models.convnet import over_replicas
 from metashot.models.network import as_vectors, by_name
 from metashot.models.noise import dropout, fork
 from metashot.randomness import private_randomness
@@ -90,10 +92,18 @@ class Pretraining(Job):
     def take_step(self, batch: ImageBatch) -> Mapping[str, tf.Tensor]:
         return self.step(batch)
 
+    def _logits(self, features: tf.Tensor) -> tf.Tensor:
+        """The cosine is the one that the centroid will take, with the batch's mean for that of the training classes."""
+        if not self.settings.cosine_scale:
+            return self.head(features)
+        mean, _ = over_replicas(tf.nn.moments(features, [0]))
+        classes = tf.math.l2_normalize(self.head.kernel.value, 0)
+        return self.settings.cosine_scale * unit(features - mean) @ classes + self.head.bias
+
     def _step(self, batch: ImageBatch) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             features = as_vectors(self.model(batch.images, training=True))
-            logits = self.head(dropout(features, self.settings.dropout, fork(batch.key, HEAD)))
+            logits = self._logits(dropout(features, self.settings.dropout, fork(batch.key, HEAD)))
             loss = cross_entropy(logits, batch.labels)
             kernels = [variable.value for variable in self.trainable if variable.name == "kernel"]
             penalty = 2 * self.settings.l2 * tf.add_n(list(map(tf.nn.l2_loss, kernels)))  # l2_loss halves its sum
@@ -126,7 +136,7 @@ class Pretraining(Job):
         few_shot = self._features(self._few_shot_images, stopped)
         if stopped():
             return None
-        top1 = float(accuracy(self.head(tf.constant(seen)), self._held_out_labels.astype(np.int32)))
+        top1 = float(accuracy(self._logits(tf.constant(seen)), self._held_out_labels.astype(np.int32)))
         board.scalars(step, {"accuracy/held_out_top1": top1})
         self._few_shot_features.rows[:] = few_shot - seen.mean(0)
         mean, ci95 = mean_and_ci95(np.fromiter(self._validator, float))
