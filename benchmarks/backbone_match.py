@@ -35,6 +35,10 @@ def original(name: str, size: int) -> Callable[[Image.Image], np.ndarray]:
             **timm.data.resolve_data_config({"input_size": (3, size, size)}, model=model)
         )
         return lambda image: model(transform(image)[None])[0].numpy()
+    if "siglip" in name:
+        model = transformers.SiglipVisionModel.from_pretrained(name).eval()
+        squeeze = transformers.AutoImageProcessor.from_pretrained(name, size={"height": size, "width": size})
+        return lambda image: model(**squeeze(image, return_tensors="pt"), interpolate_pos_encoding=True)[1][0].numpy()
     model = transformers.AutoModel.from_pretrained(name).eval()
     sizes = {"size": {"shortest_edge": size * 8 // 7}, "crop_size": {"height": size, "width": size}}
     process = transformers.AutoImageProcessor.from_pretrained(name, **sizes)
@@ -49,7 +53,7 @@ def main(_: list[str]) -> None:
     print(f"The lowest cosine over {len(paths)} images; {REQUIRED} is required.\n")
     print("| backbone | revision | pixels | cosine |\n|---|---|---|---|")
     measured: list[dict[str, Any]] = []
-    for name in CHECKED:
+    for name in (name.removeprefix(PREFIX) for name in CHECKED):
         for size in SIZES:
             backbone, theirs = public_backbone(PREFIX + name).at_size(size), original(name, size)
             ours = backbone(np.array([decode(Picture(str(path), path), backbone.pixels) for path in paths]))

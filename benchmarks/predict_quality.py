@@ -3,6 +3,7 @@
 Each task's queries are all the other images of its classes, up to 100 each.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ from absl import app, flags
 from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
+from benchmarks.calibration import calibration_error
 from metashot import environment
 from metashot.classifier.assessment import assess
 from metashot.classifier.duplicates import find_copies
 from metashot.classifier.model import Model, open_model
-from metashot.classifier.photos import Photo, read_photos
-from metashot.data.extraction import extracted, source_pictures
+from metashot.classifier.reading import Photo, read_photos
+from metashot.data.extraction import source_pictures
 from metashot.data.labelled import LabelledSet
 from metashot.data.leaks import leak_caveats
 from metashot.data.sampling import TaskSampler, TaskShape
@@ -31,13 +33,7 @@ BACKBONE = flags.DEFINE_string("backbone", None, "Default: that of `metashot pre
 SHOTS = flags.DEFINE_list("shots", ["1", "5"], "Support photos a class.")
 TASKS = flags.DEFINE_integer("tasks", 600, "Five-way tasks at each shot.")
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")
-_WAY, _BINS = 5, 15
-
-
-def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
-    """The expected calibration error, over bins of equal width."""
-    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
-    return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(bins))
+_WAY = 5
 
 
 def _task(
@@ -89,9 +85,9 @@ def main(_: list[str]) -> None:
     assert model.backbone
     dataset = read_inputs("folder", IMAGES.value, model.backbone).files
     images = dataset.splits[SPLIT.value]
-    features = extracted(images, model.backbone)
-    photos = read_photos(list(source_pictures(images)), model.pixels)
-    thumbnails = [photo.thumbnail for photo in photos if isinstance(photo, Photo)]
+    photos = [photo for photo in read_photos(model, list(source_pictures(images))) if isinstance(photo, Photo)]
+    rows, thumbnails = np.array([photo.row for photo in photos]), [photo.thumbnail for photo in photos]
+    features = replace(images, rows=rows, order=np.arange(len(rows)), quarter_turns=False)
     caveats = [*model.caveats, *leak_caveats(model.backbone.history.trained_on, images.classes)]
     print(f"{model}, on the {SPLIT.value} classes", *caveats, sep="\nNote: ")
     measured = []

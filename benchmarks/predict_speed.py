@@ -18,7 +18,7 @@ from benchmarks.processes import gigabytes
 from benchmarks.timing import median_seconds
 from metashot import Classifier, environment
 from metashot.backbones.naming import open_backbone
-from metashot.classifier.model import DEFAULT_BACKBONE
+from metashot.backbones.public import DEFAULT as DEFAULT_BACKBONE
 from metashot.files import write_json
 from metashot.runtime import keep_freed_memory
 

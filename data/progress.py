@@ -1,10 +1,13 @@
 """Progress through images: a bar on a terminal, a line now and then in a log. Short work shows neither."""
 
 import sys
-from typing import Any
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+Item = TypeVar("Item")
 _BAR: dict[str, Any] = {"delay": 1, "nrows": 24}  # a terminal that reports no rows would hide it
 _LINES: dict[str, Any] = {
     "bar_format": "{n:,}/{total:,} images, {remaining} left\n",
@@ -16,3 +19,12 @@ _LINES: dict[str, Any] = {
 
 def image_bar(total: int, done: int = 0) -> "tqdm[Any]":
     return tqdm(initial=done, total=total, unit="image", **(_BAR if sys.stderr.isatty() else _LINES))
+
+
+def with_progress(images: Iterator[Item], total: int) -> Iterator[Item]:
+    """The clock starts after the first, which waits for its model to be built and would spoil the estimate."""
+    yield from islice(images, 1)
+    with image_bar(total, min(1, total)) as bar:
+        for image in images:
+            yield image
+            bar.update()

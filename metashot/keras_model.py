@@ -6,11 +6,12 @@ from dataclasses import asdict
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from metashot.backbones.backbone import Backbone
 from metashot.backbones.of_runs import stored_backbone
-from metashot.classifier.serving import to_pixels
+from metashot.classifier.resizing import to_pixels
 from metashot.configs.presets import SETTINGS_CLASSES
 from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes
@@ -42,7 +43,8 @@ class FewShotModel(keras.Model):
         super().__init__(**kwargs)
         if method not in SETTINGS_CLASSES:
             raise UserError(f"This model is of the method {method!r}. Register that before loading it.")
-        chosen, stored = SETTINGS_CLASSES[method](**settings), backbone and Backbone.from_json(backbone, {})
+        blank = {name: np.zeros(shape, np.float32) for name, shape in (backbone or {}).get("shapes", ())}
+        chosen, stored = SETTINGS_CLASSES[method](**settings), backbone and Backbone.from_json(backbone, blank)
         assert isinstance(chosen, Settings)
         self.way, self._described = way or chosen.way, _Untracked(method, settings, list(row_shape), backbone)
         self.learner = build_learner(chosen, tuple(row_shape), stored.build if stored else None)
@@ -106,6 +108,8 @@ class _Untracked:
 def model_of(trained: Trained) -> FewShotModel:
     run, backbone = trained.checkpoint.run, stored_backbone(trained)
     stated = backbone.to_json() if backbone else None
+    if backbone and stated and backbone.is_function:  # whose architecture does not state them
+        stated["shapes"] = [[name, array.shape] for name, array in backbone.weights.items()]
     model = FewShotModel(
         run.settings.method, asdict(run.settings), run.data["row_shape"], stated, name=run.settings.method
     )

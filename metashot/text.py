@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -17,9 +18,19 @@ def one_line(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], plain(text))
 
 
-def cell(text: str) -> str:
-    """For a spreadsheet, which would run a formula, even one in full-width signs."""
-    is_live = text.startswith(("\t", "\r", "\n")) or unicodedata.normalize("NFKC", text).lstrip().startswith(
+def _is_live(text: str) -> bool:
+    bare = text.lstrip("'")  # so that `from_cell` can tell our apostrophe from the name's own
+    return bare.startswith(("\t", "\r", "\n")) or unicodedata.normalize("NFKC", bare).lstrip().startswith(
         _FORMULA_STARTS
     )
-    return "'" * is_live + plain(text)
+
+
+def cell(text: str) -> str:
+    """For a spreadsheet, which would run a formula, even one in full-width signs."""
+    return "'" * _is_live(text) + plain(text)
+
+
+def from_cell(text: str) -> str:
+    """Undoes `cell`."""
+    unescaped = _ESCAPED_BYTE.sub(lambda found: chr(int(found[1], 16)), text)
+    return unescaped.removeprefix("'") if _is_live(text) else unescaped

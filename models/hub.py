@@ -1,4 +1,4 @@
-"""keras-hub's architectures as models from uint8 images to the features that their PyTorch originals pool."""
+"""Public architectures as models from uint8 images to the features that their PyTorch originals pool."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,15 +7,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from .mobilenet import mobilenet_v3
 from .network import by_name
+from .transformer import dinov2, siglip
 
-# The only classes and arguments that a stored backbone can ask for.
+RESNET, DINOV2, SIGLIP, MOBILENET = "ResNetBackbone", "DINOV2Backbone", "siglip", "mobilenetv3_large_100"
+# Plain functions of their weights, which start in a second where keras-hub takes ten.
+FUNCTIONS = {DINOV2: dinov2, SIGLIP: siglip, MOBILENET: mobilenet_v3}
+# Of keras-hub's classes, the only arguments that a stored backbone has.
 ARGUMENTS = {
-    "ResNetBackbone": (
+    RESNET: (
         *("input_conv_filters", "input_conv_kernel_sizes", "stackwise_num_filters", "stackwise_num_blocks"),
         *("stackwise_num_strides", "block_type", "use_pre_activation"),
     ),
-    "DINOV2Backbone": (
+    DINOV2: (
         *("patch_size", "num_layers", "hidden_dim", "num_heads", "intermediate_dim", "use_mask_token"),
         *("use_swiglu_ffn", "position_embedding_shape"),
     ),
@@ -23,30 +28,43 @@ ARGUMENTS = {
 _RESIZED_POSITIONS = "interpolated_position_embeddings"
 
 
+def _standardised(architecture: Mapping[str, Any], images: Any) -> Any:
+    mean, deviation = (np.float32(architecture[moment]) for moment in ("mean", "std"))
+    return (keras.ops.cast(images, "float32") / 255 - mean) / deviation
+
+
+def features_of(architecture: Mapping[str, Any], weights: Mapping[str, Any], images: tf.Tensor) -> tf.Tensor:
+    """Of one of `FUNCTIONS`."""
+    return FUNCTIONS[architecture["name"]](weights, _standardised(architecture, images), architecture)
+
+
+@keras.saving.register_keras_serializable("metashot")
+class PublicNetwork(keras.layers.Layer):
+    """One of `FUNCTIONS`, with weights that can train."""
+
+    def __init__(self, architecture: dict[str, Any], shapes: list[Any], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.architecture, self.names = architecture, [name for name, _ in shapes]
+        for name, shape in shapes:
+            self.add_weight(shape=tuple(shape), initializer="zeros", name=name.replace("/", "."))
+
+    def named(self) -> dict[str, keras.Variable]:
+        return dict(zip(self.names, self.weights, strict=True))
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        weights = {name: tf.convert_to_tensor(variable) for name, variable in self.named().items()}
+        return features_of(self.architecture, weights, images)
+
+
 def stored_variables(model: keras.Model) -> dict[str, keras.Variable]:
     """Those that do not depend on the image size."""
+    if isinstance(model.layers[-1], PublicNetwork):
+        return model.layers[-1].named()
     return by_name(variable for variable in model.weights if variable.name != _RESIZED_POSITIONS)
 
 
 def weights_of(model: keras.Model) -> dict[str, np.ndarray]:
     return {name: variable.numpy() for name, variable in stored_variables(model).items()}
-
-
-def _bicubic(source: int, target: int) -> np.ndarray:
-    """PyTorch's interpolation as a matrix [target,source]: Keys's kernel with a = -0.75, where Keras has -0.5."""
-    centres = (np.arange(target) + 0.5) * source / target - 0.5
-    taps = np.floor(centres)[:, None] + np.arange(-1, 3)
-    gap, a = np.abs(taps - centres[:, None]), -0.75
-    weights = np.where(gap <= 1, ((a + 2) * gap - (a + 3)) * gap**2 + 1, a * (((gap - 5) * gap + 8) * gap - 4))
-    return np.einsum("tk,tks->ts", weights, np.eye(source)[taps.clip(0, source - 1).astype(int)])
-
-
-def _resized_positions(positions: np.ndarray, tokens: int) -> np.ndarray:
-    """Position embeddings [1,1+side²,d], the class token's first, for another number of tokens."""
-    source, target = (round((count - 1) ** 0.5) for count in (positions.shape[1], tokens))
-    matrix = _bicubic(source, target)
-    grid = np.einsum("ay,bx,yxd->abd", matrix, matrix, positions[0, 1:].reshape(source, source, -1), optimize=True)
-    return np.concatenate([positions[:, :1], grid.reshape(1, tokens - 1, -1)], 1)
 
 
 def _with_norms_folded(resnet: keras.Model) -> keras.Model:
@@ -68,20 +86,19 @@ def _with_norms_folded(resnet: keras.Model) -> keras.Model:
 def build_hub_model(
     architecture: Mapping[str, Any], weights: Mapping[str, np.ndarray], size: int, folded: bool
 ) -> keras.Model:
-    """With no `weights`, it has random ones. A `folded` model is faster, and cannot train."""
-    import keras_hub  # it takes seconds, and only public backbones need it
-
-    name = architecture["name"]
-    arguments = {argument: architecture[argument] for argument in ARGUMENTS[name]}
-    backbone = getattr(keras_hub.models, name)(**arguments, image_shape=(size, size, 3))
-    for path, variable in stored_variables(backbone).items() if weights else ():
-        variable.assign(weights[path])
-
+    """A ResNet with no `weights` has random ones. A `folded` one is faster, and cannot train."""
     images = keras.Input((size, size, 3), dtype="uint8")
-    mean, deviation = (np.float32(architecture[moment]) for moment in ("mean", "std"))
-    x = (keras.ops.cast(images, "float32") / 255 - mean) / deviation
-    if name == "ResNetBackbone":
-        return keras.Model(images, keras.ops.mean((_with_norms_folded(backbone) if folded else backbone)(x), (1, 2)))
-    resized = getattr(backbone.embeddings, _RESIZED_POSITIONS)
-    resized.assign(_resized_positions(backbone.embeddings.position_embeddings.numpy(), resized.shape[1]))
-    return keras.Model(images, backbone({"images": x})[:, 0])
+    if architecture["name"] in FUNCTIONS:
+        shapes = [[name, list(array.shape)] for name, array in weights.items()]
+        network = PublicNetwork(dict(architecture), shapes, name="public")
+        network.set_weights(list(weights.values()))
+        return keras.Model(images, network(images))
+
+    import keras_hub  # it takes seconds
+
+    arguments = {argument: architecture[argument] for argument in ARGUMENTS[RESNET]}
+    resnet = keras_hub.models.ResNetBackbone(**arguments, image_shape=(size, size, 3))
+    for path, variable in stored_variables(resnet).items() if weights else ():
+        variable.assign(weights[path])
+    maps = (_with_norms_folded(resnet) if folded else resnet)(_standardised(architecture, images))
+    return keras.Model(images, keras.ops.mean(maps, (1, 2)))

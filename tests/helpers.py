@@ -15,7 +15,7 @@ from metashot.architectures import ARCHITECTURES
 from metashot.backbones.backbone import Backbone, History
 from metashot.configs.presets import PRESETS, SETTINGS_CLASSES
 from metashot.data.catalogue import SOURCES
-from metashot.data.images.decoding import PixelFormat
+from metashot.data.images.decoding import Crop, PixelFormat
 from metashot.data.labelled import SPLITS, LabelledSet
 from metashot.heads.base import HEADS
 from metashot.learners.base import Learner, Update, accuracy, cross_entropy
@@ -81,6 +81,25 @@ def random_backbone(channels=1):
     keras.utils.set_random_seed(0)
     weights = {v.path: v.numpy() for v in build_representation("conv4", 8, (16, 16, channels)).weights}
     return Backbone({"name": "conv4", "filters": 8}, PixelFormat(16, channels), History("random", "none", []), weights)
+
+
+def tiny_dinov2():
+    """With random weights, on a grid of positions that must be resized."""
+    shapes = {
+        "cls_token": (1, 1, 16),
+        "position_embeddings": (1, 10, 16),
+        "patch_embeddings/projection/kernel": (4, 4, 3, 16),
+    }
+    shapes = {f"embeddings/{name}": shape for name, shape in shapes.items()}
+    parts = [f"attention/attention/{part}" for part in ("query", "key", "value", "attention_output")]
+    shapes |= {f"encoder/layers_0/{part}/kernel": (16, 16) for part in (*parts, "mlp/fc1", "mlp/fc2")}
+    shapes |= {name.replace("kernel", "bias"): (16,) for name in shapes if name.endswith("kernel")}
+    random = np.random.default_rng(0)
+    weights = {name: 0.2 * random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    for norm in ("encoder/layers_0/norm1", "encoder/layers_0/norm2", "layernorm"):
+        weights |= {f"{norm}/gamma": np.ones(16, np.float32), f"{norm}/beta": np.zeros(16, np.float32)}
+    architecture = {"name": "DINOV2Backbone", "num_layers": 1, "num_heads": 2, "mean": [0.5] * 3, "std": [0.25] * 3}
+    return Backbone(architecture, PixelFormat(16, 3, crop=Crop(0.875, "bicubic")), History("tiny", "none", []), weights)
 
 
 def start(*arguments, variables=(), **kwargs):

@@ -44,16 +44,23 @@ class Picture(NamedTuple):
 class Crop(NamedTuple):
     """PyTorch's usual evaluation transform: resize the shorter side, then cut out the centre."""
 
-    fraction: float  # of the shorter side that is kept
+    fraction: float | None  # of the shorter side that is kept; None squeezes the whole image
     filter: str  # one of Pillow's
-    rounds_margin: bool  # torchvision rounds half a pixel to even; transformers rounds it down
+    rounds_margin: bool = False  # torchvision rounds half a pixel to even; transformers rounds it down
+
+
+WHOLE = Crop(None, "lanczos")
 
 
 class PixelFormat(NamedTuple):
     size: int
     channels: int
     inverted: bool = False
-    crop: Crop | None = None  # None squeezes the whole image
+    crop: Crop | None = None  # None is `WHOLE`
+
+    @property
+    def framing(self) -> Crop:
+        return self.crop or WHOLE
 
 
 def is_named_as_image(name: str) -> bool:
@@ -88,9 +95,9 @@ def _as_shown(image: Image.Image, turn: Image.Transpose | None, channels: int) -
     return image if turn is None else image.transpose(turn)
 
 
-def _resized(image: Image.Image, size: int, crop: Crop | None) -> Image.Image:
-    if crop is None:
-        return image.resize((size, size), Image.Resampling.LANCZOS)
+def _resized(image: Image.Image, size: int, crop: Crop) -> Image.Image:
+    if crop.fraction is None:
+        return image.resize((size, size), Image.Resampling[crop.filter.upper()])
     shorter = int(size / crop.fraction)
 
     def span(length: int) -> tuple[float, float]:
@@ -104,7 +111,7 @@ def _resized(image: Image.Image, size: int, crop: Crop | None) -> Image.Image:
 
 def to_pixels(image: Image.Image, wanted: PixelFormat) -> np.ndarray:
     """uint8 [size,size,channels], of an image that `read_picture` gave."""
-    pixels = np.asarray(_resized(image, wanted.size, wanted.crop)).reshape(wanted.size, wanted.size, wanted.channels)
+    pixels = np.asarray(_resized(image, wanted.size, wanted.framing)).reshape(wanted.size, wanted.size, wanted.channels)
     return 255 - pixels if wanted.inverted else pixels
 
 

@@ -108,7 +108,7 @@ def _from_text(path: Path, text: str, split: str | None) -> Iterator[Entry]:
             if (line := line.strip(f" {_SEPARATORS}")) and not line.startswith("#"):
                 yield _without_header(f"{path}, line {number}", split, line)
         return
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+    reader = csv.reader((f"{line}\n" for line in lines[start:]), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
             if any(map(str.strip, cells)) and _columns(cells) != columns:

@@ -17,7 +17,7 @@ from metashot.data.images.decoding import Crop, PixelFormat
 from metashot.errors import UserError
 from metashot.files import UNREADABLE_ARCHIVE, check_fields, read_archive, restore, write_archive
 from metashot.learners.building import build_architecture
-from metashot.models.hub import ARGUMENTS, build_hub_model, stored_variables
+from metashot.models.hub import FUNCTIONS, RESNET, build_hub_model, features_of, stored_variables
 from metashot.models.network import as_backbone, as_vectors
 from metashot.models.products import precision
 from metashot.randomness import private_randomness
@@ -61,7 +61,7 @@ class Backbone:
 
     def _network(self, folded: bool) -> keras.Model:
         name, (size, channels) = self.architecture["name"], self.pixels[:2]
-        if name in ARGUMENTS:
+        if name in (RESNET, *FUNCTIONS):
             return build_hub_model(self.architecture, self.weights, size, folded)
         if name == "keras":
             own = keras.saving.deserialize_keras_object(self.architecture["config"], OWN_LAYERS, safe_mode=True)
@@ -87,12 +87,25 @@ class Backbone:
         model.is_new = self.architecture.get("is_new", False)
         return model
 
+    @property
+    def is_function(self) -> bool:
+        """Whether its graph reads `variables`. That of any other holds its weights as constants."""
+        return self.architecture["name"] in FUNCTIONS
+
+    @cached_property
+    def variables(self) -> dict[str, tf.Variable]:
+        return {name: tf.Variable(array, trainable=False) for name, array in self.weights.items() if self.is_function}
+
     @cached_property
     def extract(self) -> Callable[[np.ndarray | tf.Tensor], tf.Tensor]:
         """The graph behind `__call__`."""
-        model = self.build(folded=True)
-        # As constants, so that TensorFlow folds batch norm into the convolutions.
-        values = [[v.numpy() for v in group] for group in (model.trainable_variables, model.non_trainable_variables)]
+        with tf.init_scope():  # its first use may be in an export's graph
+            if variables := self.variables:
+                return tf.function(lambda images: features_of(self.architecture, variables, images), autograph=False)
+            model = self.build(folded=True)
+            # As constants, so that TensorFlow folds batch norm into the convolutions.
+            groups = model.trainable_variables, model.non_trainable_variables
+            values = [[variable.numpy() for variable in group] for group in groups]
         return tf.function(
             lambda images: as_vectors(model.stateless_call(*values, images, training=False)[0]), autograph=False
         )

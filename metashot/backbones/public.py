@@ -1,4 +1,4 @@
-"""Public backbones from the Hugging Face hub, converted by keras-hub once and then kept in our cache.
+"""Public backbones from the Hugging Face hub, converted once and then kept in our cache.
 
 keras-hub's own preprocessing is not its originals', so that is read from each model's files.
 """
@@ -15,39 +15,52 @@ from filelock import FileLock
 from PIL import Image
 
 from metashot.backbones.backbone import Backbone, History
+from metashot.backbones.conversion import mobilenet_weights, siglip_weights
 from metashot.data.benchmarks import standard_classes
 from metashot.data.images.decoding import Crop, PixelFormat
 from metashot.data.locations import cache_root, writing_to_cache
 from metashot.errors import UserError
-from metashot.models.hub import ARGUMENTS, weights_of
+from metashot.models.hub import ARGUMENTS, DINOV2, MOBILENET, RESNET, SIGLIP, weights_of
 from metashot.randomness import private_randomness
 
 PREFIX = "hf://"
-CHECKED = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "facebook/dinov2-small")
-_SUPPORTED = f"timm's ResNets and DINOv2 work, such as {', '.join(PREFIX + name for name in CHECKED)}."
+_WEIGHTS = "model.safetensors"  # other weight files can run code
+DEFAULT = f"{PREFIX}facebook/dinov2-small"
+ACCURATE, SMALL = f"{PREFIX}google/siglip-base-patch16-224", f"{PREFIX}timm/mobilenetv3_large_100.ra_in1k"
+CHECKED = (DEFAULT, ACCURATE, SMALL, f"{PREFIX}timm/resnet18.a1_in1k", f"{PREFIX}timm/resnet50.a1_in1k")
+_SUPPORTED = f"DINOv2, SigLIP, and timm's ResNets and MobileNetV3-Large work, such as {', '.join(CHECKED)}."
 
 
 class _Recipe(NamedTuple):
-    architecture: str
+    architecture: dict[str, Any]
     pixels: PixelFormat
     mean: list[float]
     std: list[float]
     trained_on: list[str] | None
 
 
-def _timm_resnet(config: Mapping[str, Any]) -> _Recipe:
+def _timm(architecture: str, config: Mapping[str, Any]) -> _Recipe:
     stated = config["pretrained_cfg"]
     pixels = PixelFormat(stated["input_size"][-1], 3, crop=Crop(stated["crop_pct"], stated["interpolation"], True))
     # A longer tag, such as fb_swsl_ig1b_ft_in1k, names more data than ImageNet-1k.
     only_imagenet = re.fullmatch(r"[a-z0-9]+_in1k", stated.get("tag", ""))
     trained_on = standard_classes("ImageNet", "train") if only_imagenet else None
-    return _Recipe("ResNetBackbone", pixels, stated["mean"], stated["std"], trained_on)
+    return _Recipe({"name": architecture}, pixels, stated["mean"], stated["std"], trained_on)
 
 
 def _dinov2(stated: Mapping[str, Any]) -> _Recipe:
     size = stated["crop_size"]["height"]
     crop = Crop(size / stated["size"]["shortest_edge"], Image.Resampling(stated["resample"]).name.lower(), False)
-    return _Recipe("DINOV2Backbone", PixelFormat(size, 3, crop=crop), stated["image_mean"], stated["image_std"], None)
+    return _Recipe({"name": DINOV2}, PixelFormat(size, 3, crop=crop), stated["image_mean"], stated["image_std"], None)
+
+
+def _siglip(tower: Mapping[str, Any], stated: Mapping[str, Any]) -> _Recipe:
+    """A configuration leaves out what equals the base model's."""
+    sizes = {"num_layers": tower.get("num_hidden_layers", 12), "num_heads": tower.get("num_attention_heads", 12)}
+    pixels = PixelFormat(
+        stated["size"]["height"], 3, crop=Crop(None, Image.Resampling(stated["resample"]).name.lower())
+    )
+    return _Recipe({"name": SIGLIP, **sizes}, pixels, stated["image_mean"], stated["image_std"], None)
 
 
 def _preprocessor(name: str, folder: Path) -> dict[str, Any]:
@@ -61,7 +74,11 @@ def _recipe(name: str, folder: Path) -> _Recipe:
         config = json.loads((folder / "config.json").read_bytes())
         if "class_name" not in config:  # which would make keras-hub build whatever the file names
             if re.fullmatch(r"resnet(18|26|34|50|101|152)", config.get("architecture", "")):
-                return _timm_resnet(config)
+                return _timm(RESNET, config)
+            if config.get("architecture") == MOBILENET:
+                return _timm(MOBILENET, config)
+            if config.get("model_type") == "siglip":
+                return _siglip(config["vision_config"], _preprocessor(name, folder))
             if config.get("model_type") == "dinov2":
                 return _dinov2(_preprocessor(name, folder))
     except (FileNotFoundError, KeyError, ValueError) as error:
@@ -99,15 +116,18 @@ def _convert(name: str) -> Backbone:
     print(f"Downloading {name}, once", file=sys.stderr, flush=True)
     folder = _download(name, name.partition("@")[2] or None, "config.json")
     recipe = _recipe(name, folder)
-    _download(name, folder.name, "model.safetensors")  # other weight files can run code
+    file = _download(name, folder.name, _WEIGHTS) / _WEIGHTS
+    architecture, kind = recipe.architecture, recipe.architecture["name"]
+    if kind in ARGUMENTS:
+        import keras_hub
 
-    import keras_hub
-
-    model = getattr(keras_hub.models, recipe.architecture).from_preset(str(folder))
-    arguments = {argument: model.get_config()[argument] for argument in ARGUMENTS[recipe.architecture]}
-    architecture = {"name": recipe.architecture, **arguments, "mean": recipe.mean, "std": recipe.std}
+        model = getattr(keras_hub.models, kind).from_preset(str(folder))
+        architecture |= {argument: model.get_config()[argument] for argument in ARGUMENTS[kind]}
+        weights = weights_of(model)
+    else:
+        weights = siglip_weights(file) if kind == SIGLIP else mobilenet_weights(file)
     history = History(name.partition("@")[0], folder.name, recipe.trained_on)
-    return Backbone(architecture, recipe.pixels, history, weights_of(model))
+    return Backbone(architecture | {"mean": recipe.mean, "std": recipe.std}, recipe.pixels, history, weights)
 
 
 def public_backbone(name: str) -> Backbone:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
-from scipy.stats import beta
+from scipy.special import betaincinv, log_softmax, softmax
 
 from metashot.classifier.heads import Fitter
 
@@ -45,8 +44,8 @@ class Score:
         """
         trials = self.photos - len(set(self.truth)) * self.cross_validated
         right, wrong = (trials * photos / self.photos for photos in (self.correct, self.photos - self.correct))
-        low = beta.ppf(0.025, right, wrong + 1) if right else 0
-        high = beta.ppf(0.975, right + 1, wrong) if wrong else 1
+        low = betaincinv(right, wrong + 1, 0.025) if right else 0
+        high = betaincinv(right + 1, wrong, 0.975) if wrong else 1
         return 100 * float(low), 100 * float(high)
 
     @property
@@ -58,6 +57,17 @@ class Score:
     def confusions(self) -> list[tuple[int, int, int]]:
         """(true class, predicted class, photos), the commonest first."""
         return [(true, taken, count) for (true, taken), count in self.counts.most_common() if true != taken]
+
+    @property
+    def weakest(self) -> list[tuple[int, int, int, int]]:
+        """(class, photos right, photos, the class that it is most taken for), the worst first."""
+        photos, counts, taken_for = (
+            Counter(self.truth),
+            self.counts,
+            {true: taken for true, taken, _ in self.confusions[::-1]},
+        )
+        rows = [(true, counts[true, true], photos[true], taken) for true, taken in sorted(taken_for.items())]
+        return sorted(rows, key=lambda row: row[1] / row[2])
 
 
 class Suspect(NamedTuple):
@@ -94,21 +104,29 @@ def _sharpness(logits: np.ndarray, labels: np.ndarray, spread: float) -> float:
     return float(np.exp(minimize_scalar(cost, bounds=(-8, 8), method="bounded").x))
 
 
-def assess(head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int]) -> Assessment:
+class HeldOut(NamedTuple):
+    photos: np.ndarray
+    logits: np.ndarray  # of each, from a head that has not seen it
+    unchecked: list[int]
+
+
+def hold_out(head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int]) -> HeldOut:
     # A copy within a class would vouch for its own original.
     photos = np.array(
         [photo for photo, label in enumerate(labels) if photo not in copies or labels[copies[photo]] != label]
     )
     rows, labels = rows[photos], labels[photos]
-    folds = _folds(labels)
-    unchecked, held_out = labels[folds < 0].tolist(), folds >= 0
-    if not held_out.any():
-        return Assessment(None, 1.0, [], list(copies.items()), unchecked)
-
-    logits = np.zeros((len(labels), labels.max() + 1))
+    folds, logits = _folds(labels), np.zeros((len(labels), labels.max() + 1))
     for fold in range(folds.max() + 1):
         logits[folds == fold] = head(rows[folds != fold], labels[folds != fold])(tf.constant(rows[folds == fold]))
-    logits, labels, photos = logits[held_out], labels[held_out], photos[held_out]
+    return HeldOut(photos[folds >= 0], logits[folds >= 0], sorted(labels[folds < 0].tolist()))
+
+
+def assess(head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int]) -> Assessment:
+    photos, logits, unchecked = hold_out(head, rows, labels, copies)
+    if not len(photos):
+        return Assessment(None, 1.0, [], list(copies.items()), unchecked)
+    labels = labels[photos]
     sharpness = _sharpness(logits, labels, head.gain_spread)
     suspects = [
         Suspect(int(photo), int(chances.argmax()), float(chances.max()))
@@ -117,4 +135,4 @@ def assess(head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[i
     ]
     suspects.sort(key=lambda suspect: -suspect.probability)
     score = Score(labels.tolist(), logits.argmax(1).tolist(), cross_validated=True)
-    return Assessment(score, sharpness, suspects, list(copies.items()), sorted(unchecked))
+    return Assessment(score, sharpness, suspects, list(copies.items()), unchecked)

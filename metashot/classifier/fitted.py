@@ -1,68 +1,52 @@
 """A model that has met its support set."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from metashot.classifier.assessment import Assessment, assess
 from metashot.classifier.duplicates import find_copies
+from metashot.classifier.heads import Fitter, HeadChoice, Logits, head_for
 from metashot.classifier.model import Model
-from metashot.classifier.photos import read_photos
-from metashot.data.errors import DataError, some_of
+from metashot.classifier.reading import Photo, read_photos
+from metashot.classifier.rejection import Familiarity, Rejection, set_rejection
+from metashot.classifier.sources import UNKNOWN
+from metashot.classifier.support import Support
+from metashot.data.errors import DataError
 from metashot.data.images.decoding import Picture
-
-
-@dataclass(frozen=True, eq=False)
-class Support:
-    classes: list[Any]  # text, or a program's own numbers
-    labels: np.ndarray  # each photo's place in `classes`
-    names: list[str]
-    rows: np.ndarray
-    thumbnails: list[bytes]
-
-    @cached_property
-    def class_names(self) -> list[str]:
-        return [str(name) for name in self.classes]
+from metashot.errors import UserError
 
 
 class Verdict(NamedTuple):
-    name: str
-    thumbnail: bytes
+    photo: Photo
     probabilities: np.ndarray
     nearest: int  # support photo
+    is_rejected: bool
 
     @property
     def label(self) -> int:
+        """The likeliest class, even of a rejected photo."""
         return int(self.probabilities.argmax())
+
+    @property
+    def runner_up(self) -> int:
+        return int(np.argsort(-self.probabilities, kind="stable")[1])
 
     @property
     def probability(self) -> float:
         return float(self.probabilities.max())
 
 
-def read_support(model: Model, pictures: Sequence[Picture], classes: list[Any], labels: np.ndarray) -> Support:
-    model.check_support(len(classes), len(pictures))
-    rows, thumbnails, unreadable = [], [], []
-    for photo in read_photos(pictures, model.pixels):
-        if isinstance(photo, DataError):
-            unreadable.append(photo)
-        elif not unreadable:
-            rows.append(model.rows(tf.constant(photo.pixels[None]))[0].numpy())
-            thumbnails.append(photo.thumbnail)
-    if unreadable:
-        raise DataError(f"Cannot read these support photos: {some_of(unreadable)}. Replace or remove them.")
-    if not all(np.isfinite(row).all() for row in rows):
-        raise DataError(f"{model.backbone} gives NaN or infinite features. Use another backbone.")
-    return Support(classes, labels, [picture.name for picture in pictures], np.array(rows), thumbnails)
-
-
 class Fitted:
-    def __init__(self, model: Model, support: Support, assessment: Assessment | None = None) -> None:
-        self.model, self.support = model, support
+    def __init__(
+        self, model: Model, support: Support, assessment: Assessment | None = None, rejection: Rejection | None = None
+    ) -> None:
+        self.model, self.support, self.rejection = model, support, rejection
         self.assessment = assessment or assess(
             model.head, support.rows, support.labels, find_copies(support.thumbnails)
         )
@@ -71,29 +55,69 @@ class Fitted:
         traits = support.rows if model.embeds else self._logits(tf.constant(support.rows)).numpy()
         self._centre = traits.mean(0)
         self._directions = tf.math.l2_normalize(traits - self._centre, -1)
-        one_row = tf.TensorSpec([1, *support.rows.shape[1:]], support.rows.dtype)
-        self._judge = tf.function(self._judge_row, autograph=False).get_concrete_function(one_row)
 
-    def _judge_row(self, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        logits = self._logits(rows)
-        traits = (rows if self.model.embeds else logits)[0] - self._centre
-        nearest = tf.argmax(tf.linalg.matvec(self._directions, traits))
-        return tf.nn.softmax(self.assessment.sharpness * logits[0]), nearest
+    def _check_rows(self) -> None:
+        if not self.model.embeds:
+            raise UserError("Rejecting needs fixed features, and this run adapts them. Give it as --backbone.")
 
-    def classify(self, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The probabilities [N] and the nearest support photo, of one photo in the model's pixel format.
+    @cached_property
+    def _cosines(self) -> Logits:
+        self._check_rows()
+        with tf.init_scope():
+            return Fitter(Familiarity())(self.support.rows, self.support.labels)
 
-        A photo goes through alone, so that not even rounding depends on the others.
-        """
-        return self._judge(self.model.rows(pixels[None]))
+    def rejecting(self, rate: float) -> "Fitted":
+        """The same classifier, with a threshold for that rate; or with none, for 0."""
+        support, other = self.support, copy(self)
+        if rate and {UNKNOWN, -1} & set(support.classes):
+            raise UserError(f"A class is named {UNKNOWN} or -1, which is also a rejected photo's label. Rename it.")
+        if not rate:
+            other.rejection = None
+        elif not self.rejection or rate != self.rejection.rate:
+            self._check_rows()
+            other.rejection = set_rejection(support.rows, support.labels, dict(self.assessment.copies), rate)
+        vars(other).pop("_graph", None)
+        return other
+
+    def familiarity(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_max(self._cosines(rows), -1)
+
+    def classify(self, row: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Of one row, with a batch axis. The `label` is a class's number, or one past the last for a rejected photo."""
+        logits = self._logits(row)
+        traits = (row if self.model.embeds else logits) - self._centre
+        found = {
+            "probabilities": tf.nn.softmax(self.assessment.sharpness * logits),
+            "label": tf.argmax(logits, -1, tf.int32),
+            "nearest": tf.argmax(tf.matmul(traits, self._directions, transpose_b=True), -1),
+        }
+        if self.rejection:
+            found["familiarity"] = self.familiarity(row)
+            is_rejected = found["familiarity"] < self.rejection.threshold
+            found["label"] = tf.where(is_rejected, len(self.support.classes), found["label"])
+        return found
 
     def judge(self, pictures: Sequence[Picture]) -> Iterator[Verdict | DataError]:
         """One for each picture, in order, as they are ready."""
-        for photo in read_photos(pictures, self.model.pixels):
-            if isinstance(photo, DataError):
-                yield photo
-                continue
-            probabilities, nearest = (tensor.numpy() for tensor in self.classify(tf.constant(photo.pixels)))
-            if not np.isfinite(probabilities).all():
-                raise DataError(f"{self.model} gives NaN for {photo.name}. Use another model.")
-            yield Verdict(photo.name, photo.thumbnail, probabilities, int(nearest))
+        for photo in read_photos(self.model, pictures):
+            yield photo if isinstance(photo, DataError) else self._verdict(photo)
+
+    @cached_property
+    def _graph(self) -> tf.types.experimental.PolymorphicFunction:
+        return tf.function(self.classify, autograph=False)
+
+    def _verdict(self, photo: Photo) -> Verdict:
+        found = {name: tensor.numpy()[0] for name, tensor in self._graph(tf.constant(photo.row[None])).items()}
+        if not np.isfinite(found["probabilities"]).all():
+            raise DataError(f"{self.model} gives NaN for {photo.name}. Use another model.")
+        return Verdict(
+            photo, found["probabilities"], int(found["nearest"]), int(found["label"]) == len(self.support.classes)
+        )
+
+
+def fit(model: Model, support: Support, method: str | None) -> Fitted:
+    """With no `method`, the support's size chooses the head."""
+    if model.backbone and isinstance(model.source, HeadChoice) and not method:
+        head = head_for(model.backbone.history.name, None, len(support.labels), len(support.classes))
+        model = replace(model, source=head)
+    return Fitted(model, support)

@@ -1,22 +1,23 @@
 """Finds a user's photos on disk. It needs no TensorFlow, so mistakes are reported at once."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from metashot.data.errors import DataError, some_of
 from metashot.data.images.decoding import Picture, is_image
 from metashot.data.images.folders import find_split_folders
 from metashot.data.images.form import files_under, is_followed, is_hidden, pictures_of, subfolders
-from metashot.data.names import composed, folded
+from metashot.data.names import composed
 
 _SYSTEM_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
 
 
 class Listing(NamedTuple):
     pictures: list[Picture]
-    labels: list[str]  # each picture's class, where folders give one
-    notes: list[str]  # what was passed over
+    labels: list[Any]  # each picture's class, where they have one; None is none of the classes
+    notes: list[str]  # what was passed over, or may have been misread
 
 
 def _images_and_strays(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
@@ -64,42 +65,51 @@ def _without_enclosures(folder: Path) -> Path:
     return _without_enclosures(inner[0]) if encloses else folder
 
 
-def labelled_photos(folder: Path, may_be_empty: bool = False) -> Listing:
-    """A folder of class folders. `may_be_empty` is said of a class."""
+def _leaves(folder: Path, images: Iterable[Path], known: Collection[str]) -> dict[str, list[Path]]:
+    """The photos of each folder that has some, under its own name; or under its path, where that name is not enough."""
+    groups = defaultdict(list)
+    for image in images:
+        groups[composed(image.parent.relative_to(folder).as_posix())].append(image)
+    names = {path: path.rpartition("/")[2] for path in groups}
+    uses = Counter(names.values())
+    return {path if uses[name] > 1 or path in known else name: groups[path] for path, name in names.items()}
+
+
+def _on_nesting(folder: Path, classes: dict[str, list[Path]], leaves: bool) -> list[str]:
+    holders = {image.parent for images in classes.values() for image in images}
+    if leaves:
+        mixed = sorted(holders & {parent for holder in holders for parent in holder.parents})
+        return [f"these hold both photos and class folders, so each is a class too: {some_of(mixed)}"] * bool(mixed)
+    nested = [name for name, images in classes.items() if any(image.parent.parent != folder for image in images)]
+    return [
+        f"the photos of {some_of(nested)} lie in subfolders, and each of these counts as one class. "
+        f"With --classes=leaves, each of the {len(holders):,} deepest folders is a class"
+    ] * bool(nested)
+
+
+def labelled_photos(
+    folder: Path, may_be_empty: bool = False, leaves: bool = False, known: Collection[str] = ()
+) -> Listing:
+    """A folder of class folders. `may_be_empty` is said of a class; `known` are the classes so far."""
     if not folder.is_dir():
-        state = "is a file" if folder.exists() else "does not exist"
-        raise DataError(f"{folder} {state}. Name a folder that holds one folder of photos for each class.")
+        raise DataError(f"{folder} does not exist. Name a folder that holds one folder of photos for each class.")
     folder = _without_enclosures(folder)
     if "train" in (splits := find_split_folders(folder)) and len(splits) > 1:
         raise DataError(f"{folder} holds splits, not classes. Name one of them, such as {splits['train']}.")
     loose, strays = _images_and_strays(_loose_files(folder))
-    pictures, labels = [], []
+    classes: dict[str, list[Path]] = defaultdict(list)
     for class_folder in (inner for inner in subfolders(folder) if is_followed(inner, [folder])):
         images, others = _images_and_strays(_files(class_folder, folder))
         if not images and not may_be_empty:
             found = f", only {some_of(other.name for other in others)}" if others else ""
             raise DataError(f"The class {class_folder} has no photos{found}. Add some, or remove the folder.")
         strays += others
-        pictures += pictures_of(images)
-        # macOS stores accents decomposed; the class is the same.
-        labels += [composed(class_folder.name)] * len(images)
+        classes[composed(class_folder.name)] += images  # macOS stores accents decomposed; the class is the same
+    if leaves:
+        classes = _leaves(folder, (image for images in classes.values() for image in images), known)
+    pictures = [picture for images in classes.values() for picture in pictures_of(images)]
     if not pictures:
         raise DataError(f"{folder} holds no class folders with photos. Put each class's photos in a folder of its own.")
-    notes = _passed_over("photos that are in no class folder", loose) + _passed_over(
-        "files that are not images", strays
-    )
-    return Listing(pictures, labels, notes)
-
-
-def class_numbers(labels: Sequence[str], classes: Sequence[str]) -> list[int]:
-    """The place in `classes` of each folder's name. Letter case counts only where two classes differ in it."""
-    loose = list(map(folded, classes))
-    numbers = {name: number for number, name in enumerate(loose) if loose.count(name) == 1}
-    exact = {composed(name): number for number, name in enumerate(classes)}
-    found = [exact.get(composed(label), numbers.get(folded(label), -1)) for label in labels]
-    if unknown := sorted({label for label, number in zip(labels, found, strict=True) if number < 0}):
-        raise DataError(
-            f"The classifier has no class {some_of(unknown)}; it knows {some_of(classes, 20)}. "
-            "Rename or remove those test folders."
-        )
-    return found
+    notes = _passed_over("photos that are in no class folder", loose)
+    notes += _passed_over("files that are not images", strays) + _on_nesting(folder, classes, leaves)
+    return Listing(pictures, [name for name, images in classes.items() for _ in images], notes)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from metashot.backbones.public import DEFAULT, PREFIX
 from metashot.errors import UserError
 from metashot.heads.base import Head, head_named
 from metashot.learners.base import Predictor
@@ -15,6 +16,7 @@ from metashot.learners.base import Predictor
 Logits = Callable[[tf.Tensor], tf.Tensor]  # rows [n,…] to [n,N]
 # Every class weighs the same, and one penalty suits all backbones.
 LOGISTIC = {"penalty": 0.1, "centring": "classes", "intercept": False, "balanced": True}
+_TO_WHITEN = 50  # photos beyond each class's first, from which it pays to learn how a class's photos differ
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,19 @@ class HeadChoice:
             needs = "all the queries together" if head.transductive else "the training classes of a data set"
             raise UserError(f"--method: {self.method} needs {needs}, and a photo is labelled alone. Name another head.")
         return head
+
+
+def head_for(backbone: str, method: str | None, photos: int = 0, classes: int = 0) -> HeadChoice:
+    """The gains were chosen on validation tasks. The weaker the network, the less the same margin proves."""
+    method, is_public = (
+        method or ("whitened" if photos - classes >= _TO_WHITEN else "logistic"),
+        backbone.startswith(PREFIX),
+    )
+    if method == "logistic":
+        return HeadChoice(method, LOGISTIC, 6.1 if backbone == DEFAULT else 5.5 if is_public else 1.8, 0.28)
+    if method == "whitened" and is_public:
+        return HeadChoice(method, gain=13, gain_decay=-0.25)
+    return HeadChoice(method, gain=10, gain_spread=3)  # the held-out photos decide nearly alone
 
 
 @dataclass(frozen=True)

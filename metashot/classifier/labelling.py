@@ -7,52 +7,81 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from metashot.classifier.assessment import Score
 from metashot.classifier.duplicates import are_copies
 from metashot.classifier.fitted import Fitted, Verdict
+from metashot.classifier.folders import Listing
+from metashot.classifier.reading import is_mostly_cropped
+from metashot.classifier.sources import UNKNOWN, UNSURE
+from metashot.classifier.targets import CSV_COLUMNS, CSV_DETAILS
 from metashot.data.errors import DataError, some_of
-from metashot.data.images.decoding import Picture
 from metashot.errors import UserError
 from metashot.outputs import OutputFile
 from metashot.text import cell
 
-UNSURE = "unsure"
 MOST_SHOWN = 600  # photos in a report
+DOUBTFUL = 0.8  # below this probability a photo needs a look
+
+
+class Labelled(NamedTuple):
+    verdict: Verdict
+    label: str  # a class's name, unknown or unsure
+    truth: str | None
+    is_wrong: bool
+    has_class: bool
+
+    @property
+    def needs_look(self) -> bool:
+        """A photo whose true class is known needs one only if it got another label."""
+        return self.is_wrong if self.truth else not self.has_class or self.verdict.probability < DOUBTFUL
+
+    @property
+    def calm(self) -> tuple[bool, float]:
+        """Lowest for the photo that most needs a look."""
+        return not self.needs_look, self.verdict.probability
 
 
 @dataclass
 class Tally:
-    min_probability: float
-    counts: Counter[int] = field(default_factory=Counter)  # by likeliest class, the unsure included
-    unsure: Counter[int] = field(default_factory=Counter)
-    shown: dict[int, list[Verdict]] = field(default_factory=lambda: defaultdict(list))  # the least sure first
+    counts: Counter[str] = field(default_factory=Counter)  # by label
+    shown: dict[str, list[Labelled]] = field(default_factory=lambda: defaultdict(list))  # of each, the least calm
+    doubtful: int = 0
+    cropped: int = 0  # photos of which the model saw less than half
     unreadable: list[str] = field(default_factory=list)
-    score: Score | None = None  # these three only where the true classes are known
-    sure_score: Score | None = None
+    # The rest only where the true classes are known.
+    score: Score | None = None
+    sure_score: Score | None = None  # of the photos that were given a class
+    rejected: Counter[bool] = field(default_factory=Counter)  # by whether they are of one of the classes
     support_copies: int = 0
 
-    def is_unsure(self, verdict: Verdict) -> bool:
-        return verdict.probability < self.min_probability
-
-    def add(self, verdict: Verdict) -> None:
-        self.counts[verdict.label] += 1
-        self.unsure[verdict.label] += self.is_unsure(verdict)
-        insort(self.shown[verdict.label], verdict, key=lambda shown: shown.probability)
+    def add(self, photo: Labelled) -> None:
+        self.counts[photo.label] += 1
+        self.doubtful += photo.needs_look
+        insort(self.shown[photo.label], photo, key=lambda shown: shown.calm)
         if self.counts.total() > MOST_SHOWN:
-            max(self.shown.values(), key=lambda verdicts: (len(verdicts), verdicts and verdicts[-1].probability)).pop()
+            max(filter(None, self.shown.values()), key=lambda kept: (kept[-1].calm[0], len(kept), kept[-1].calm)).pop()
+
+    def by_urgency(self) -> list[Labelled]:
+        return sorted((photo for photos in self.shown.values() for photo in photos), key=lambda photo: photo.calm)
 
 
 @contextmanager
-def _csv_rows(target: OutputFile | None) -> Iterator[Callable[[Sequence[str]], object]]:
+def _csv_rows(target: OutputFile | None, names: Sequence[str], details: bool) -> Iterator[Callable[[Labelled], object]]:
+    def row(photo: Labelled) -> list[str]:
+        verdict, second = photo.verdict, photo.verdict.runner_up
+        more = [cell(names[second]), f"{verdict.probabilities[second]:.6f}", cell(photo.truth or "")]
+        return [cell(verdict.photo.name), cell(photo.label), f"{verdict.probability:.6f}", *more * details]
+
     if target is None:
         yield lambda _: None
         return
     with target.writing() as file:
         text = io.TextIOWrapper(file, "utf-8-sig", newline="")  # without the mark, Excel misreads UTF-8
         writer = csv.writer(text)
-        writer.writerow(["path", "label", "probability"])
-        yield writer.writerow
+        writer.writerow(CSV_COLUMNS + CSV_DETAILS * details)
+        yield lambda photo: writer.writerow(row(photo))
         text.detach()
 
 
@@ -61,29 +90,31 @@ def _score(pairs: Sequence[tuple[int, int]]) -> Score | None:
 
 
 def label_photos(
-    fitted: Fitted,
-    pictures: Sequence[Picture],
-    truth: Sequence[int],
-    min_probability: float,
-    csv_file: OutputFile | None,
+    fitted: Fitted, listing: Listing, min_probability: float, csv_file: OutputFile | None, details: bool
 ) -> Tally:
-    """`truth` is each picture's class, or empty."""
-    support, tally = fitted.support, Tally(min_probability)
-    if min_probability and UNSURE in support.class_names:
+    support, tally = fitted.support, Tally()
+    names, numbers = support.class_names, {name: number for number, name in enumerate(support.class_names)}
+    if min_probability and UNSURE in numbers:
         raise UserError(f"A class is named {UNSURE}, which is also the label below --min_probability. Rename it.")
+    truths = [label or UNKNOWN for label in listing.labels] or [None] * len(listing.pictures)
     scored, sure = [], []
-    with _csv_rows(csv_file) as write:
-        for number, verdict in enumerate(fitted.judge(pictures)):
+    with _csv_rows(csv_file, names, details) as write:
+        for truth, verdict in zip(truths, fitted.judge(listing.pictures), strict=True):
             if isinstance(verdict, DataError):
                 tally.unreadable.append(str(verdict))
                 continue
-            tally.add(verdict)
-            label = UNSURE if tally.is_unsure(verdict) else support.class_names[verdict.label]
-            write([cell(verdict.name), cell(label), f"{verdict.probability:.6f}"])
-            if truth:
-                scored.append((truth[number], verdict.label))
-                sure += scored[-1:] * (not tally.is_unsure(verdict))
-                tally.support_copies += are_copies(verdict.thumbnail, support.thumbnails[verdict.nearest])
+            refusal = UNKNOWN if verdict.is_rejected else UNSURE if verdict.probability < min_probability else None
+            label = refusal or names[verdict.label]
+            is_wrong = bool(truth) and label != (truth if truth in numbers else UNKNOWN)
+            photo = Labelled(verdict, label, truth, is_wrong, not refusal)
+            tally.add(photo)
+            write(photo)
+            tally.cropped += is_mostly_cropped(verdict.photo.thumbnail, fitted.model.pixels)
+            tally.rejected[truth in numbers] += verdict.is_rejected
+            if truth and truth in numbers:
+                scored.append((numbers[truth], verdict.label))
+                sure += scored[-1:] * photo.has_class
+                tally.support_copies += are_copies(verdict.photo.thumbnail, support.thumbnails[verdict.nearest])
         if not tally.counts:  # raised here, so that an earlier CSV stays
             raise DataError(f"No photo could be read: {some_of(tally.unreadable)}. Check the files.")
     tally.score, tally.sure_score = _score(scored), _score(sure)

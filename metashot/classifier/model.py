@@ -1,4 +1,4 @@
-"""What a classifier is built on: a backbone under logistic regression, or a run that can see pixels."""
+"""What a classifier is built on: a backbone under a head, or a run that can see pixels."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,8 +9,8 @@ import tensorflow as tf
 from metashot.backbones.backbone import Backbone
 from metashot.backbones.naming import open_backbone
 from metashot.backbones.of_runs import pixels_of, restored_learner, stored_backbone, why_no_pixels
-from metashot.backbones.public import PREFIX
-from metashot.classifier.heads import LOGISTIC, Fitter, HeadChoice
+from metashot.backbones.public import DEFAULT
+from metashot.classifier.heads import Fitter, HeadChoice, head_for
 from metashot.configs.limits import MAX_WAY
 from metashot.configs.settings import Settings
 from metashot.data.errors import DataError
@@ -21,9 +21,6 @@ from metashot.outputs import PathLike
 from metashot.training.checkpoint import Checkpoint
 from metashot.training.run_folder import open_trained
 
-DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
-# Chosen on validation tasks. The weaker the network, the less the same margin proves.
-_DEFAULT_GAIN, _PUBLIC_GAIN, _OWN_GAIN = 6.1, 5.5, 1.8
 _MOST_PHOTOS, _MOST_PHOTOS_FOR_A_RUN = 20_000, 1_000  # a run's learner takes them all in one batch
 
 
@@ -84,7 +81,10 @@ class Model:
                 f"The support has {classes} classes, but this run's output layer has one unit for each of the "
                 f"{settings.way} that it was trained to tell apart. Train with --set=way={classes}, or omit --ckpt."
             )
-        most = _MOST_PHOTOS_FOR_A_RUN if settings else _MOST_PHOTOS
+        self.check_size(classes, photos)
+
+    def check_size(self, classes: int, photos: int) -> None:
+        most = _MOST_PHOTOS_FOR_A_RUN if isinstance(self.source, Checkpoint) else _MOST_PHOTOS
         if classes > MAX_WAY or photos > most:
             raise DataError(
                 f"The support has {photos:,} photos of {classes:,} classes, past this model's limit of {most:,} "
@@ -92,22 +92,22 @@ class Model:
             )
 
 
-def open_model(backbone: Any, ckpt: PathLike | None, method: str | None = None) -> Model:
+def open_model(backbone: Any, ckpt: PathLike | None, method: str | None = None, whole_frame: bool = False) -> Model:
     if backbone is not None and ckpt:
         raise UserError("Give --backbone or --ckpt, not both: a run has its own backbone.")
     if method and ckpt:
         raise UserError(
             "Give --method or --ckpt, not both. For a head on a run's features, give the run as --backbone."
         )
-    # No gain has been chosen for the other heads, so the held-out photos decide nearly alone.
-    other = HeadChoice(method, gain=10, gain_spread=3) if method and method != "logistic" else None
-    if other:
-        other.head()  # a wrong name is refused before any download
+    if whole_frame and ckpt:
+        raise UserError("A run sees photos as it did in training. Leave out --whole_frame, or give it as --backbone.")
+    if method:
+        HeadChoice(method).head()  # a wrong name is refused before any download
     if not ckpt:
-        opened = open_backbone(DEFAULT_BACKBONE if backbone is None else backbone)
-        name = opened.history.name
-        gain = _DEFAULT_GAIN if name == DEFAULT_BACKBONE else _PUBLIC_GAIN if name.startswith(PREFIX) else _OWN_GAIN
-        return Model(opened, other or HeadChoice("logistic", LOGISTIC, gain, 0.28))
+        opened = open_backbone(DEFAULT if backbone is None else backbone)
+        if whole_frame and opened.pixels.framing.fraction:
+            opened = replace(opened, pixels=opened.pixels._replace(crop=opened.pixels.framing._replace(fraction=None)))
+        return Model(opened, head_for(opened.history.name, method))
     trained = open_trained(ckpt)
     checkpoint, run = trained.checkpoint, trained.checkpoint.run
     if not isinstance(run.settings, Settings):

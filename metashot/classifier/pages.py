@@ -1,27 +1,22 @@
 """The HTML report and the model card."""
 
 import base64
-from collections import Counter
-from pathlib import PurePath
+import hashlib
+import json
+from importlib import resources
+from pathlib import Path, PurePath
 
 import jinja2
 
 from metashot.classifier import summary
-from metashot.classifier.assessment import Score
 from metashot.classifier.fitted import Fitted
-from metashot.classifier.labelling import Tally
+from metashot.classifier.labelling import DOUBTFUL, Tally
+from metashot.classifier.reading import Photo, read_photos
+from metashot.data.images.decoding import Picture
 from metashot.text import one_line, plain
 from metashot.version import __version__
 
-_MOST_CLASSES_IN_A_MATRIX = 30
-
-
-def _matrix_classes(score: Score, way: int) -> list[int]:
-    """All classes or, of many, the most confused."""
-    mistakes = Counter(dict.fromkeys(range(way), 0))
-    for true, taken, photos in score.confusions:
-        mistakes.update({true: photos, taken: photos})
-    return sorted(label for label, _ in mistakes.most_common(_MOST_CLASSES_IN_A_MATRIX))
+_MOST_DOUBTS = 100  # of each kind, among the support photos
 
 
 def _render(template: str, fitted: Fitted, **content: object) -> str:
@@ -36,15 +31,47 @@ def _render(template: str, fitted: Fitted, **content: object) -> str:
     environment.filters |= {
         "data_url": lambda jpeg: f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}",
         "file_name": lambda path: PurePath(path).name,
+        "json": lambda text: json.dumps(plain(text)),  # HTML would change a line end in an attribute
         "one_line": one_line,
         "percent": summary.percent,
     }
-    environment.globals |= {"summary": summary, "matrix_classes": _matrix_classes, "version": __version__}
+    environment.globals |= {"summary": summary, "version": __version__}
     return plain(environment.get_template(template).render(fitted=fitted, **content))
 
 
-def report(fitted: Fitted, labelled: Tally | None, tested: Tally | None, unreadable: list[str]) -> str:
-    return _render("report.html.jinja", fitted, labelled=labelled, tested=tested, unreadable=unreadable)
+def _previews(fitted: Fitted, photos: list[int]) -> dict[int, bytes]:
+    """Of support photos. One whose file has moved or changed has only its thumbnail."""
+    support = fitted.support
+    read = read_photos(fitted.model, [Picture(support.names[n], Path(support.names[n])) for n in photos])
+    return {
+        n: photo.preview if isinstance(photo, Photo) and photo.digest == support.digests[n] else support.thumbnails[n]
+        for n, photo in zip(photos, read, strict=True)
+    }
+
+
+def report(
+    fitted: Fitted, labelled: Tally | None, tested: Tally | None, notes: list[str], unreadable: list[str]
+) -> str:
+    """Its script is the same in every report, and the browser runs no other."""
+    suspects, copies = fitted.assessment.suspects[:_MOST_DOUBTS], fitted.assessment.copies[:_MOST_DOUBTS]
+    script, style = (
+        resources.files(__package__).joinpath(f"templates/report.{kind}").read_text("utf-8") for kind in ("js", "css")
+    )
+    return _render(
+        "report.html.jinja",
+        fitted,
+        labelled=labelled,
+        tested=tested,
+        notes=notes,
+        unreadable=unreadable,
+        suspects=suspects,
+        copies=copies,
+        previews=_previews(fitted, [doubt[0] for doubt in (*suspects, *copies)]),
+        doubtful=DOUBTFUL,
+        style=style,
+        script=script,
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
 
 
 def model_card(fitted: Fitted) -> str:

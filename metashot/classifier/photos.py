@@ -1,27 +1,16 @@
-"""From paths, PIL images and arrays to what a model takes, with a thumbnail of each."""
+"""From a program's paths, PIL images and arrays to pictures."""
 
-import io
 import os
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from metashot.data.errors import DataError
-from metashot.data.images.decoding import MAX_PIXELS, Picture, PixelFormat, in_parallel, read_picture, to_pixels
+from metashot.data.images.decoding import MAX_PIXELS, Picture
 from metashot.data.images.depth import eight_bits
-from metashot.data.progress import image_bar
-
-_THUMBNAIL_SIDE = 128
-
-
-class Photo(NamedTuple):
-    name: str
-    pixels: np.ndarray
-    thumbnail: bytes  # a JPEG of the whole photo
 
 
 def _from_array(array: np.ndarray, name: str) -> np.ndarray:
@@ -62,27 +51,3 @@ def as_pictures(images: Any) -> list[Picture]:
         raise DataError(f"An array of shape {shape} may be one grey image or flattened ones. Give a list of images.")
     is_one = isinstance(images, str | os.PathLike | Image.Image) or shape[2:] in ((1,), (3,), (4,))
     return [_as_picture(image, f"image {number}") for number, image in enumerate([images] if is_one else images)]
-
-
-def _thumbnail(image: Image.Image) -> bytes:
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    file = io.BytesIO()
-    Image.fromarray(np.asarray(image)).save(file, "JPEG", quality=80)  # by way of an array, to drop all metadata
-    return file.getvalue()
-
-
-def read_photos(pictures: Sequence[Picture], wanted: PixelFormat) -> Iterator[Photo | DataError]:
-    """In order, with a progress bar."""
-
-    def read(picture: Picture) -> Photo:
-        photo = read_picture(
-            picture, wanted.channels, lambda image: Photo(picture.name, to_pixels(image, wanted), _thumbnail(image))
-        )
-        if photo is None:
-            raise DataError(f"{picture.name} (not an image)")
-        return photo
-
-    with image_bar(len(pictures)) as bar:
-        for photo in in_parallel(read, pictures):
-            yield photo
-            bar.update()

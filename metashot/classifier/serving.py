@@ -1,68 +1,65 @@
-"""A classifier as a SavedModel, which needs nothing but TensorFlow."""
+"""A classifier as a graph from an image to its label, and as a SavedModel, which needs nothing but TensorFlow."""
 
+import shutil
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
 from metashot.classifier.fitted import Fitted
-from metashot.data.images.decoding import Crop, PixelFormat
+from metashot.classifier.resizing import to_pixels
+from metashot.classifier.sources import UNKNOWN
 from metashot.text import plain
 
-_KERNELS = {"lanczos": "lanczos3", "bicubic": "keyscubic", "bilinear": "triangle", "box": "box"}
-_GREY_WEIGHTS = (19595, 38470, 7471)  # Pillow's, in 65,536ths
+_VALUES = "backbone/{}/.ATTRIBUTES/VARIABLE_VALUE"
 
 
-def _span(length: tf.Tensor, shortest: tf.Tensor, size: int, crop: Crop | None) -> tuple[tf.Tensor, tf.Tensor]:
-    """The scale and shift along one side."""
-    resized, margin = tf.constant(size), tf.constant(0.0)
-    if crop:
-        resized = int(size / crop.fraction) * length // shortest
-        margin = (tf.round if crop.rounds_margin else tf.floor)(tf.cast(resized - size, tf.float32) / 2)
-    return tf.cast(resized / length, tf.float32), -margin
+def class_names(fitted: Fitted) -> list[str]:
+    return [plain(name) for name in fitted.support.class_names]
 
 
-def to_pixels(image: tf.Tensor, wanted: PixelFormat) -> tf.Tensor:
-    """`decoding.to_pixels` as a graph, of uint8 RGB [height,width,3]. It differs by rounding only."""
-    size, crop = wanted.size, wanted.crop
-    if wanted.channels == 1:
-        grey = tf.reduce_sum(tf.cast(image, tf.int32) * _GREY_WEIGHTS, -1, keepdims=True)
-        image = tf.cast((grey + 2**15) // 2**16, tf.uint8)
+def answer(fitted: Fitted, image: tf.Tensor) -> dict[str, tf.Tensor]:
+    """What every export says of one image, uint8 [height,width,3]. Each has a batch axis."""
+    found = fitted.classify(fitted.model.rows(to_pixels(image, fitted.model.pixels)[None]))
+    return {
+        "probabilities": found["probabilities"],
+        "label": tf.gather([*class_names(fitted), UNKNOWN], found["label"]),
+        "probability": tf.reduce_max(found["probabilities"], 1),
+        **({"familiarity": found["familiarity"]} if fitted.rejection else {}),
+    }
 
-    def resample(images: tf.Tensor, **geometry: list[tf.Tensor | float]) -> tf.Tensor:
-        kernel = _KERNELS[crop.filter if crop else "lanczos"]
-        resampled = tf.raw_ops.ScaleAndTranslate(images=images, **geometry, kernel_type=kernel)
-        return tf.saturate_cast(resampled + 0.5, tf.uint8)
 
-    height, width = tf.shape(image)[0], tf.shape(image)[1]
-    (y_scale, y_shift), (x_scale, x_shift) = (
-        _span(side, tf.minimum(height, width), size, crop) for side in (height, width)
-    )
-    narrow = resample(image[None], size=[height, size], scale=[1.0, x_scale], translation=[0.0, x_shift])
-    pixels = resample(narrow, size=[size, size], scale=[y_scale, 1.0], translation=[y_shift, 0.0])
-    pixels = tf.reshape(pixels, [size, size, wanted.channels])
-    return 255 - pixels if wanted.inverted else pixels
+def holder_of_weights(fitted: Fitted) -> tf.Module:
+    module, learner, backbone = tf.Module(), fitted.model.learner, fitted.model.backbone
+    module.backbone = list(backbone.variables.values()) if backbone and fitted.model.embeds else []
+    module.weights = [variable.value for variable in learner.variables.values()] if learner else []
+    return module
 
 
 def write_saved_model(fitted: Fitted, folder: Path) -> None:
-    names = [plain(name) for name in fitted.support.class_names]
+    of_one = tf.function(
+        lambda image: {name: tensor[0] for name, tensor in answer(fitted, image).items()}, autograph=False
+    ).get_concrete_function(tf.TensorSpec([None, None, 3], tf.uint8))
+    outputs = tf.nest.map_structure(lambda tensor: tf.TensorSpec(tensor.shape, tensor.dtype), of_one.structured_outputs)
 
     def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        probabilities = tf.map_fn(
-            lambda image: fitted.classify(to_pixels(image, fitted.model.pixels))[0],
-            images,
-            fn_output_signature=tf.TensorSpec([len(names)]),
-            parallel_iterations=1,
-        )
-        return {
-            "label": tf.gather(names, tf.argmax(probabilities, 1)),
-            "probability": tf.reduce_max(probabilities, 1),
-            "classes": tf.tile([names], [tf.shape(images)[0], 1]),
-            "probabilities": probabilities,
-        }
+        answers = tf.map_fn(lambda image: of_one(image), images, fn_output_signature=outputs, parallel_iterations=1)
+        return answers | {"classes": tf.tile([class_names(fitted)], [tf.shape(images)[0], 1])}
 
-    module, learner = tf.Module(), fitted.model.learner
-    module.weights = [variable.value for variable in learner.variables.values()] if learner else []
-    signature = [tf.TensorSpec([None, None, None, 3], tf.uint8, "images")]
+    module, signature = holder_of_weights(fitted), [tf.TensorSpec([None, None, None, 3], tf.uint8, "images")]
     module.__call__ = tf.function(serve, input_signature=signature, autograph=False)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), module.__call__, options)
+
+
+def read_backbone_weights(folder: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """From a SavedModel's file of values, which holds no program."""
+    try:
+        with tempfile.TemporaryDirectory() as copy:  # TensorFlow would take the folder's path for a pattern
+            shutil.copytree(folder / "variables", Path(copy, "variables"), copy_function=shutil.copyfile)
+            values = tf.train.load_checkpoint(str(Path(copy, "variables", "variables")))
+            return {name: values.get_tensor(_VALUES.format(number)) for number, name in enumerate(names)}
+    except tf.errors.OpError as error:
+        raise ValueError(error.message) from None

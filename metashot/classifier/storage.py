@@ -13,25 +13,29 @@ import tensorflow as tf
 
 from metashot.backbones.backbone import Backbone
 from metashot.classifier.assessment import Assessment, Score, Suspect
-from metashot.classifier.fitted import Fitted, Support
+from metashot.classifier.fitted import Fitted
 from metashot.classifier.heads import LOGISTIC, HeadChoice
 from metashot.classifier.model import Model
 from metashot.classifier.pages import model_card
-from metashot.classifier.serving import write_saved_model
-from metashot.classifier.targets import CARD, CLASSIFIER, EXTRAS
+from metashot.classifier.rejection import Rejection
+from metashot.classifier.serving import read_backbone_weights, write_saved_model
+from metashot.classifier.support import Support
+from metashot.classifier.targets import CARD, CLASSIFIER, EXTRAS, opening_export
 from metashot.errors import UserError
-from metashot.files import UNREADABLE_ARCHIVE, read_archive, write_archive
+from metashot.files import read_archive, write_archive
 from metashot.outputs import OutputFolder
 from metashot.training.checkpoint import Checkpoint
 from metashot.training.run_folder import BACKBONE_FILE
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _CHECKPOINT = "checkpoint.npz"
 
 
-def write_arrays(fitted: Fitted, folder: Path, **more: object) -> None:
+def write_arrays(fitted: Fitted, folder: Path, beside_saved_model: bool = False, **more: object) -> None:
     backbone, source, support = fitted.model.backbone, fitted.model.source, fitted.support
-    if backbone:
+    if backbone and backbone.is_function and fitted.model.embeds and beside_saved_model:
+        more["served_backbone"] = backbone.to_json() | {"weights": list(backbone.weights)}
+    elif backbone:
         backbone.save(folder / BACKBONE_FILE)
     if isinstance(source, Checkpoint):
         replace(source, path=folder / _CHECKPOINT).save()
@@ -41,6 +45,8 @@ def write_arrays(fitted: Fitted, folder: Path, **more: object) -> None:
         "head": asdict(source) if isinstance(source, HeadChoice) else None,
         "classes": support.classes,
         "photos": support.names,
+        "digests": support.digests,
+        "rejection": fitted.rejection and fitted.rejection._asdict(),
         "assessment": asdict(fitted.assessment),
         **more,
     }
@@ -60,7 +66,7 @@ def save(fitted: Fitted, target: OutputFolder, **more: object) -> None:
         except tf.errors.OpError as error:
             raise OSError(None, error.message) from None
         card = model_card(fitted).encode()
-        write_arrays(fitted, staging / EXTRAS, card=hashlib.sha256(card).hexdigest(), **more)
+        write_arrays(fitted, staging / EXTRAS, beside_saved_model=True, card=hashlib.sha256(card).hexdigest(), **more)
         (staging / CARD).write_bytes(card)
 
 
@@ -74,31 +80,44 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def load(folder: Path) -> tuple[Fitted, dict[str, Any]]:
-    """With the arguments of the `Classifier` that wrote it."""
-    extras = folder / EXTRAS
-    if not (extras / CLASSIFIER).is_file():
-        state = f"has no {EXTRAS}/{CLASSIFIER}" if folder.exists() else "does not exist"
-        raise UserError(f"--classifier: {folder} {state}. Name a folder that --export wrote; for a run, use --ckpt.")
-    try:
-        record, arrays = read_archive(extras / CLASSIFIER)
+def _backbone(folder: Path, record: dict[str, Any]) -> Backbone:
+    if served := record.get("served_backbone"):
+        backbone = Backbone.from_json(served, read_backbone_weights(folder, served["weights"]))
+    else:
+        backbone = Backbone.load(folder / EXTRAS / BACKBONE_FILE)
+    if backbone.digest != record["backbone"]:
+        raise ValueError("its backbone's weights are another model's")
+    return backbone
+
+
+def read(folder: Path) -> tuple[Model, Support, dict[str, Any]]:
+    """With its record, in today's version."""
+    with opening_export(folder) as path:
+        record, arrays = read_archive(path)
         if record["format_version"] > FORMAT_VERSION:
             raise UserError(f"{folder} was written by a newer metashot. Upgrade metashot to open it.")
-        backbone = Backbone.load(extras / BACKBONE_FILE) if record["backbone"] else None
-        if backbone and backbone.digest != record["backbone"]:
-            raise ValueError(f"its {BACKBONE_FILE} is another model's")
         record = _from_version_1(record) if record["format_version"] == 1 else record
-        source = HeadChoice(**record["head"]) if record["head"] else Checkpoint.load(extras / _CHECKPOINT)
-        thumbnails = [part.tobytes() for part in np.split(arrays["thumbnails"], arrays["thumbnail_ends"][:-1])]
-        support = Support(record["classes"], arrays["labels"], record["photos"], arrays["rows"], thumbnails)
-        stored = record["assessment"]
-        stored["score"] = stored["score"] and Score(**stored["score"])
-        stored["suspects"] = [Suspect(*suspect) for suspect in stored["suspects"]]
+        backbone = _backbone(folder, record) if record["backbone"] else None
+        source = HeadChoice(**record["head"]) if record["head"] else Checkpoint.load(path.with_name(_CHECKPOINT))
         named = (
             {"ckpt": source.run.preset}
             if isinstance(source, Checkpoint)
             else {"backbone": backbone and backbone.history.name}
         )
-        return Fitted(Model(backbone, source), support, Assessment(**stored)), record.get("arguments", named)
-    except (*UNREADABLE_ARCHIVE, FileNotFoundError) as error:
-        raise UserError(f"The export {folder} is damaged ({error}). Copy the whole folder again.") from None
+        record = {"digests": [""] * len(record["photos"]), "rejection": None, "arguments": named} | record
+        thumbnails = [part.tobytes() for part in np.split(arrays["thumbnails"], arrays["thumbnail_ends"][:-1])]
+        support = Support(
+            record["classes"], arrays["labels"], record["photos"], record["digests"], arrays["rows"], thumbnails
+        )
+        return Model(backbone, source), support, record
+
+
+def load(folder: Path) -> tuple[Fitted, dict[str, Any]]:
+    """With the arguments of the `Classifier` that wrote it."""
+    model, support, record = read(folder)
+    with opening_export(folder):
+        stored = record["assessment"]
+        stored["score"] = stored["score"] and Score(**stored["score"])
+        stored["suspects"] = [Suspect(*suspect) for suspect in stored["suspects"]]
+        rejection = record["rejection"] and Rejection(**record["rejection"])
+        return Fitted(model, support, Assessment(**stored), rejection), record["arguments"]

@@ -6,7 +6,9 @@ import numpy as np
 
 from metashot.classifier.assessment import Score
 from metashot.classifier.fitted import Fitted
-from metashot.classifier.labelling import UNSURE, Tally
+from metashot.classifier.labelling import Tally
+from metashot.classifier.reading import is_mostly_cropped
+from metashot.classifier.sources import UNKNOWN, UNSURE
 from metashot.data.errors import some_of
 
 _MOST_LISTED = 10
@@ -44,8 +46,37 @@ def describe_model(fitted: Fitted) -> list[str]:
     ]
     return [
         f"Model: {fitted.model}",
-        *(f"Note: {caveat}" for caveat in fitted.model.caveats),
         f"Support: {len(support.labels):,} photos of {len(classes):,} classes: {some_of(classes, _MOST_LISTED)}",
+    ]
+
+
+def _on_cropping(photos: int, kind: str) -> list[str]:
+    return [
+        f"the model sees only a central square, which is less than half of {count(photos, kind)}. "
+        "If their edges matter, fit it with --whole_frame"
+    ] * bool(photos)
+
+
+def notes_on_model(fitted: Fitted) -> list[str]:
+    cropped = sum(is_mostly_cropped(thumbnail, fitted.model.pixels) for thumbnail in fitted.support.thumbnails)
+    return [*fitted.model.caveats, *_on_cropping(cropped, "support photo")]
+
+
+def notes_on_photos(tally: Tally, kind: str) -> list[str]:
+    copies = f"copies of support photos flatter this score: {tally.support_copies:,} of the test photos"
+    return [copies] * bool(tally.support_copies) + _on_cropping(tally.cropped, kind)
+
+
+def describe_rejection(fitted: Fitted) -> list[str]:
+    if not (rejection := fitted.rejection):
+        return []
+    share, low, high = rejection.expected
+    return [
+        f"Rejection: a photo is {UNKNOWN} below a familiarity of {rejection.threshold:.3f}. That should lose "
+        f"{share:.0%} of the known classes' photos (95% interval {100 * low:.0f} to {high:.0%}), by "
+        f"{rejection.photos:,} held-out support photos"
+        + f", which are too few to set {100 * rejection.rate:g}% exactly"
+        * (rejection.rate * (rejection.photos + 1) < 1)
     ]
 
 
@@ -82,30 +113,37 @@ def describe_doubts(fitted: Fitted) -> list[str]:
     return lines
 
 
+def _share(part: int, whole: int) -> str:
+    return f"{part:,} of {whole:,} ({part / whole:.0%})"
+
+
 def describe_test(fitted: Fitted, tally: Tally) -> list[str]:
-    assert tally.score
-    lines = [f"Test accuracy: {_accuracy(tally.score)}", *_confusions(tally.score, fitted.support.class_names)]
-    if unsure := tally.unsure.total():
-        rest = f"; on the others, {_accuracy(tally.sure_score)}" if tally.sure_score else ""
-        lines.append(f"Unsure of {count(unsure, 'test photo')}{rest}")
-    if tally.support_copies:
-        lines.append(f"Note: copies of support photos flatter this score: {tally.support_copies:,} of the test photos")
+    lines, known = [], tally.score.photos if tally.score else 0
+    if tally.score:
+        lines += [f"Test accuracy: {_accuracy(tally.score)}", *_confusions(tally.score, fitted.support.class_names)]
+    if fitted.rejection and known:
+        lines.append(f"Rejected, of the known classes' test photos: {_share(tally.rejected[True], known)}")
+    if others := tally.counts.total() - known:
+        lines.append(f"Rejected, of the other classes' test photos: {_share(tally.rejected[False], others)}")
+    if UNSURE not in fitted.support.class_names and (unsure := tally.counts[UNSURE]):
+        lines.append(f"Unsure of {count(unsure, 'test photo')}")
+    if tally.sure_score and tally.sure_score.photos < known:
+        lines.append(f"Accuracy on the known classes' photos that got a class: {_accuracy(tally.sure_score)}")
     return lines
 
 
-def describe_labels(fitted: Fitted, tally: Tally) -> list[str]:
-    names, unsure = fitted.support.class_names, tally.unsure.total()
-    classes = [f"{names[label]} ({photos:,})" for label, photos in (tally.counts - tally.unsure).most_common()]
-    below = [f"{UNSURE} ({unsure:,})"] * bool(unsure)
-    return [f"Labelled {count(tally.counts.total(), 'photo')}: {some_of(below + classes, _MOST_LISTED)}"]
+def describe_labels(tally: Tally) -> list[str]:
+    labels = sorted(tally.counts.most_common(), key=lambda pair: pair[0] not in (UNKNOWN, UNSURE))
+    listed = [f"{label} ({photos:,})" for label, photos in labels]
+    return [f"Labelled {count(tally.counts.total(), 'photo')}: {some_of(listed, _MOST_LISTED)}"]
 
 
 def list_labels(fitted: Fitted, tally: Tally) -> list[str]:
     """Each photo's label if there are few; else those of the least sure."""
-    verdicts = sorted((v for shown in tally.shown.values() for v in shown), key=lambda verdict: verdict.probability)
+    photos = tally.by_urgency()
     lines = [
-        f"  {verdict.name}: {f'{UNSURE}; perhaps ' * tally.is_unsure(verdict)}"
+        f"  {verdict.photo.name}: {f'{label}; perhaps ' * (not has_class)}"
         f"{fitted.support.class_names[verdict.label]} ({percent(verdict.probability)})"
-        for verdict in verdicts[:_MOST_LISTED]
+        for verdict, label, _, _, has_class in photos[:_MOST_LISTED]
     ]
-    return lines if len(verdicts) <= _MOST_LISTED else ["The least sure (--csv=FILE lists all):", *lines]
+    return lines if len(photos) <= _MOST_LISTED else ["The least sure (--csv=FILE lists all):", *lines]

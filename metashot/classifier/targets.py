@@ -1,12 +1,16 @@
 """What `predict` writes, and how it knows its own earlier outputs. It needs no TensorFlow."""
 
+import csv
 import hashlib
+import importlib.util
+import mmap
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
+from metashot.errors import UserError
 from metashot.files import UNREADABLE_ARCHIVE, read_archive
 from metashot.outputs import OutputFile, OutputFolder, PathLike, holds
 
@@ -16,14 +20,25 @@ _OF_AN_EXPORT = re.compile(
     r"|assets\.extra/((classifier|backbone|checkpoint)\.npz)?"
 )
 _OF_THE_SYSTEM = (".DS_Store", "Thumbs.db")
-_CSV_HEADER = re.compile(rb"\xef\xbb\xbfpath,label,probability\r\n")
+MAKER = "metashot"  # by which a converted model is known as ours
+CSV_COLUMNS, CSV_DETAILS = ["path", "label", "probability"], ["runner_up", "runner_up_probability", "true_label"]
 
 
 def _is_our_csv(path: Path) -> bool:
     """A spreadsheet that saves it again, with someone's corrections, drops the probabilities' last zeros."""
+    headers = [f"\ufeff{','.join(columns)}\r\n" for columns in (CSV_COLUMNS, CSV_COLUMNS + CSV_DETAILS)]
+    with suppress(csv.Error), path.open(encoding="utf-8", errors="replace", newline="") as file:
+        rows = (row[2:3] for row in csv.reader(file))
+        return file.readline(200) in headers and all(re.fullmatch(r"\d\.\d{6}", "".join(row)) for row in rows)
+    return False
+
+
+def _is_our_tflite(path: Path) -> bool:
     with path.open("rb") as file:
-        has_our_header = _CSV_HEADER.fullmatch(file.readline(200))
-        return bool(has_our_header) and all(re.search(rb",\d\.\d{6}\r", row) for row in file if row[-2:] == b"\r\n")
+        if file.read(8)[4:] != b"TFL3":
+            return False
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.rfind(f"{MAKER}/".encode()) >= 0
 
 
 def _strangers(folder: Path) -> list[str]:
@@ -55,3 +70,26 @@ def report_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFi
 
 def export_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFolder:
     return OutputFolder(path, "--export", _strangers, inputs)
+
+
+def onnx_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
+    if not importlib.util.find_spec("tf2onnx"):
+        raise UserError("--onnx needs a converter that is not installed. Run: pip install tf2onnx")
+    return OutputFile(path, "--onnx", holds(b"\x08", b"\x12\x08" + MAKER.encode()), inputs)  # its producer's name
+
+
+def tflite_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
+    return OutputFile(path, "--tflite", _is_our_tflite, inputs)
+
+
+@contextmanager
+def opening_export(folder: Path) -> Iterator[Path]:
+    """The file of an export's record."""
+    path = folder / EXTRAS / CLASSIFIER
+    if not path.is_file():
+        state = f"has no {EXTRAS}/{CLASSIFIER}" if folder.exists() else "does not exist"
+        raise UserError(f"--classifier: {folder} {state}. Name a folder that --export wrote; for a run, use --ckpt.")
+    try:
+        yield path
+    except (*UNREADABLE_ARCHIVE, FileNotFoundError) as error:
+        raise UserError(f"The export {folder} is damaged ({error}). Copy the whole folder again.") from None

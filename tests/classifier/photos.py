@@ -1,5 +1,7 @@
 """Made-up photos that any backbone can tell apart: each class is a pattern, under noise."""
 
+import csv
+
 import numpy as np
 
 from tests.data.images import samples
@@ -23,3 +25,8 @@ def write_photos(folder, shots=SHOTS, first=0):
 def queries():
     """Blends of two classes, so that their probabilities are not saturated."""
     return [photo(label, 50) // 2 + photo((label + 1) % 3, 51) // 2 for label in range(3)] + [photo(1, 52)[:29]]
+
+
+def rows(path):
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file))

@@ -1,38 +1,24 @@
-import csv
 import os
 import re
 import shutil
 import struct
 import zlib
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from metashot import Classifier
 from metashot.classifier import labelling
 from metashot.cli.main import main
-from metashot.text import cell
-from tests.classifier.photos import SHOTS, photo, queries, write_photos
+from metashot.data.images.decoding import Crop, PixelFormat
+from metashot.text import cell, from_cell
+from tests.classifier.photos import SHOTS, photo, queries, rows, write_photos
 from tests.data.images.samples import png, write
-from tests.helpers import ROOT
+from tests.helpers import ROOT, random_backbone
 
 pytestmark = pytest.mark.xdist_group("classifier")
-
-
-@pytest.fixture
-def predict(backbone, capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*flags, status=0):
-        assert main(["predict", f"--backbone={backbone}", *flags]) == status
-        return capsys.readouterr()
-
-    return run
-
-
-def rows(path):
-    with open(path, encoding="utf-8-sig", newline="") as file:
-        return list(csv.reader(file))
 
 
 def huge_png():
@@ -94,11 +80,14 @@ def test_names_stay_text(predict, tmp_path):
     assert "&lt;img src=x" in page
     assert '"red"' not in page
     assert {source[:15] for source in re.findall(r"<img src=(\S+)", page)} == {'"data:image/jpe'}
+    assert predict("--support=labels.csv", "--test=support", "--csv=again.csv").err == ""
+    assert {label for _, label, _ in rows("again.csv")[1:]} == set(labels.values())
 
 
-@pytest.mark.parametrize("text", ["=1", "+1", "-1", "@a", "\t1", "\r1", " =1", "＝1"])
+@pytest.mark.parametrize("text", ["=1", "+1", "-1", "@a", "\t1", "\r1", " =1", "＝1", "'=1"])
 def test_a_formula_gets_an_apostrophe(text):
     assert (cell(text), cell(f"a{text}")) == (f"'{text}", f"a{text}")
+    assert (from_cell(cell(text)), from_cell("'a")) == (text, "'a")
 
 
 def test_the_summary_gives_the_estimate_the_doubts_and_the_test_score(predict, support, tmp_path):
@@ -137,8 +126,9 @@ def test_an_export_labels_unsure_photos_and_its_report_keeps_the_least_sure(tmp_
     assert main(["predict", f"--classifier={export}", *flags]) == 0
     assert [row[1] for row in rows("labels.csv")[1:5]] == ["unsure" if p < least else "dog" for p in chances]
     page = (tmp_path / "report.html").read_text()
-    assert re.findall(r'title="new/(\d)', page) == ["4", *map(str, chances.argsort()[:3])]
-    assert (page.count("nearest: dog"), page.count("the 3 least sure are shown")) == (3, 1)
+    shown = re.findall(r'title="new/(\d)', page)
+    assert shown == list(map(str, Classifier.load(export).predict_proba([*images, photo(2, 60)]).max(1).argsort()[:4]))
+    assert "This page holds 4 of the 5 photos" in page
 
 
 @pytest.mark.parametrize(
@@ -156,7 +146,13 @@ def test_an_export_labels_unsure_photos_and_its_report_keeps_the_least_sure(tmp_
         (None, ["--query=support", "--csv=support/cat/0.png"], "this command did not write"),
         (None, ["--export=support"], "would remove its"),
         (None, ["--min_probability=80"], "from 0 to 1"),
-        (None, ["--classifier=export"], "Leave out --backbone"),
+        (None, ["--classifier=export", "--backbone=b"], "Leave out --backbone"),
+        (None, ["--reject=5"], "from 0 to 0.5"),
+        (None, ["--reject=0.01"], "too few photos to set --reject=0.01. It takes 49 .* has 12"),
+        (lambda s: (s / "dog").rename(s / "unknown"), ["--reject=0.1"], "A class is named unknown"),
+        (None, ["--classes=deep"], "leaves"),
+        (None, ["--onnx=support/cat/0.png"], "this command did not write"),
+        (None, ["--tflite=support/cat/0.png"], "this command did not write"),
         (None, ["--ckpt=run"], "not both"),
     ],
 )
@@ -165,3 +161,27 @@ def test_a_mistake_gets_one_message(predict, support, change, flags, message):
         change(support)
     (said,) = predict("--support=support", *flags, status=1).err.splitlines()
     assert re.search(message, said)
+
+
+def test_the_csv_has_the_runner_up_and_the_true_label_on_request(predict, classifier, support, tmp_path):
+    write(tmp_path / "test/DOG/blend.png", png(queries()[0]))
+    for _ in range(2):  # it knows its own file
+        predict("--support=support", "--test=test", "--csv=labels.csv", "--csv_details")
+    chances = classifier.predict_proba(queries()[0])[0]
+    header, row = rows("labels.csv")
+    assert header == ["path", "label", "probability", "runner_up", "runner_up_probability", "true_label"]
+    assert row[3:] == [classifier.classes_[chances.argsort()[1]], f"{sorted(chances)[1]:.6f}", "dog"]
+
+
+def test_a_strip_is_said_to_be_cropped_and_the_whole_frame_sees_its_ends(predict, tmp_path):
+    cropping = replace(random_backbone(channels=3), pixels=PixelFormat(16, 3, crop=Crop(0.875, "bicubic")))
+    cropping.save(tmp_path / "cropping.npz")
+    for label, name in enumerate(("pitted", "scratched")):
+        for number in range(3):
+            strip = np.hstack([photo(label, number), photo(5, number), photo(label, number)])
+            write(tmp_path / f"support/{name}/{number}.png", png(strip))
+    flags = "--support=support", "--query=support/pitted", "--backbone=cropping.npz"
+    said = predict(*flags).out
+    assert re.search("half of 6 support photos.*--whole_frame.*accuracy: 50%.*half of 3 query photos", said, re.S)
+    said = predict(*flags, "--whole_frame").out
+    assert ("half of" in said, "accuracy: 100%" in said) == (False, True)

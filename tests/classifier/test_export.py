@@ -7,11 +7,11 @@ import tensorflow as tf
 from PIL import Image
 
 from metashot import Classifier, UserError
-from metashot.classifier import serving, storage
+from metashot.classifier import resizing, storage
 from metashot.data.images.decoding import Crop, Picture, PixelFormat, decode
 from metashot.files import read_archive, write_archive
 from tests.classifier.photos import queries, write_photos
-from tests.helpers import ROOT, start
+from tests.helpers import ROOT, start, tiny_dinov2
 
 pytestmark = pytest.mark.xdist_group("classifier")
 STORED = ROOT / "tests" / "stored"
@@ -33,10 +33,12 @@ for folder in sys.argv[2:]:
 
 @pytest.fixture(scope="module")
 def exports(classifier, tmp_path_factory):
-    """A backbone under logistic regression, and an AML run, which takes grey pixels."""
+    """A backbone under logistic regression, an AML run, which takes grey pixels, and a transformer that rejects."""
     root = tmp_path_factory.mktemp("exports")
     aml = Classifier(ckpt=STORED / "meta_sgd_v1.npz").fit(write_photos(root / "support", dict.fromkeys("abc", 1)))
-    classifiers = {root / "logistic": classifier, root / "aml": aml}
+    tiny_dinov2().save(root / "tiny.npz")
+    tiny = Classifier(backbone=root / "tiny.npz", reject=0.1).fit(write_photos(root / "more"))
+    classifiers = {root / "logistic": classifier, root / "aml": aml, root / "tiny": tiny}
     for folder, one in classifiers.items():
         one.save(folder)
     shutil.rmtree(root / "support")
@@ -56,9 +58,9 @@ def test_a_process_with_only_tensorflow_gives_the_same_labels(exports, tmp_path)
 
 def test_loading_gives_the_same_classifier_and_never_opens_the_program(exports, tmp_path):
     for folder, classifier in exports.items():
-        loaded = Classifier.load(
-            shutil.copytree(folder / "assets.extra", tmp_path / folder.name / "assets.extra").parent
-        )
+        copy = shutil.copytree(folder, tmp_path / f"[{folder.name}]*", ignore=shutil.ignore_patterns("*.pb"))
+        loaded = Classifier.load(copy)
+        assert (copy / "assets.extra/backbone.npz").exists() == (folder.name == "logistic")
         np.testing.assert_allclose(loaded.predict_proba(queries()), classifier.predict_proba(queries()), atol=1e-5)
         assert loaded.assessment_ == classifier.assessment_
         assert loaded._fitted.support.thumbnails == classifier._fitted.support.thumbnails
@@ -78,11 +80,12 @@ def test_a_stored_export_opens_whole():
         PixelFormat(28, 1, inverted=True),
         PixelFormat(32, 3, crop=Crop(0.875, "bicubic", False)),
         PixelFormat(32, 3, crop=Crop(0.95, "bilinear", True)),
+        PixelFormat(32, 3, crop=Crop(None, "bicubic")),
     ],
 )
 def test_the_graphs_preprocessing_is_pillows(size, wanted):
     image = np.random.default_rng(0).integers(48, 208, size=(*size, 3), dtype=np.uint8)
-    ours = serving.to_pixels(tf.constant(image), wanted).numpy().astype(int)
+    ours = resizing.to_pixels(tf.constant(image), wanted).numpy().astype(int)
     difference = np.abs(ours - decode(Picture("image", Image.fromarray(image)), wanted))
     assert difference.max() <= 1
     assert difference.mean() < 0.3

@@ -1,0 +1,67 @@
+"""From PyTorch's weights to those of our own forms of SigLIP and MobileNetV3, which keras-hub does not convert."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from safetensors import safe_open
+
+Arrays = dict[str, np.ndarray]
+_SIGLIP_NAMES = {
+    "patch_embedding": "patch_embeddings/projection",
+    "position_embedding.weight": "position_embeddings",
+    "layers.": "layers_",
+    "layer_norm": "norm",
+    "head.layernorm": "head.norm2",
+    "post_layernorm": "layernorm",
+    "self_attn": "attention/attention",
+    **{"q_proj": "query", "k_proj": "key", "v_proj": "value", "out_proj": "attention_output"},
+    ".": "/",
+}
+_NORM_EPSILON = 1e-5
+
+
+def _read(path: Path, prefix: str = "") -> Arrays:
+    with safe_open(path, "np") as file:
+        names = sorted(name for name in file.keys() if name.startswith(prefix))  # noqa: SIM118
+        return {name.removeprefix(prefix): file.get_tensor(name).astype(np.float32) for name in names}
+
+
+def _kernel(weight: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(weight.T if weight.ndim == 2 else weight.transpose(2, 3, 1, 0))
+
+
+def siglip_weights(path: Path) -> Arrays:
+    theirs, ours = _read(path, "vision_model."), {}
+    for kind in ("weight", "bias"):
+        parts = np.split(theirs.pop(f"head.attention.in_proj_{kind}"), 3)
+        theirs |= {f"head.attention.{letter}_proj.{kind}": part for letter, part in zip("qkv", parts, strict=True)}
+    for name, array in theirs.items():
+        for old, new in _SIGLIP_NAMES.items():
+            name = name.replace(old, new)
+        if "norm" in name:
+            name = name.replace("weight", "gamma").replace("bias", "beta")
+        ours[name.replace("weight", "kernel")] = _kernel(array) if name.endswith("weight") else array
+    return ours
+
+
+def _norm_after(conv: str) -> str:
+    """timm numbers a block's norms in order, and its first block has no convolution before the depthwise one."""
+    block, _, kind = conv.rpartition(".")
+    order = ("conv_dw", "conv_pw") if block == "blocks.0.0" else ("conv_pw", "conv_dw", "conv_pwl")
+    return f"{block}.bn{order.index(kind) + 1 if kind in order else 1}".lstrip(".")
+
+
+def mobilenet_weights(path: Path) -> Arrays:
+    theirs, ours = _read(path), {}
+    for conv in (name.removesuffix(".weight") for name in theirs if re.search(r"conv\w*\.weight$", name)):
+        kernel, bias = _kernel(theirs[f"{conv}.weight"]), theirs.get(f"{conv}.bias")
+        if bias is None:
+            gain, offset, mean, variance = (
+                theirs[f"{_norm_after(conv)}.{part}"] for part in ("weight", "bias", "running_mean", "running_var")
+            )
+            scale = gain / np.sqrt(variance + _NORM_EPSILON)
+            kernel, bias = kernel * scale, offset - mean * scale
+        ours[f"{conv}/kernel"] = np.ascontiguousarray(kernel.swapaxes(2, 3)) if conv.endswith("dw") else kernel
+        ours[f"{conv}/bias"] = bias
+    return ours

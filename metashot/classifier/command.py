@@ -1,0 +1,65 @@
+"""The work of `metashot predict`: fit, score, label and write."""
+
+import sys
+
+from metashot.classifier import converters, pages, storage, summary
+from metashot.classifier.fitted import Fitted, fit
+from metashot.classifier.labelling import label_photos
+from metashot.classifier.model import open_model
+from metashot.classifier.request import Request, show
+from metashot.classifier.support import read_support
+from metashot.models.products import precision
+from metashot.randomness import private_randomness
+
+
+def _fit(request: Request) -> Fitted:
+    if request.earlier and not request.support:
+        return storage.load(request.earlier)[0]
+    if request.earlier:
+        model, earlier, _ = storage.read(request.earlier)
+    else:
+        given = request.arguments.get
+        model, earlier = (
+            open_model(given("backbone"), given("ckpt"), given("method"), given("whole_frame", False)),
+            None,
+        )
+    return fit(model, read_support(model, request.support, earlier), request.arguments.get("method"))
+
+
+@private_randomness()
+@precision("float32")
+def carry_out(request: Request) -> list[str]:
+    """Returns the photos that could not be read."""
+    fitted, outputs = _fit(request).rejecting(request.arguments["reject"]), request.outputs
+    notes, labelled, tested = request.notes, None, None
+
+    def say(lines: list[str], new_notes: list[str]) -> None:
+        show([*lines, *(f"Note: {note}" for note in new_notes)])
+        notes.extend(new_notes)
+
+    say(summary.describe_model(fitted), summary.notes_on_model(fitted))
+    show([*summary.describe_estimate(fitted), *summary.describe_rejection(fitted), *summary.describe_doubts(fitted)])
+    if request.test:
+        listed_in = None if request.queries else outputs.get("csv")
+        tested = label_photos(fitted, request.test, request.min_probability, listed_in, request.csv_details)
+        say(summary.describe_test(fitted, tested), summary.notes_on_photos(tested, "test photo"))
+    if request.queries:
+        labelled = label_photos(
+            fitted, request.queries, request.min_probability, outputs.get("csv"), request.csv_details
+        )
+        listed = [] if "csv" in outputs else summary.list_labels(fitted, labelled)
+        say(summary.describe_labels(labelled) + listed, summary.notes_on_photos(labelled, "query photo"))
+    unreadable = [problem for tally in (tested, labelled) if tally for problem in tally.unreadable]
+    show((f"Skipped {problem}" for problem in unreadable), sys.stderr)
+
+    writers = {
+        "csv": lambda _: None,  # it was written as the photos streamed
+        "report": lambda target: target.write(pages.report(fitted, labelled, tested, notes, unreadable).encode()),
+        "export": lambda target: storage.save(fitted, target, arguments=request.arguments),
+        "onnx": lambda target: target.write(converters.as_onnx(fitted)),
+        "tflite": lambda target: target.write(converters.as_tflite(fitted)),
+    }
+    for flag, target in outputs.items():
+        writers[flag](target)
+        show([f"Wrote {target.path}"])
+    return unreadable

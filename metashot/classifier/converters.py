@@ -1,0 +1,93 @@
+"""A classifier as one ONNX or LiteRT file."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from io import StringIO
+from typing import Any
+
+import tensorflow as tf
+
+from metashot.classifier.fitted import Fitted
+from metashot.classifier.serving import answer, class_names, holder_of_weights
+from metashot.classifier.targets import MAKER
+from metashot.errors import UserError
+from metashot.version import __version__
+
+_OPSET = 17
+_ONE_IMAGE = tf.TensorSpec([1, None, None, 3], tf.uint8, "images")
+
+
+@contextmanager
+def _converting(fitted: Fitted, flag: str) -> Iterator[None]:
+    were_inlined = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)  # inside a graph this inlines them, and no converter takes a compiled one
+    try:
+        with redirect_stdout(StringIO()):
+            yield
+    except Exception as error:  # the converters raise many kinds
+        raise UserError(
+            f"{flag}: {fitted.model} cannot be converted ({' '.join(str(error).split())[:300]}). "
+            "Use --export, which takes every model."
+        ) from None
+    finally:
+        tf.config.run_functions_eagerly(were_inlined)
+
+
+def _for_each_image(model: Any) -> None:
+    """Wraps the graph of one image in a loop, so that a batch takes no more memory than an image."""
+    from onnx import helper
+
+    def batched(value: Any, name: str, sizes: list[Any]) -> Any:
+        return helper.make_tensor_value_info(name, value.type.tensor_type.elem_type, ["n", *sizes])
+
+    body = model.graph
+    inputs = [batched(body.input[0], "images", ["height", "width", 3])]
+    outputs = [
+        batched(value, value.name.removeprefix("one_"), [size.dim_value for size in value.type.tensor_type.shape.dim])
+        for value in body.output
+    ]
+    loop = helper.make_node("Scan", ["images"], [value.name for value in outputs], body=body, num_scan_inputs=1)
+    model.graph.CopyFrom(helper.make_graph([loop], MAKER, inputs, outputs))
+
+
+def as_onnx(fitted: Fitted) -> bytes:
+    import onnx
+    import tf2onnx
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    names: list[str] = []
+
+    def of_one(image: tf.Tensor) -> list[tf.Tensor]:
+        answers = answer(fitted, image)
+        names[:] = answers
+        return [tensor[0] for tensor in answers.values()]
+
+    with _converting(fitted, "--onnx"):
+        function = tf.function(of_one, autograph=False).get_concrete_function(tf.TensorSpec([None, None, 3], tf.uint8))
+        # Frozen here, since tf2onnx takes the tensors that a function has captured for inputs.
+        frozen = convert_variables_to_constants_v2(function, lower_control_flow=False, aggressive_inlining=True)
+        inputs, outputs = ([tensor.name for tensor in ends] for ends in (frozen.inputs, frozen.outputs))
+        model, _ = tf2onnx.convert.from_graph_def(frozen.graph.as_graph_def(), MAKER, inputs, outputs, _OPSET)
+        for value, name in zip(model.graph.output, names, strict=True):
+            model.graph.node.append(onnx.helper.make_node("Identity", [value.name], [f"one_{name}"]))
+            value.name = f"one_{name}"
+        _for_each_image(model)
+        model.producer_name, model.producer_version = MAKER, __version__
+        metadata = {"classes": class_names(fitted)} | (
+            {"threshold": fitted.rejection.threshold} if fitted.rejection else {}
+        )
+        onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in metadata.items()})
+        content = model.SerializeToString()
+        onnx.checker.check_model(content)  # tf2onnx only logs an operation that it lacks
+    return content
+
+
+def as_tflite(fitted: Fitted) -> bytes:
+    def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        with tf.name_scope(MAKER):
+            return answer(fitted, tf.squeeze(images, 0)) | {"classes": tf.constant([class_names(fitted)])}
+
+    with _converting(fitted, "--tflite"):
+        function = tf.function(serve, autograph=False).get_concrete_function(_ONE_IMAGE)
+        return tf.lite.TFLiteConverter.from_concrete_functions([function], holder_of_weights(fitted)).convert()

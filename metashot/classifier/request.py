@@ -1,0 +1,32 @@
+"""What one `metashot predict` is asked to do, and how it speaks. It needs no TensorFlow."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from metashot.classifier.folders import Listing
+from metashot.text import one_line
+
+
+class Request(NamedTuple):
+    arguments: dict[str, Any]  # of the `Classifier` that would do the same
+    earlier: Path | None  # an export
+    support: list[Listing]
+    queries: Listing | None
+    test: Listing | None
+    outputs: dict[str, Any]  # by flag
+    min_probability: float
+    csv_details: bool
+
+    @property
+    def notes(self) -> list[str]:
+        listings = (*self.support, self.queries, self.test)
+        return list(dict.fromkeys(note for listing in listings if listing for note in listing.notes))
+
+
+def show(lines: Iterable[str], stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    for line in lines:
+        print(one_line(line).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

@@ -1,0 +1,67 @@
+import json
+
+import numpy as np
+import pytest
+
+from metashot import Classifier, UserError
+from metashot.classifier.targets import onnx_target, tflite_target
+from tests.classifier.photos import photo, queries, write_photos
+from tests.helpers import ROOT, start, tiny_dinov2
+
+pytestmark = pytest.mark.xdist_group("converters")
+WITHOUT_TENSORFLOW = """
+import json, sys
+sys.modules.update(dict.fromkeys(["metashot", "tensorflow", "keras", "onnx"]))
+import numpy as np, onnxruntime
+from ai_edge_litert.interpreter import Interpreter
+images = list(np.load("images.npz").values())
+session, lite = onnxruntime.InferenceSession("model.onnx"), Interpreter("model.tflite").get_signature_runner()
+batches = [session.run(None, {"images": np.stack([image, image])}) for image in images]
+singles = [lite(images=image[None]) for image in images]
+print(json.dumps({
+    "classes": json.loads(session.get_modelmeta().custom_metadata_map["classes"]),
+    "labels": [outputs[1][1] for outputs in batches],
+    "probabilities": [outputs[0][1].tolist() for outputs in batches],
+}))
+print(json.dumps({
+    "classes": [name.decode() for name in singles[0]["classes"][0]],
+    "labels": [outputs["label"][0].decode() for outputs in singles],
+    "probabilities": [outputs["probabilities"][0].tolist() for outputs in singles],
+}))
+"""
+
+
+def assert_both_files_agree_with(classifier, folder):
+    images = [*queries(), photo(1, 9).repeat(3, 1), photo(4, 0)]
+    classifier.save_onnx(folder / "model.onnx")
+    classifier.save_tflite(folder / "model.tflite")
+    np.savez(folder / "images.npz", *images)
+    output, errors = start("-c", WITHOUT_TENSORFLOW, cwd=folder).communicate()
+    assert len(output.splitlines()) == 2, errors
+    for served in map(json.loads, output.splitlines()):
+        assert served["classes"] == classifier.classes_.tolist()
+        assert served["labels"] == classifier.predict(images).tolist()
+        np.testing.assert_allclose(served["probabilities"], classifier.predict_proba(images), atol=0.02)
+    return served["labels"]
+
+
+def test_a_transformer_runs_without_tensorflow_with_its_names_and_its_rejection(support, tmp_path):
+    tiny_dinov2().save(tmp_path / "tiny.npz")
+    classifier = Classifier(backbone=tmp_path / "tiny.npz", reject=0.1).fit(support)
+    assert {"unknown"} < set(assert_both_files_agree_with(classifier, tmp_path))
+    onnx_target(tmp_path / "model.onnx", [])  # each may be replaced, but not by the other
+    tflite_target(tmp_path / "model.tflite", [])
+    with pytest.raises(UserError, match="did not write"):
+        classifier.save_tflite(tmp_path / "model.onnx")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("method", ["whitened", "centroid", "simpleshot", "ridge", "baseline_plus", "matching"])
+def test_every_head_converts(method, backbone, support, tmp_path):
+    assert_both_files_agree_with(Classifier(backbone=backbone, method=method).fit(support), tmp_path)
+
+
+@pytest.mark.thorough
+def test_an_adapted_run_converts(tmp_path):
+    support = write_photos(tmp_path / "support", dict.fromkeys("abc", 1))
+    assert_both_files_agree_with(Classifier(ckpt=ROOT / "tests/stored/meta_sgd_v1.npz").fit(support), tmp_path)

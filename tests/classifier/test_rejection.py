@@ -1,0 +1,53 @@
+import pickle
+import re
+
+import pytest
+
+from metashot import Classifier
+from metashot.classifier.heads import Fitter, head_for
+from metashot.classifier.rejection import Familiarity, Rejection, photos_needed, set_rejection
+from tests.classifier.photos import photo, rows, write_photos
+from tests.classifier.test_assessment import features
+
+pytestmark = pytest.mark.xdist_group("classifier")
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.2])
+def test_about_the_rate_of_known_photos_is_lost_and_other_classes_are_rejected(rate):
+    head, (support, labels) = Fitter(Familiarity()), features([40] * 8, signal=1)
+    rejection = set_rejection(support, labels, {}, rate)
+    new, classes = features([300] * 12, signal=1, seed=1)
+    is_rejected = head(support, labels)(new).numpy().max(1) < rejection.threshold
+    share, low, high = rejection.expected
+    assert share == pytest.approx(rate, abs=0.003)
+    assert low < is_rejected[classes < 8].mean() < high
+    assert is_rejected[classes >= 8].mean() > 0.95
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.03, 0.05, 0.1])
+def test_the_photos_that_are_asked_for_are_just_enough(rate):
+    assert [Rejection(rate, 0, photos_needed(rate) - fewer).rank for fewer in (0, 1)] == [1, 0]
+
+
+def test_the_default_head_whitens_once_there_are_photos_enough():
+    assert [head_for("run", None, photos, 10).method for photos in (59, 60)] == ["logistic", "whitened"]
+
+
+def test_the_command_says_what_it_expects_and_what_happened_and_its_export_rejects_too(predict, support, tmp_path):
+    write_photos(tmp_path / "test", {"cat": 4, "dog": 4, "x": 0, "owl": 3}, first=20)
+    said = predict("--support=support", "--test=test", "--reject=0.05", "--csv=labels.csv", "--export=export")
+    assert re.search(r"should lose 8% .* \(95% interval 0 to 26%\), by 12 .* too few to set 5% exactly", said.out)
+    assert re.search(r"known classes' test photos: [01] of 8 .*other classes' test photos: 3 of 3", said.out, re.S)
+    assert "no class owl, so those test photos should be rejected" in said.err
+    assert [label for _, label, _ in rows("labels.csv")[-3:]] == ["unknown"] * 3
+    predict("--classifier=export", "--query=test", "--csv=again.csv")
+    assert rows("again.csv") == rows("labels.csv")
+    assert "unknown" not in predict("--classifier=export", "--query=test", "--reject=0").out
+
+
+def test_among_numbers_a_rejected_image_is_minus_one_also_after_pickling(backbone):
+    images, labels = zip(*((photo(label, number), label) for label in range(3) for number in range(4)), strict=True)
+    classifier = pickle.loads(pickle.dumps(Classifier(backbone=backbone, reject=0.1).fit(images, labels)))
+    assert classifier.predict([photo(1, 0), photo(3, 0)]).tolist() == [1, -1]
+    known, strange = classifier.score_samples([photo(1, 0), photo(3, 0)])
+    assert strange < classifier._fitted.rejection.threshold < known

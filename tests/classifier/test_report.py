@@ -1,0 +1,75 @@
+"""The report, in a real browser."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import Error, sync_playwright
+
+from tests.classifier.photos import photo, rows, write_photos
+from tests.data.images.samples import png, write
+
+pytestmark = pytest.mark.xdist_group("classifier")
+NAMES = ['<img src=x onerror="alert(1)">', "=SUM(1,2)", "two\nlines <!--<script>"]
+FILES = ['@new/" onfocus="alert(2)" autofocus ".png', "@new/a,b;c.png", "@new/plain.png"]
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        installed = filter(None, map(shutil.which, ("chromium", "google-chrome")))
+        try:
+            browser = playwright.chromium.launch(executable_path=next(installed, None))
+        except Error:
+            pytest.skip("needs Chromium. Run: playwright install chromium")
+        page, faults = browser.new_page(viewport={"width": 390, "height": 800}), []
+        for event in ("pageerror", "console", "dialog"):
+            page.on(event, lambda fault: faults.append(fault))
+        page.on("request", lambda request: request.url.endswith("report.html") or faults.append(request.url))
+        yield page
+        assert faults == []
+
+
+def test_two_photos_are_relabelled_and_their_list_is_fed_back(page, predict, tmp_path):
+    write_photos(tmp_path / "support", dict.fromkeys(NAMES, 3))
+    for label, file in enumerate(FILES):
+        write(tmp_path / file, png(photo(label, 30)))
+    predict("--support=support", "--query=@new", "--report=report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    page.select_option("#kind", "card")
+    assert sorted(page.locator(".card .label").all_text_contents()) == NAMES
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+    page.fill("#find", "onfocus")
+    page.click(".card:visible")
+    assert page.locator("#large").bounding_box()["width"] > 300
+    runner_up = page.text_content("[data-key='2'] bdi")
+    page.click("[data-key='2']")
+
+    page.fill("#find", "a,b")
+    for key in ("Tab", "Tab", "Enter", "0", "Enter", "u", "/"):
+        page.keyboard.press(key)
+    assert page.text_content("#download") == "Download corrections (1)"
+    page.keyboard.type('+"owl"<b>\n')
+
+    page.fill("#find", "")
+    page.select_option("#kind", "corrected")
+    assert page.text_content("#count") == "Showing 2 of 3 photos."
+    with page.expect_download() as download:
+        page.click("#download")
+    download.value.save_as(tmp_path / "downloads/corrections.csv")
+    (_, first), (file, second) = rows("downloads/corrections.csv")[1:]
+    assert (first.lstrip("'"), file, second) == (runner_up, f"'{FILES[1]}", '\'+"owl"<b>')
+
+    said = predict("--support=support", "--support=downloads/corrections.csv").out
+    assert 'Support: 11 photos of 4 classes: +"owl"<b> (1)' in said
+    assert f"{runner_up} (4)".replace("\n", "\\n") in said
+
+
+def test_many_classes_get_pairs_in_place_of_a_matrix(predict, tmp_path):
+    write_photos(tmp_path / "support", dict.fromkeys("abcdefghi", 3))
+    write(tmp_path / "support/b/odd.png", png(photo(0, 30)))
+    predict("--support=support", "--report=report.html")
+    text = (tmp_path / "report.html").read_text()
+    assert 'class="matrix"' not in text
+    assert "<td><bdi>b</bdi></td><td><bdi>a</bdi></td><td>1</td>" in text
+    assert text.index("Weakest classes") < text.index("support photo; looks like a") < text.index("Confused classes")
