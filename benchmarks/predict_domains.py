@@ -6,7 +6,6 @@ Beside it stands DINOv2-small under scikit-learn's default logistic regression, 
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.calibration import calibration_error
-from metashot import environment
+from benchmarks.rows import Row, record
 from metashot.backbones.public import ACCURATE, DEFAULT, SMALL
 from metashot.classifier.fitted import Fitted, fit
 from metashot.classifier.folders import labelled_photos
@@ -24,7 +23,6 @@ from metashot.classifier.reading import Photo, read_photos
 from metashot.classifier.support import Support
 from metashot.data.images.decoding import Picture
 from metashot.evaluation.statistics import mean_and_ci95
-from metashot.files import write_json
 from metashot.runtime import keep_freed_memory
 
 DATA = flags.DEFINE_string("data_dir", None, "It holds grocery, eurosat and cifar-fs.", required=True)
@@ -47,7 +45,6 @@ _DOMAINS = {
     },
 }
 Classes = list[list[Photo]]
-Row = dict[str, Any]
 
 
 def _read(model: Model, folder: str, used: slice) -> Classes:
@@ -98,11 +95,22 @@ def _closed_set(model: Model, method: str | None, draws: list[tuple[Classes, Cla
     }
 
 
-def _open_set(model: Model, draws: list[tuple[Classes, Classes]], tiles: Classes) -> Row:
-    """A random half of the classes is unknown."""
-    measured = defaultdict(list)
+def _kind(photo: Photo) -> str:
+    """Such as Fruit/Apple, which holds five classes."""
+    return "/".join(Path(photo.name).relative_to(DATA.value).parts[2:4])
+
+
+def _open_set(model: Model, draws: list[tuple[Classes, Classes]], tiles: Classes, by_kind: bool) -> Row:
+    """A random half of the classes is unknown. With `by_kind`, those of one kind stay together."""
+    measured, classes = defaultdict(list), len(draws[0][0])
+    groups = (
+        np.unique([_kind(photos[0]) for photos in draws[0][0]], return_inverse=True)[1]
+        if by_kind
+        else np.arange(classes)
+    )
     for seed, (support, queries) in enumerate(draws):
-        known = np.sort(np.random.RandomState(seed).permutation(len(support))[len(support) // 2 :])
+        places = np.argsort(np.random.RandomState(seed).permutation(groups.max() + 1))[groups]
+        known = np.flatnonzero(places >= np.median(places))
         fitted, (rows, truth) = _fit(model, [support[label] for label in known]).rejecting(_RATE), _rows(queries)
         assert fitted.rejection
         familiarity, is_known = fitted.familiarity(rows).numpy(), np.isin(truth, known)
@@ -126,23 +134,19 @@ def _measure(backbone: str, script: dict[str, list[float]]) -> Iterator[Row]:
             yield {**shape, "backbone": backbone, "method": "script", "accuracy": accuracy, "ci95": ci95}
         for method in (None, "logistic"):
             row = {**shape, "backbone": backbone, "method": method, **_closed_set(model, method, draws, script[domain])}
-            is_open = domain == "groceries" and not method
-            yield row | (_open_set(model, draws, _read(model, *domains["EuroSAT"][:2])) if is_open else {})
+            if domain == "groceries" and not method:
+                tiles = _read(model, *domains["EuroSAT"][:2])
+                row |= {
+                    f"unknown_{half}": _open_set(model, draws, tiles, half == "kinds") for half in ("classes", "kinds")
+                }
+            yield row
 
 
 def main(_: list[str]) -> None:
     keep_freed_memory()
-    measured, script = [], dict[str, list[float]]()
-    for row in (row for backbone in (DEFAULT, SMALL, ACCURATE) for row in _measure(backbone, script)):
-        measured.append(row)
-        print(
-            ", ".join(f"{k} {round(v, 3) if isinstance(v, float) else v}" for k, v in row.items() if k != "model"),
-            flush=True,
-        )
-    if JSON.value:
-        protocol = {"split": SPLIT.value, "draws": DRAWS.value, "shots": _SHOTS, "reject": _RATE}
-        protocol["caveats"] = ["the backbones may have seen these photos or their like"]
-        write_json(Path(JSON.value), {"format_version": 1, **protocol, "measured": measured, **environment.describe()})
+    script, caveats = dict[str, list[float]](), ["the backbones may have seen these photos or their like"]
+    rows = (row for backbone in (DEFAULT, SMALL, ACCURATE) for row in _measure(backbone, script))
+    record(rows, JSON.value, split=SPLIT.value, draws=DRAWS.value, shots=_SHOTS, reject=_RATE, caveats=caveats)
 
 
 if __name__ == "__main__":

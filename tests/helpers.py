@@ -102,6 +102,17 @@ def tiny_dinov2():
     return Backbone(architecture, PixelFormat(16, 3, crop=Crop(0.875, "bicubic")), History("tiny", "none", []), weights)
 
 
+def slopes(learner, update, task, random, step):
+    """Each variable's name, and the loss's slope in a random direction: by its gradient, and by central differences."""
+    for variable, gradient in zip(learner.trainable_variables, update(task).gradients, strict=True):
+        start, direction, losses = variable.numpy(), random.normal(size=variable.shape), []
+        for offset in (step, -step):
+            variable.assign(start + offset * direction)
+            losses.append(float(update(task).metrics["loss/total"]))
+        variable.assign(start)
+        yield variable.path, np.sum(gradient * direction), (losses[0] - losses[1]) / (2 * step)
+
+
 def start(*arguments, variables=(), **kwargs):
     """Python, in a process of its own."""
     environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}

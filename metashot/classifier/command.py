@@ -42,13 +42,13 @@ def carry_out(request: Request) -> list[str]:
     if request.test:
         listed_in = None if request.queries else outputs.get("csv")
         tested = label_photos(fitted, request.test, request.min_probability, listed_in, request.csv_details)
-        say(summary.describe_test(fitted, tested), summary.notes_on_photos(tested, "test photo"))
+        say(summary.describe_test(fitted, tested), summary.notes_on_photos(fitted, tested, "test photo"))
     if request.queries:
         labelled = label_photos(
             fitted, request.queries, request.min_probability, outputs.get("csv"), request.csv_details
         )
         listed = [] if "csv" in outputs else summary.list_labels(fitted, labelled)
-        say(summary.describe_labels(labelled) + listed, summary.notes_on_photos(labelled, "query photo"))
+        say(summary.describe_labels(labelled) + listed, summary.notes_on_photos(fitted, labelled, "query photo"))
     unreadable = [problem for tally in (tested, labelled) if tally for problem in tally.unreadable]
     show((f"Skipped {problem}" for problem in unreadable), sys.stderr)
 

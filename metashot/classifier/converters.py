@@ -20,18 +20,14 @@ _ONE_IMAGE = tf.TensorSpec([1, None, None, 3], tf.uint8, "images")
 
 @contextmanager
 def _converting(fitted: Fitted, flag: str) -> Iterator[None]:
-    were_inlined = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(True)  # inside a graph this inlines them, and no converter takes a compiled one
     try:
         with redirect_stdout(StringIO()):
             yield
     except Exception as error:  # the converters raise many kinds
         raise UserError(
             f"{flag}: {fitted.model} cannot be converted ({' '.join(str(error).split())[:300]}). "
-            "Use --export, which takes every model."
+            "Use --export, which takes every model; or give a run as --backbone."
         ) from None
-    finally:
-        tf.config.run_functions_eagerly(were_inlined)
 
 
 def _for_each_image(model: Any) -> None:

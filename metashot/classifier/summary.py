@@ -62,9 +62,12 @@ def notes_on_model(fitted: Fitted) -> list[str]:
     return [*fitted.model.caveats, *_on_cropping(cropped, "support photo")]
 
 
-def notes_on_photos(tally: Tally, kind: str) -> list[str]:
+def notes_on_photos(fitted: Fitted, tally: Tally, kind: str) -> list[str]:
     copies = f"copies of support photos flatter this score: {tally.support_copies:,} of the test photos"
-    return [copies] * bool(tally.support_copies) + _on_cropping(tally.cropped, kind)
+    shift = "the test photos score below the estimate, so they differ from the support photos. Add some like them"
+    estimate = fitted.assessment.score
+    is_lower = bool(estimate and tally.score and tally.score.interval[1] < estimate.interval[0])
+    return [copies] * bool(tally.support_copies) + [shift] * is_lower + _on_cropping(tally.cropped, kind)
 
 
 def describe_rejection(fitted: Fitted) -> list[str]:

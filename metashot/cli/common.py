@@ -13,6 +13,9 @@ from metashot.configs.presets import preset
 from metashot.configs.settings import RunSettings
 from metashot.errors import UserError
 
+# TensorFlow and Keras load these if they find them, for features that no command uses. That is a third of their start.
+_OPTIONAL_TO_KERAS = ("jax", "matplotlib", "pandas", "sklearn")
+
 
 def define_preset_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("config", None, "The preset.", flag_values=values)
@@ -83,10 +86,14 @@ def import_tensorflow_quietly() -> None:
     logging.getLogger("tensorflow").addFilter(lambda record: "retracing" not in record.getMessage())
     # Some are written while its libraries load, before they read that variable.
     standard_error = os.dup(2)
+    hidden = dict.fromkeys(set(_OPTIONAL_TO_KERAS) - sys.modules.keys())
     try:
+        sys.modules.update(hidden)  # type: ignore[arg-type]
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), 2)
         import tensorflow  # noqa: F401
     finally:
         os.dup2(standard_error, 2)
         os.close(standard_error)
+        for name in hidden:
+            del sys.modules[name]

@@ -185,3 +185,8 @@ def test_a_strip_is_said_to_be_cropped_and_the_whole_frame_sees_its_ends(predict
     assert re.search("half of 6 support photos.*--whole_frame.*accuracy: 50%.*half of 3 query photos", said, re.S)
     said = predict(*flags, "--whole_frame").out
     assert ("half of" in said, "accuracy: 100%" in said) == (False, True)
+
+
+def test_test_photos_that_score_far_below_the_estimate_get_a_note(predict, support, tmp_path):
+    write_photos(tmp_path / "test", {"dog": 4, "cat": 4}, first=9)
+    assert "score below the estimate" in predict("--support=support", "--test=test").out

@@ -2,11 +2,13 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from metashot import Classifier, UserError
 from metashot.classifier.targets import onnx_target, tflite_target
 from tests.classifier.photos import photo, queries, write_photos
 from tests.helpers import ROOT, start, tiny_dinov2
+from tests.test_manual import blocks
 
 pytestmark = pytest.mark.xdist_group("converters")
 WITHOUT_TENSORFLOW = """
@@ -62,6 +64,19 @@ def test_every_head_converts(method, backbone, support, tmp_path):
 
 
 @pytest.mark.thorough
-def test_an_adapted_run_converts(tmp_path):
+def test_a_run_that_adapts_its_convolutions_is_refused_and_leaves_no_file(tmp_path):
     support = write_photos(tmp_path / "support", dict.fromkeys("abc", 1))
-    assert_both_files_agree_with(Classifier(ckpt=ROOT / "tests/stored/meta_sgd_v1.npz").fit(support), tmp_path)
+    with pytest.raises(UserError, match=r"cannot be converted.*Use --export"):
+        Classifier(ckpt=ROOT / "tests/stored/meta_sgd_v1.npz").fit(support).save_onnx(tmp_path / "model.onnx")
+    assert list(tmp_path.iterdir()) == [support]
+
+
+@pytest.mark.thorough
+def test_the_manuals_three_examples_run(classifier, tmp_path):
+    classifier.save(tmp_path / "parts")
+    classifier.save_onnx(tmp_path / "parts.onnx")
+    classifier.save_tflite(tmp_path / "parts.tflite")
+    Image.fromarray(photo(1, 9)).save(tmp_path / "photo.jpg")
+    examples = [block for block in blocks("photos.md") if '"photo.jpg"' in block]
+    output, errors = start("-c", "\n".join(examples), cwd=tmp_path).communicate()
+    assert [line.split()[0] for line in output.splitlines()] == ["dog"] * 3, errors

@@ -8,7 +8,7 @@ import metashot
 from metashot.data.episodes import Episodes, labels_of
 from metashot.learners.building import build_learner
 from metashot.methods.leo import LeoSettings
-from tests.helpers import assert_close, latest
+from tests.helpers import assert_close, latest, slopes
 
 RANDOM = np.random.default_rng(0)
 SUPPORT, QUERY = (tf.constant(RANDOM.normal(size=(2, rows, 7))) for rows in (6, 9))
@@ -27,13 +27,8 @@ def test_the_meta_gradient_matches_finite_differences():
     """Without the encoder penalty, whose stop-gradient a difference cannot see."""
     learner = learner_for(kl=0.1, l2=0.01, orthogonality=0.3)
     update = tf.function(learner.update, autograph=False)
-    for variable, gradient in zip(learner.trainable_variables, update(EPISODES).gradients, strict=True):
-        start, direction, losses = variable.numpy(), RANDOM.normal(size=variable.shape), []
-        for offset in (1e-7, -1e-7):
-            variable.assign(start + offset * direction)
-            losses.append(float(update(EPISODES).metrics["loss/total"]))
-        variable.assign(start)
-        assert np.sum(gradient * direction) == pytest.approx((losses[0] - losses[1]) / 2e-7, rel=1e-4), variable.path
+    for name, slope, difference in slopes(learner, update, EPISODES, RANDOM, 1e-7):
+        assert slope == pytest.approx(difference, rel=1e-4), name
 
 
 @pytest.mark.usefixtures("float64")

@@ -6,7 +6,7 @@ from metashot.learners.building import build_learner
 from metashot.methods.maml import MamlSettings
 from metashot.methods.meta_sgd import MetaSgdSettings
 from tests import plain
-from tests.helpers import assert_close
+from tests.helpers import assert_close, slopes
 
 SMALL = {"way": 3, "shot": 2, "filters": 4, "neck": "gate", "inner_rate": 0.1, "l1": 1e-3, "l2": 1e-2}
 
@@ -35,13 +35,8 @@ def test_the_meta_gradient_matches_finite_differences(steps, inductive, glyph_ta
     learner, random = learner_for(inner_steps=steps, inductive=inductive, dropout=0.2), np.random.default_rng(1)
     update = tf.function(learner.update_task, autograph=False)
     assert sum(variable.path.startswith("rates/") for variable in learner.trainable_variables) == 8
-    for variable, gradient in zip(learner.trainable_variables, update(glyph_task).gradients, strict=True):
-        start, direction, losses = variable.numpy(), random.normal(size=variable.shape), []
-        for offset in (1e-8, -1e-8):
-            variable.assign(start + offset * direction)
-            losses.append(float(update(glyph_task).metrics["loss/total"]))
-        variable.assign(start)
-        assert np.sum(gradient * direction) == pytest.approx((losses[0] - losses[1]) / 2e-8, rel=1e-5, abs=2e-6)
+    for name, slope, difference in slopes(learner, update, glyph_task, random, 1e-8):
+        assert slope == pytest.approx(difference, rel=1e-5, abs=2e-6), name
 
 
 @pytest.mark.usefixtures("float64")

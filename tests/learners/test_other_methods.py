@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from metashot.configs.presets import PRESETS
 from metashot.learners.building import build_learner
-from tests.helpers import assert_close
+from tests.helpers import assert_close, slopes
 
 
 def learner_for(preset, shape=(28, 28, 1), **changes):
@@ -29,13 +29,8 @@ def test_the_gradient_matches_finite_differences(preset, changes, glyph_task):
     for variable in learner.trainable_variables:
         variable.assign_add(random.normal(0, 0.03, variable.shape))
     update = tf.function(learner.update_task, autograph=False)
-    for variable, gradient in zip(learner.trainable_variables, update(glyph_task).gradients, strict=True):
-        start, direction, losses = variable.numpy(), random.normal(size=variable.shape), []
-        for offset in (1e-8, -1e-8):
-            variable.assign(start + offset * direction)
-            losses.append(float(update(glyph_task).metrics["loss/total"]))
-        variable.assign(start)
-        assert np.sum(gradient * direction) == pytest.approx((losses[0] - losses[1]) / 2e-8, rel=1e-5, abs=2e-6)
+    for name, slope, difference in slopes(learner, update, glyph_task, random, 1e-8):
+        assert slope == pytest.approx(difference, rel=1e-5, abs=2e-6), name
 
 
 @pytest.mark.parametrize(("preset", "moves_head"), [("anil_mini_1shot", True), ("boil_mini_1shot", False)])
