@@ -6,8 +6,20 @@ python -m benchmarks.ship RUN NAME
 import sys
 from dataclasses import replace
 
+import numpy as np
+
 from metashot.training.checkpoint import Checkpoint
 from metashot.training.run_folder import SHIPPED_FOLDER, open_trained
+
+_LARGE = 100_000  # numbers in an array
+
+
+def _rounded(array: np.ndarray) -> np.ndarray:
+    """A large array keeps eight significant bits, so that all the models fit in 15 MB."""
+    if array.size < _LARGE:
+        return array
+    fraction, exponent = np.frexp(array)
+    return np.ldexp(np.round(256 * fraction) / 256, exponent).astype(np.float16)
 
 
 def ship(run: str, name: str) -> None:
@@ -15,8 +27,10 @@ def ship(run: str, name: str) -> None:
     best = trained.checkpoint
     if trained.selection != "best on validation" or trained.progress.step < best.run.settings.steps:
         raise SystemExit(f"{run} has not finished, or has no best checkpoint.")
-    weights = {key: array for key, array in best.arrays.items() if key.startswith("weights/")}
-    Checkpoint(SHIPPED_FOLDER / f"{name}.npz", replace(best.run, data_dir=""), trained.progress, weights).save()
+    weights = {key: _rounded(array) for key, array in best.arrays.items() if key.startswith("weights/")}
+    path = SHIPPED_FOLDER / f"{name}.npz"
+    Checkpoint(path, replace(best.run, data_dir=""), trained.progress, weights).save()
+    np.savez_compressed(path, **dict(np.load(path)))
 
 
 if __name__ == "__main__":

@@ -162,6 +162,19 @@ register(
         for column, task in FEATURE_TASKS.items()
         for row, changes in _ROWS.items()
     },
+    **{
+        f"{row}_mini_1shot_cpu": AwgimSettings(
+            backbone="trained://conv4_mini",
+            steps=600,
+            anneal_steps=600,
+            batch_size=16,
+            learning_rate=1e-3,
+            validate_every=100,
+            validation_tasks=600,
+            **_ROWS[row],
+        )
+        for row in ("awgim", "awgim_no_im", "awgim_mlp")
+    },
     awgim_glyphs=AwgimSettings(
         dataset="glyphs_features",
         hidden=64,
