@@ -1,6 +1,7 @@
 """A classifier as one ONNX or LiteRT file."""
 
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from io import StringIO
@@ -20,6 +21,9 @@ _ONE_IMAGE = tf.TensorSpec([1, None, None, 3], tf.uint8, "images")
 
 @contextmanager
 def _converting(fitted: Fitted, flag: str) -> Iterator[None]:
+    logger = tf.get_logger()
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # tf2onnx uses much that TensorFlow has deprecated
     try:
         with redirect_stdout(StringIO()):
             yield
@@ -28,6 +32,8 @@ def _converting(fitted: Fitted, flag: str) -> Iterator[None]:
             f"{flag}: {fitted.model} cannot be converted ({' '.join(str(error).split())[:300]}). "
             "Use --export, which takes every model; or give a run as --backbone."
         ) from None
+    finally:
+        logger.setLevel(level)
 
 
 def _for_each_image(model: Any) -> None:
@@ -43,8 +49,12 @@ def _for_each_image(model: Any) -> None:
         batched(value, value.name.removeprefix("one_"), [size.dim_value for size in value.type.tensor_type.shape.dim])
         for value in body.output
     ]
+    # ONNX Runtime would keep two copies of weights that lie inside the loop.
+    weights = [
+        body.initializer.pop(n) for n in reversed(range(len(body.initializer))) if len(body.initializer[n].dims) > 1
+    ]
     loop = helper.make_node("Scan", ["images"], [value.name for value in outputs], body=body, num_scan_inputs=1)
-    model.graph.CopyFrom(helper.make_graph([loop], MAKER, inputs, outputs))
+    model.graph.CopyFrom(helper.make_graph([loop], MAKER, inputs, outputs, weights))
 
 
 def as_onnx(fitted: Fitted) -> bytes:

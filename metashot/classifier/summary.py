@@ -67,7 +67,13 @@ def notes_on_photos(fitted: Fitted, tally: Tally, kind: str) -> list[str]:
     shift = "the test photos score below the estimate, so they differ from the support photos. Add some like them"
     estimate = fitted.assessment.score
     is_lower = bool(estimate and tally.score and tally.score.interval[1] < estimate.interval[0])
-    return [copies] * bool(tally.support_copies) + [shift] * is_lower + _on_cropping(tally.cropped, kind)
+    strange = (
+        f"most {kind}s were rejected. If they do show your classes, the support photos are too much alike: "
+        "add some of these, as you can from the report"
+    )
+    is_strange = not tally.score and 2 * tally.rejected.total() > tally.counts.total() > 1
+    said = {copies: tally.support_copies, shift: is_lower, strange: is_strange}
+    return [note for note, applies in said.items() if applies] + _on_cropping(tally.cropped, kind)
 
 
 def describe_rejection(fitted: Fitted) -> list[str]:

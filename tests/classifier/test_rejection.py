@@ -42,6 +42,7 @@ def test_the_command_says_what_it_expects_and_what_happened_and_its_export_rejec
     assert [label for _, label, _ in rows("labels.csv")[-3:]] == ["unknown"] * 3
     predict("--classifier=export", "--query=test", "--csv=again.csv")
     assert rows("again.csv") == rows("labels.csv")
+    assert "most query photos were rejected" in predict("--classifier=export", "--query=test/owl").out
     assert "unknown" not in predict("--classifier=export", "--query=test", "--reject=0").out
 
 
