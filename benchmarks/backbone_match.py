@@ -28,7 +28,7 @@ SIZES = (224, 112)
 
 
 def original(name: str, size: int) -> Callable[[Image.Image], np.ndarray]:
-    """Each library's own preprocessing, with only the size changed."""
+    """Each library's own preprocessing, by Pillow, with only the size changed."""
     if name.startswith("timm/"):
         model = timm.create_model(f"hf_hub:{name}", pretrained=True, num_classes=0).eval()
         transform = timm.data.create_transform(
@@ -36,12 +36,14 @@ def original(name: str, size: int) -> Callable[[Image.Image], np.ndarray]:
         )
         return lambda image: model(transform(image)[None])[0].numpy()
     if "siglip" in name:
-        model = transformers.SiglipVisionModel.from_pretrained(name).eval()
-        squeeze = transformers.AutoImageProcessor.from_pretrained(name, size={"height": size, "width": size})
+        model = transformers.SiglipVisionModel.from_pretrained(name, use_kernels=False).eval()
+        squeeze = transformers.AutoImageProcessor.from_pretrained(
+            name, backend="pil", size={"height": size, "width": size}
+        )
         return lambda image: model(**squeeze(image, return_tensors="pt"), interpolate_pos_encoding=True)[1][0].numpy()
-    model = transformers.AutoModel.from_pretrained(name).eval()
+    model = transformers.AutoModel.from_pretrained(name, use_kernels=False).eval()
     sizes = {"size": {"shortest_edge": size * 8 // 7}, "crop_size": {"height": size, "width": size}}
-    process = transformers.AutoImageProcessor.from_pretrained(name, **sizes)
+    process = transformers.AutoImageProcessor.from_pretrained(name, backend="pil", **sizes)
     return lambda image: model(**process(image, return_tensors="pt")).pooler_output[0].numpy()
 
 

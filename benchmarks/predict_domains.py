@@ -32,7 +32,7 @@ JSON = flags.DEFINE_string("json", None, "Write the figures here.")
 _SHOTS, _RATE = 5, 0.05
 # The folder that the support is drawn from, the photos used of each class, and the queries' folder if it is another.
 # No photo of val is a query in test.
-_DOMAINS = {
+_DOMAINS: dict[str, dict[str, tuple[str, slice, str | None]]] = {
     "val": {
         "groceries": ("grocery/train", slice(10), None),
         "EuroSAT": ("eurosat", slice(15), None),

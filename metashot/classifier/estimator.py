@@ -28,7 +28,7 @@ from metashot.outputs import PathLike
 from metashot.randomness import private_randomness
 
 
-def _listings(sources: Any, level: str | None) -> list[Listing]:
+def _listings(sources: Any, level: str) -> list[Listing]:
     named = sources if isinstance(sources, list | tuple) else [sources]
     if not all(isinstance(name, str | os.PathLike) and not is_named_as_image(os.fspath(name)) for name in named):
         raise UserError("The labels are missing. Give one for each image, or a folder of class folders.")

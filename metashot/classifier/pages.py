@@ -66,7 +66,7 @@ def report(
         unreadable=unreadable,
         suspects=suspects,
         copies=copies,
-        previews=_previews(fitted, [doubt[0] for doubt in (*suspects, *copies)]),
+        previews=_previews(fitted, [suspect.photo for suspect in suspects] + [copy for copy, _ in copies]),
         doubtful=DOUBTFUL,
         style=style,
         script=script,

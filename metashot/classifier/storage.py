@@ -104,7 +104,7 @@ def read(folder: Path) -> tuple[Model, Support, dict[str, Any]]:
             if isinstance(source, Checkpoint)
             else {"backbone": backbone and backbone.history.name}
         )
-        record = {"digests": [""] * len(record["photos"]), "rejection": None, "arguments": named} | record
+        record = dict[str, Any](digests=[""] * len(record["photos"]), rejection=None, arguments=named) | record
         thumbnails = [part.tobytes() for part in np.split(arrays["thumbnails"], arrays["thumbnail_ends"][:-1])]
         support = Support(
             record["classes"], arrays["labels"], record["photos"], record["digests"], arrays["rows"], thumbnails

@@ -91,7 +91,7 @@ def _request(values: flags.FlagValues) -> Request:
     known, stored = _earlier(paths["classifier"]) if "classifier" in paths else ([], {})
     given = {name: values[name].value for name in _OF_THE_MODEL if values[name].value}
     given |= {name: values[name].value for name in ("reject", "classes") if values[name].value is not None}
-    arguments = {"reject": 0.0, "classes": "top"} | stored | given
+    arguments: dict[str, Any] = {"reject": 0.0, "classes": "top"} | stored | given
     check_choices(arguments["reject"], arguments["classes"])
     support = read_sources(sources, known, arguments["classes"])
     classes = classes_of(support, known)

@@ -73,6 +73,13 @@ def test_a_stored_export_opens_whole():
     assert (len(loaded.assessment_["mislabelled"]), len(loaded.assessment_["duplicates"])) == (1, 1)
 
 
+def test_a_stored_export_of_version_3_opens_whole():
+    loaded, expected = Classifier.load(STORED / "export_v3"), np.load(STORED / "export_v3_queries.npz")
+    np.testing.assert_allclose(loaded.predict_proba(expected["images"]), expected["probabilities"], atol=1e-3)
+    assert loaded.predict(expected["images"]).tolist() == expected["labels"].tolist()
+    assert ("unknown" in expected["labels"], loaded.reject, all(loaded._fitted.support.digests)) == (True, 0.1, True)
+
+
 @pytest.mark.parametrize("size", [(97, 61), (40, 143), (13, 9)])
 @pytest.mark.parametrize(
     "wanted",
