@@ -1,6 +1,7 @@
 """The work of `metashot predict`: fit, score, label and write."""
 
 import sys
+from typing import Any
 
 from metashot.classifier import converters, pages, storage, summary
 from metashot.classifier.fitted import Fitted, fit
@@ -12,25 +13,24 @@ from metashot.models.products import precision
 from metashot.randomness import private_randomness
 
 
-def _fit(request: Request) -> Fitted:
+def _fit(request: Request) -> tuple[Fitted, dict[str, Any]]:
+    """With the arguments of the export that it starts from, if any."""
+    given = request.arguments.get
     if request.earlier and not request.support:
-        return storage.load(request.earlier)[0]
+        return storage.load(request.earlier)
     if request.earlier:
-        model, earlier, _ = storage.read(request.earlier)
-    else:
-        given = request.arguments.get
-        model, earlier = (
-            open_model(given("backbone"), given("ckpt"), given("method"), given("whole_frame", False)),
-            None,
-        )
-    return fit(model, read_support(model, request.support, earlier), request.arguments.get("method"))
+        model, earlier, record = storage.read(request.earlier)
+        return fit(model, read_support(model, request.support, earlier), given("method")), record["arguments"]
+    model = open_model(given("backbone"), given("ckpt"), given("method"), given("whole_frame", False))
+    return fit(model, read_support(model, request.support), given("method")), {}
 
 
 @private_randomness()
 @precision("float32")
 def carry_out(request: Request) -> list[str]:
     """Returns the photos that could not be read."""
-    fitted, outputs = _fit(request).rejecting(request.arguments["reject"]), request.outputs
+    fitted, stored = _fit(request)
+    fitted, outputs = fitted.rejecting(request.arguments["reject"]), request.outputs
     notes, labelled, tested = request.notes, None, None
 
     def say(lines: list[str], new_notes: list[str]) -> None:
@@ -55,7 +55,7 @@ def carry_out(request: Request) -> list[str]:
     writers = {
         "csv": lambda _: None,  # it was written as the photos streamed
         "report": lambda target: target.write(pages.report(fitted, labelled, tested, notes, unreadable).encode()),
-        "export": lambda target: storage.save(fitted, target, arguments=request.arguments),
+        "export": lambda target: storage.save(fitted, target, arguments=stored | request.arguments),
         "onnx": lambda target: target.write(converters.as_onnx(fitted)),
         "tflite": lambda target: target.write(converters.as_tflite(fitted)),
     }

@@ -54,13 +54,9 @@ def _files(path: Path, entries: Sequence[Entry]) -> list[Path]:
                 f"{entry.place}: there is no photo {entry.file}, in the current folder or in that of the list. "
                 "Run the command from the folder in which the list's paths start."
             )
-    for entry, one, other in zip(entries, here, beside, strict=True) if all(here) and all(beside) else ():
         if one and other and not one.samefile(other):
             raise DataError(f"{entry.place} may mean {one} or {other}. Write the whole path, or move the list.")
-    chosen = (
-        beside if all(beside) and not all(here) else [one or other for one, other in zip(here, beside, strict=True)]
-    )
-    return [file for file in chosen if file]
+    return [file for one, other in zip(here, beside, strict=True) if (file := one or other)]
 
 
 def _listed_photos(path: Path, known: Sequence[str]) -> Listing:
@@ -116,7 +112,7 @@ def read_test(path: Path, classes: Sequence[str], level: str, rejects: bool) -> 
             f"The classifier has no class {some_of(others)}; it knows {some_of(classes, 20)}. "
             "Rename or remove those test photos, or add --reject to see how many of them it rejects."
         )
-    if len(listing.pictures) == 0:
+    if not listing.pictures:
         raise DataError(f"{path} has no labelled photo to test on. Give each photo its class.")
     note = f"the classifier has no class {some_of(others)}, so those test photos should be rejected"
     return listing._replace(notes=listing.notes + [note] * bool(others))

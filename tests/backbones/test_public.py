@@ -94,6 +94,7 @@ def test_our_dinov2_is_keras_hubs(swiglu):
     np.testing.assert_allclose(dinov2(weights_of(theirs), images, sizes), theirs({"images": images})[:, 0], atol=1e-4)
 
 
+@pytest.mark.thorough
 @pytest.mark.usefixtures("eagerly")
 def test_a_transformer_is_tuned_by_a_gradient_learner_and_saved_as_a_keras_model(tmp_path):
     tiny_dinov2().save(tmp_path / "tiny.npz")
