@@ -164,6 +164,7 @@ register(
     },
     **{
         f"{row}_mini_1shot_cpu": AwgimSettings(
+            dataset="mini",
             backbone="trained://conv4_mini",
             steps=600,
             anneal_steps=600,

@@ -156,4 +156,4 @@ def test_omniglots_tables_draw_their_split_and_a_cpus_budget_has_its_own_presets
     assert paper.count("--set=class_split=random") == 8
     assert "_cpu" not in paper
     assert "--config=aml_omniglot_20way_1shot_cpu" in cpu
-    assert "has a preset for a CPU" in refused("reproduce", "awgim_table3", "--budget=cpu")
+    assert "has a preset for a CPU" in refused("reproduce", "awgim_table2", "--budget=cpu")
