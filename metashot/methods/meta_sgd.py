@@ -62,6 +62,17 @@ register(
     **_aml_for_a_cpu("5way_1shot", 1_000, batch_size=16, learning_rate=5e-4, validate_every=250),
     **_aml_for_a_cpu("20way_5shot", 2_000, learning_rate=1e-3, validation_tasks=100),
     **_aml_for_a_cpu("5way_5shot", 2_000, train_query=5, learning_rate=1e-3),
+    aml_mini_1shot_cpu=replace(
+        _presets["aml_mini_1shot"],
+        start_from="trained://conv4_mini",
+        task_pool=0,
+        train_query=3,
+        l1=0.0,
+        steps=1_000,
+        anneal_steps=1_000,
+        validate_every=125,
+        validation_tasks=100,
+    ),
     aml_glyphs=MetaSgdSettings(
         **AML,
         dataset="glyphs",

@@ -8,7 +8,7 @@ import numpy as np
 from metashot.configs.settings import Settings
 from metashot.errors import UserError
 from metashot.files import paired, restore
-from metashot.training.checkpoint import Run
+from metashot.training.checkpoint import Checkpoint, Run
 from metashot.training.run_folder import open_trained
 
 
@@ -17,31 +17,52 @@ def _classes_seen(run: Run) -> list[str | None]:
     return [run.data["splits"].get(split, {}).get("fingerprint") for split in ("train", "val")]
 
 
+def _for_another_way(run: Run, earlier: Checkpoint, variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """An output layer has a column for each class of a task, and those classes are interchangeable."""
+    assert isinstance(run.settings, Settings)
+    ways, fitted = ((earlier.run.settings.way,), (run.settings.way,)), {}
+    for path, variable, stored in paired(variables, earlier.group("weights")):
+        is_by_class = run.settings.fixed_way and (stored.shape[-1:], tuple(variable.shape[-1:])) == ways
+        fitted[path] = stored.take(np.arange(run.settings.way), -1, mode="wrap") if is_by_class else stored
+    return fitted
+
+
+def _with_pretrained_blocks(earlier: Checkpoint, variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """A gradient learner's blocks have no gain. ReLU lets each gain move into the next kernel; the last is dropped."""
+    stored, fitted = earlier.group("weights"), {path: variable.numpy() for path, variable in variables.items()}
+    before = np.ones(1, np.float32)
+    for block in (f"convnet/block{number}" for number in range(1, 5)):
+        if f"conv4/{block}/gain" not in stored or f"network/{block}/kernel" not in fitted:
+            raise ValueError("only a gradient learner on conv4 can start from a pre-trained conv4")
+        kernel, offset, gain = (stored[f"conv4/{block}/{part}"] for part in ("kernel", "offset", "gain"))
+        fitted[f"network/{block}/kernel"] = kernel * before[:, None] * np.sign(gain)
+        fitted[f"network/{block}/offset"], before = offset / np.abs(gain), np.abs(gain)
+    return fitted
+
+
 def warm_start(run: Run, variables: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Sets the variables from `start_from`, and returns the runs that made those weights, oldest first."""
     assert isinstance(run.settings, Settings)
     name = run.settings.start_from
-    trained = open_trained(name, "start_from", scored=True)
+    trained = open_trained(name, "start_from")
     checkpoint, earlier = trained.checkpoint, trained.checkpoint.run
-    assert isinstance(earlier.settings, Settings)
-    if _classes_seen(earlier) != _classes_seen(run) or earlier.settings.train_on_val > run.settings.train_on_val:
+    trained_on_val = isinstance(earlier.settings, Settings) and earlier.settings.train_on_val
+    if _classes_seen(earlier) != _classes_seen(run) or trained_on_val > run.settings.train_on_val:
         raise UserError(
             f"start_from: {name} was trained on other classes or images, so it may have seen this run's test classes. "
             "Give both runs the same data, class_split, split_seed and train_on_val."
         )
-    # An output layer has a column for each class of a task, and those classes are interchangeable.
-    ways, fitted = ((earlier.settings.way,), (run.settings.way,)), {}
     try:
-        for path, variable, stored in paired(variables, checkpoint.group("weights")):
-            is_by_class = run.settings.fixed_way and (stored.shape[-1:], tuple(variable.shape[-1:])) == ways
-            fitted[path] = stored.take(np.arange(run.settings.way), -1, mode="wrap") if is_by_class else stored
-        restore(variables, fitted)
+        if isinstance(earlier.settings, Settings):
+            restore(variables, _for_another_way(run, checkpoint, variables))
+        else:
+            restore(variables, _with_pretrained_blocks(checkpoint, variables))
     except ValueError as error:
         raise UserError(f"start_from: {name} has another network: {error}.") from None
     made = {
         "preset": earlier.preset,
         "step": checkpoint.progress.step,
-        "tasks": trained.progress.step * earlier.settings.batch_size,
+        earlier.settings.unit: trained.progress.step * earlier.settings.batch_size,
         "core_hours": trained.progress.core_hours,
         "fingerprints": {split: stated["fingerprint"] for split, stated in earlier.data["splits"].items()},
     }

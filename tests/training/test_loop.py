@@ -12,6 +12,8 @@ import metashot
 from metashot import UserError
 from metashot.errors import Interrupted
 from metashot.evaluation.evaluator import Evaluator
+from metashot.models.convnet import ConvNet
+from metashot.training.checkpoint import Checkpoint
 from metashot.training.run_folder import RunFolder, open_trained
 from tests.helpers import TINY, ToyLearner, assert_same_run, latest, write_features
 
@@ -147,6 +149,34 @@ def test_a_run_starts_from_another_of_any_way_but_only_on_the_same_classes(tmp_p
     assert [(run["preset"], run["tasks"]) for run in second.progress.started_from] == [("aml_glyphs", 2)]
     with pytest.raises(UserError, match="may have seen this run's test classes"):
         train_toy(start_from=first)
+
+
+@pytest.mark.thorough
+def test_a_gradient_learner_starts_from_a_pretrained_conv4_and_computes_its_features(tmp_path, eagerly):
+    small = {"image_size": 16, "filters": 4, "validation_tasks": 2}
+    pretrained = latest(
+        metashot.pretrain("conv4_glyphs", workdir=tmp_path / "a", steps=1, batch_size=8, settings=small)
+    )
+    gains, first = np.float32([-2, 0.5, 1, 3]), tmp_path / "gains.npz"
+    with_gains = {name: gains if name.endswith("/gain") else array + 0.1 for name, array in pretrained.arrays.items()}
+    Checkpoint(first, pretrained.run, pretrained.progress, with_gains).save()
+    changes = TINY | small | {"start_from": first, "learning_rate": 0}
+    second = metashot.train("aml_glyphs", workdir=tmp_path / "second", steps=1, settings=changes)
+    assert [run["images"] for run in latest(second).progress.started_from] == [8]
+
+    def features(run, prefix, gain):
+        network, weights = ConvNet(4, True, gain), open_trained(run).checkpoint.group("weights")
+        network.build(images.shape)
+        for weight in network.weights:
+            weight.assign(weights[f"{prefix}/convnet/{'/'.join(weight.path.split('/')[-2:])}"])
+        return network(images)[0].numpy()
+
+    images = np.random.default_rng(0).random((20, 16, 16, 1), np.float32)
+    theirs = features(first, "conv4", True)
+    assert theirs.std() > 0.1
+    np.testing.assert_allclose(features(second, "network", False) * np.abs(gains), theirs, atol=1e-3)
+    with pytest.raises(UserError, match="only a gradient learner on conv4"):
+        metashot.train("protonet_mini_1shot", workdir=tmp_path / "third", settings=changes | {"dataset": "glyphs"})
 
 
 def test_an_inner_loop_that_diverges_is_named(tmp_path, eagerly):
