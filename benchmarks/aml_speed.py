@@ -1,4 +1,4 @@
-"""Second-order Meta-SGD, 5-way 1-shot, beside PyTorch in both its memory formats. Needs `pip install torch`.
+"""Second-order Meta-SGD, 5-way 1-shot, beside four forms in PyTorch. Needs `pip install torch` and a C++ compiler.
 
 Our time includes the input pipeline; PyTorch is handed a ready batch.
 """
@@ -13,7 +13,7 @@ import tensorflow as tf
 import torch
 from absl import app, flags
 
-from benchmarks.aml_torch import TorchMetaSgd, as_tasks
+from benchmarks.aml_torch import FunctionalMetaSgd, TorchMetaSgd, as_tasks
 from benchmarks.timing import median_seconds
 from metashot import environment
 from metashot.configs.presets import PRESETS
@@ -41,8 +41,10 @@ def _gradient_gap(settings: GradientSettings, episodes: Episodes) -> float:
     keras.config.set_dtype_policy("float32")
     ours = tf.function(learner.update)(episodes).gradients
     variables = {name: variable.numpy() for name, variable in learner.variables.items()}
-    theirs = TorchMetaSgd(settings, variables, True).gradients(as_tasks([part.numpy() for part in episodes[:4]]))
-    gap = max(float(np.abs(a - b).max() / np.abs(b).max()) for a, b in zip(ours, theirs, strict=True))
+    tasks = as_tasks([part.numpy() for part in episodes[:4]])
+    forms = TorchMetaSgd(settings, variables, True), FunctionalMetaSgd(settings, variables, compiled=False)
+    pairs = (pair for form in forms for pair in zip(ours, form.gradients(tasks), strict=True))
+    gap = max(float(np.abs(a - b).max() / np.abs(b).max()) for a, b in pairs)
     if not gap < 1e-9:
         raise SystemExit(f"The two versions do not compute the same step: their gradients differ by {gap:.1e}.")
     return gap
@@ -62,11 +64,14 @@ def measure(preset: str) -> dict[str, Any]:
     step = TrainingStep(learner, settings, shape)
     variables = {name: variable.numpy() for name, variable in learner.variables.items()}
     first, last = (TorchMetaSgd(settings, variables, channels_last) for channels_last in (False, True))
+    mapped, compiled = (FunctionalMetaSgd(settings, variables, compiled) for compiled in (False, True))
     tasks = as_tasks([part.numpy() for part in next(batches)[:4]])
     works = {
         "metashot": lambda: float(step.run(next(batches))["loss/total"]),
         "PyTorch, channels first": lambda: first.step(tasks),
         "PyTorch, channels last": lambda: last.step(tasks),
+        "PyTorch, vmap": lambda: mapped.step(tasks),
+        "PyTorch, compiled": lambda: compiled.step(tasks),
         "pipeline": lambda: next(unused),
     }
     seconds = median_seconds(works, ROUNDS.value, turn_seconds=2)
@@ -83,8 +88,10 @@ def measure(preset: str) -> dict[str, Any]:
 
 def main(_: list[str]) -> None:
     print(f"{environment.hardware()}; PyTorch {torch.__version__}. Tasks a second.\n")
-    print("| preset | metashot | PyTorch, NCHW | PyTorch, NHWC | ratio | required | pipeline | gradient gap |")
-    print("|---" * 8 + "|")
+    print(
+        "| preset | metashot | loop, NCHW | loop, NHWC | vmap | compiled | ratio | required | pipeline | gradient gap |"
+    )
+    print("|---" * 10 + "|")
     measured = []
     for preset, required in REQUIRED.items():
         measured.append(row := measure(preset))

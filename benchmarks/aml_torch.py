@@ -1,4 +1,4 @@
-"""AML's second-order Meta-SGD step as a researcher would write it in PyTorch."""
+"""AML's second-order Meta-SGD step as a researcher would write it in PyTorch: by a loop, or by `torch.func`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -59,7 +59,10 @@ class TorchMetaSgd:
                 for (name, rate), gradient in zip(self.rates.items(), gradients, strict=True)
             }
             (self._loss(self.parameters | adapted, query, query_labels) / len(tasks)).backward()
-        flat = torch.cat([weight.flatten() for weight in initial])
+        self._penalise()
+
+    def _penalise(self) -> None:
+        flat = torch.cat([self.parameters[name].flatten() for name in self.rates])
         (self.settings.l1 * flat.abs().sum() + self.settings.l2 * flat.square().sum()).backward()
 
     def gradients(self, tasks: Sequence[Task]) -> list[np.ndarray]:
@@ -73,6 +76,39 @@ class TorchMetaSgd:
         if self.settings.clip_value:
             torch.nn.utils.clip_grad_value_(self.parameters.values(), self.settings.clip_value)
         self.optimizer.step()
+
+
+class FunctionalMetaSgd(TorchMetaSgd):
+    """All tasks at once under `vmap`; or, `compiled`, one task at a time as a single graph."""
+
+    def __init__(self, settings: GradientSettings, variables: Mapping[str, np.ndarray], compiled: bool) -> None:
+        super().__init__(settings, variables, channels_last=compiled)  # vmap has no channels-last layout
+        self.compiled, of_a_task = compiled, torch.func.grad(self._query_loss)
+        if compiled:
+            self._gradients = torch.compile(of_a_task, fullgraph=True, dynamic=False)
+        else:
+            self._gradients = torch.func.vmap(of_a_task, (None, 0), randomness="different")
+
+    def _query_loss(self, parameters: dict[str, torch.Tensor], task: Task) -> torch.Tensor:
+        gradients = torch.func.grad(lambda adapting: self._loss(parameters | adapting, task[0], task[1]))(
+            {name: parameters[name] for name in self.rates}
+        )
+        adapted = {
+            name: parameters[name] - parameters[f"rates/{name.replace('/', '.')}"] * gradient
+            for name, gradient in gradients.items()
+        }
+        return self._loss(parameters | adapted, task[2], task[3])
+
+    def _backward(self, tasks: Sequence[Task]) -> None:
+        values = {name: parameter.detach() for name, parameter in self.parameters.items()}
+        if self.compiled:
+            each = [self._gradients(values, task) for task in tasks]
+            stacked = {name: torch.stack([of_a_task[name] for of_a_task in each]) for name in values}
+        else:
+            stacked = self._gradients(values, [torch.stack(parts) for parts in zip(*tasks, strict=True)])
+        for name, parameter in self.parameters.items():
+            parameter.grad = torch.empty_like(parameter).copy_(stacked[name].mean(0))
+        self._penalise()
 
 
 def as_tasks(batch: Sequence[np.ndarray]) -> list[Task]:
