@@ -61,7 +61,9 @@ def setting_changes(values: flags.FlagValues) -> dict[str, str]:
 def chosen_settings(values: flags.FlagValues, presets: Mapping[str, RunSettings]) -> RunSettings:
     if not values.config:
         raise UserError("--config is missing. Name a preset; `train --list` and `pretrain --list` show them all.")
-    return override(preset(values.config, presets), setting_changes(values))
+    flagged = {name: values[name].value for name in ("steps", "batch_size", "seed") if name in values}
+    given = {name: value for name, value in flagged.items() if value is not None}
+    return override(preset(values.config, presets), setting_changes(values) | given)
 
 
 def print_provenance(data: Mapping[str, Any]) -> None:

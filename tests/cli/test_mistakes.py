@@ -76,6 +76,7 @@ def test_tensorflow_adds_nothing_to_the_message(tmp_path):
         (["train.py", "--help"], "--workdir"),
         (["train.py", "--list"], "awgim_tiered_5shot"),
         (["train.py", "--list", "--config=awgim_mini_5shot"], "batch_size=32"),
+        (["train.py", "--list", "--config=reptile_mini_1shot", "--steps=7", "--set=anneal_steps=9"], "\nsteps=7"),
         (["pretrain_representation.py", "--list"], "wrn28_mini"),
         (["evaluate.py", "--help"], "--inductive"),
         (["-m", "metashot", "--help"], "prepare"),
