@@ -17,3 +17,8 @@ FEATURE_TASKS: dict[str, dict[str, Any]] = {
     for data in ("mini", "tiered")
     for shot in (1, 5)
 }
+# Minutes of one core, on the backbone that ships.
+ON_A_CPU: dict[str, Any] = {
+    **{"dataset": "mini", "backbone": "trained://conv4_mini", "train_query": 3, "batch_size": 16},
+    **{"steps": 600, "anneal_steps": 600, "learning_rate": 1e-3, "validate_every": 100, "validation_tasks": 600},
+}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from metashot.configs.feature_settings import FEATURE_TASKS, FeatureSettings
+from metashot.configs.feature_settings import FEATURE_TASKS, ON_A_CPU, FeatureSettings
 from metashot.configs.limits import check_choice, one_of, within
 from metashot.configs.settings import AdamSettings
 from metashot.data.episodes import Episodes
@@ -163,17 +163,7 @@ register(
         for row, changes in _ROWS.items()
     },
     **{
-        f"{row}_mini_1shot_cpu": AwgimSettings(
-            dataset="mini",
-            backbone="trained://conv4_mini",
-            steps=600,
-            anneal_steps=600,
-            batch_size=16,
-            learning_rate=1e-3,
-            validate_every=100,
-            validation_tasks=600,
-            **_ROWS[row],
-        )
+        f"{row}_mini_1shot_cpu": AwgimSettings(**ON_A_CPU, **_ROWS[row])
         for row in ("awgim", "awgim_no_im", "awgim_mlp")
     },
     awgim_glyphs=AwgimSettings(

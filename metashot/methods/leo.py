@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from metashot.configs.feature_settings import FEATURE_TASKS, FeatureSettings
+from metashot.configs.feature_settings import FEATURE_TASKS, ON_A_CPU, FeatureSettings
 from metashot.configs.limits import within
+from metashot.configs.presets import PRESETS
 from metashot.configs.settings import AdamSettings
 from metashot.data.episodes import Episodes
 from metashot.heads.base import members_of
@@ -89,3 +90,4 @@ for _column, _task in FEATURE_TASKS.items():
     _leo = LeoSettings(**_task, **dict(zip(_TUNED, _VALUES[_column], strict=True)))
     _generator = replace(_leo, latent_steps=0, weight_steps=0)
     register(LeoLearner, **{f"leo_{_column}": _leo, f"leo_generator_{_column}": _generator})
+register(LeoLearner, leo_mini_1shot_cpu=replace(PRESETS["leo_mini_1shot"], **ON_A_CPU))
