@@ -60,7 +60,7 @@ register(
     **at_a_cpus_budget(_stock, 16_000),
     **_aml_for_a_cpu("20way_1shot", 8_000, start_from="", validation_tasks=100),
     **_aml_for_a_cpu("5way_1shot", 1_000, batch_size=16, learning_rate=5e-4, validate_every=250),
-    **_aml_for_a_cpu("20way_5shot", 2_000, learning_rate=1e-3, validation_tasks=100),
+    **_aml_for_a_cpu("20way_5shot", 600, learning_rate=5e-4, validate_every=150, validation_tasks=50),
     **_aml_for_a_cpu("5way_5shot", 2_000, train_query=5, learning_rate=1e-3),
     aml_mini_1shot_cpu=replace(
         _presets["aml_mini_1shot"],

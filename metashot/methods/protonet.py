@@ -20,9 +20,9 @@ class ProtoNet(EpisodicLearner):
 
 
 _ON_AMLS_TASKS = {f"protonet_{column}": task for column, task in (MINI_TASKS | OMNIGLOT_TASKS).items()}
-# Its own paper's recipe, on Vinyals's split, for 8,000 episodes.
-_ITS_OWN = {"train_way": 60, "train_query": 5, "batch_size": 1, "steps": 8_000, "decay_every": 2_000}
-_ITS_OWN |= {"validate_every": 1_000, "validation_tasks": 200}
+# Its own paper's recipe, on Vinyals's split, for 4,000 episodes: the rate halves twice as often.
+_ITS_OWN = {"train_way": 60, "train_query": 5, "batch_size": 1, "steps": 4_000, "decay_every": 1_000}
+_ITS_OWN |= {"validate_every": 500, "validation_tasks": 100}
 
 register(
     ProtoNet,

@@ -29,12 +29,12 @@ def _for_another_way(run: Run, earlier: Checkpoint, variables: Mapping[str, Any]
 
 def _with_pretrained_blocks(earlier: Checkpoint, variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """A gradient learner's blocks have no gain. ReLU lets each gain move into the next kernel; the last is dropped."""
-    stored = {"/".join(path.split("/")[-3:]): array for path, array in earlier.group("weights").items()}
-    fitted, before = {path: variable.numpy() for path, variable in variables.items()}, np.ones(1, np.float32)
+    stored, fitted = earlier.group("weights"), {path: variable.numpy() for path, variable in variables.items()}
+    before = np.ones(1, np.float32)
     for block in (f"convnet/block{number}" for number in range(1, 5)):
-        if f"{block}/gain" not in stored or f"network/{block}/kernel" not in fitted:
+        if f"conv4/{block}/gain" not in stored or f"network/{block}/kernel" not in fitted:
             raise ValueError("only a gradient learner on conv4 can start from a pre-trained conv4")
-        kernel, offset, gain = (stored[f"{block}/{part}"] for part in ("kernel", "offset", "gain"))
+        kernel, offset, gain = (stored[f"conv4/{block}/{part}"] for part in ("kernel", "offset", "gain"))
         fitted[f"network/{block}/kernel"] = kernel * before[:, None] * np.sign(gain)
         fitted[f"network/{block}/offset"], before = offset / np.abs(gain), np.abs(gain)
     return fitted
@@ -53,8 +53,7 @@ def warm_start(run: Run, variables: Mapping[str, Any]) -> list[dict[str, Any]]:
             "Give both runs the same data, class_split, split_seed and train_on_val."
         )
     try:
-        is_same_kind = isinstance(earlier.settings, Settings) and earlier.settings.fixed_way >= run.settings.fixed_way
-        if is_same_kind:
+        if isinstance(earlier.settings, Settings):
             restore(variables, _for_another_way(run, checkpoint, variables))
         else:
             restore(variables, _with_pretrained_blocks(checkpoint, variables))
