@@ -44,9 +44,9 @@ def published(name: str) -> str:
 
 
 def training_tasks(name: str) -> str:
-    """With those of any run that it started from."""
+    """With those of any run that it started from. Pre-training has images, not tasks."""
     result = seeds(name)[0]
-    earlier = sum(run["tasks"] for run in result["training"].get("started_from", []))
+    earlier = sum(run.get("tasks", 0) for run in result["training"].get("started_from", []))
     own = f"{result['steps_trained'] * result['settings']['batch_size']:,}"
     return f"{earlier:,} + {own}" if earlier else own
 

@@ -25,7 +25,8 @@ def test_no_test_class_was_in_its_training_nor_in_that_of_a_run_that_it_started_
     assert set(tested).isdisjoint([*run.classes("train"), *run.classes("val")])
     assert bool(trained.progress.started_from) == bool(getattr(run.settings, "start_from", ""))
     for earlier in trained.progress.started_from:
-        assert earlier["fingerprints"] == {split: stated["fingerprint"] for split, stated in run.data["splits"].items()}
+        for split in ("train", "val"):
+            assert earlier["fingerprints"][split] == run.data["splits"][split]["fingerprint"]
 
 
 def test_they_hold_only_weights_and_are_small():
