@@ -115,6 +115,23 @@ def draw_curves(path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
+def draw_causes(path: Path) -> None:
+    rows = stored("benchmark-awgim_causes")["measured"][::-1]
+    names = [row["change"] for row in rows]
+    gain, ci95 = ([row[key] for row in rows] for key in ("over_centroid", "over_centroid_ci95"))
+    trained_on = [row["on_training_classes"] - row["centroid_on_training_classes"] for row in rows]
+    figure = Figure((8, 3.4), layout="constrained")
+    axes = figure.subplots()
+    axes.axvline(0, color="black", linewidth=1)
+    axes.errorbar(gain, names, xerr=ci95, fmt="o", color="#0072b2", markersize=4, label="on the validation classes")
+    axes.plot(trained_on, names, "s", color="#d55e00", markersize=4, label="on the classes that it trained on")
+    axes.set_xlabel("AWGIM's accuracy minus the centroid's, in points")
+    axes.set_title("One change at a time (short runs, stand-in features)", fontsize=10)
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside lower center", ncols=2)
+    figure.savefig(path, dpi=100)
+
+
 def pages() -> dict[Path, str]:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -139,3 +156,4 @@ if __name__ == "__main__":
     for name in BOARDS:
         (DOCS / f"{name}.png").write_bytes(_board(name).as_png())
     draw_curves(DOCS / "aml_omniglot.png")
+    draw_causes(DOCS / "awgim_causes.png")
