@@ -15,11 +15,11 @@ _LARGE = 100_000  # numbers in an array
 
 
 def _rounded(array: np.ndarray) -> np.ndarray:
-    """A large array keeps eight significant bits, so that all the models fit in 15 MB."""
+    """A large array keeps three significant bits, so that all the models fit in 15 MB."""
     if array.size < _LARGE:
         return array
     fraction, exponent = np.frexp(array)
-    return np.ldexp(np.round(256 * fraction) / 256, exponent).astype(np.float16)
+    return np.ldexp(np.round(8 * fraction) / 8, exponent).astype(np.float16)
 
 
 def ship(run: str, name: str) -> None:
