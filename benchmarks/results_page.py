@@ -73,14 +73,18 @@ def _is_flat(result: Result) -> bool:
     return len(curve) >= 4 and curve[-1]["accuracy"] - curve[(len(curve) - 1) // 2]["accuracy"] <= curve[-1]["ci95"]
 
 
+def difference(first: str, second: str) -> str:
+    return "{:+.2f} ± {:.2f}".format(*difference_over_seeds(seeds(first), seeds(second)))
+
+
 def claim(better: str, worse: str | None = None) -> str:
     """With no `worse`, against the nearest centroid, which has no seed."""
     trained = [seeds(name) for name in (better, worse) if name]
     if not all(len(results) >= _LEAST_SEEDS and all(map(_is_flat, results)) for results in trained):
         return "not tested"
-    difference, ci95 = difference_over_seeds(trained[0], trained[1] if worse else [trained[0][0]["baseline"]])
-    verdict = "undecided" if abs(difference) <= ci95 else "holds" if difference > 0 else "does not hold"
-    return f"{verdict}: {with_marks(f'{difference:+.2f} ± {ci95:.2f}', marks(trained[0]))}"
+    gain, ci95 = difference_over_seeds(trained[0], trained[1] if worse else [trained[0][0]["baseline"]])
+    verdict = "undecided" if abs(gain) <= ci95 else "holds" if gain > 0 else "does not hold"
+    return f"{verdict}: {with_marks(f'{gain:+.2f} ± {ci95:.2f}', marks(trained[0]))}"
 
 
 def _board(name: str) -> Leaderboard:
@@ -139,7 +143,7 @@ def pages() -> dict[Path, str]:
         keep_trailing_newline=True,
         trim_blocks=True,
     )
-    helpers = stored, seeds, accuracy, published, training_tasks, run_row, claim, board, shipped_names
+    helpers = stored, seeds, accuracy, published, training_tasks, run_row, difference, claim, board, shipped_names
     known: dict[str, Any] = {helper.__name__: helper for helper in helpers}
     headline = templates.get_template("headline.md.jinja").render(known)
     readme = re.sub(r"(?m)^\| AML on .*\n(\|.*\n)*", lambda _: headline, (ROOT / "README.md").read_text(), count=1)
