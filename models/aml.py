@@ -17,12 +17,15 @@ from .products import linear
 
 
 class Affine(keras.layers.Layer):
-    def __init__(self, units: int, **kwargs: Any) -> None:
+    """A dense layer. Its kernel starts as Glorot's, or with a normal `deviation` if one is given."""
+
+    def __init__(self, units: int, deviation: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.units = units
+        self.units, self.deviation = units, deviation
 
     def build(self, x_shape: Shape) -> None:
-        self.kernel = self.add_weight(shape=(x_shape[-1], self.units), initializer="glorot_uniform", name="kernel")
+        start = keras.initializers.RandomNormal(stddev=self.deviation) if self.deviation else "glorot_uniform"
+        self.kernel = self.add_weight(shape=(x_shape[-1], self.units), initializer=start, name="kernel")
         self.bias = self.add_weight(shape=(self.units,), initializer="zeros", name="bias")
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
@@ -57,14 +60,23 @@ class AmlNetwork(Network):
     """`neck` is "gate" (AML), "conv" (OML) or "none". A ConvNet that does not pool ends in a spatial mean."""
 
     def __init__(
-        self, way: int, filters: int, pool: bool, gain: bool, neck: str, dropout_rate: float, **kwargs: Any
+        self,
+        way: int,
+        filters: int,
+        pool: bool,
+        gain: bool,
+        neck: str,
+        dropout_rate: float,
+        padded: bool = False,
+        output_deviation: float = 0.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.filters, self.pool, self.dropout_rate = filters, pool, dropout_rate
-        self.convnet = ConvNet(filters, pool, gain, name="convnet")
+        self.convnet = ConvNet(filters, pool, gain, padded, name="convnet")
         self.gate = ChannelGate(filters, name="gate") if neck == "gate" else None
         self.pointwise = PointwiseConv(filters, name="pointwise") if neck == "conv" else None
-        self.classifier = Affine(way, name="classifier")
+        self.classifier = Affine(way, output_deviation, name="classifier")
 
     @property
     def body(self) -> keras.Layer:
@@ -74,7 +86,7 @@ class AmlNetwork(Network):
         self.convnet.build(images_shape)
         if neck := self.gate or self.pointwise:
             neck.build((None, self.filters))
-        positions = (images_shape[1] // 16) * (images_shape[2] // 16) if self.pool else 1
+        positions = self.convnet.positions(images_shape[1], images_shape[2])
         self.classifier.build((None, positions * self.filters))
 
     def moments_of(self, images: tf.Tensor) -> list[Moments]:

@@ -1,5 +1,6 @@
 """The four-block ConvNet of MAML and AML."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import tensorflow as tf
 
 from .batching import devices_of_a_batch, is_vectorized
 from .layers import Shape
-from .pooling import max_pool_and_moments
+from .pooling import max_pool_and_moments, padded_max_pool_and_moments
 from .products import convolve, convolve_patches
 
 Moments = tuple[tf.Tensor, tf.Tensor]  # each channel's mean and variance
@@ -28,13 +29,16 @@ def over_replicas(moments: Moments) -> Moments:
 class ConvBlock(keras.layers.Layer):
     """3×3 convolution, batch norm, ReLU and 2×2 max-pool; or, without `pool`, a stride of 2.
 
+    With `padded`, pooling keeps an odd last row and column.
+
     It keeps no running statistics. It normalises with the `moments` given, else with the batch's own: with
     `shared_batch`, those of all devices' images together.
     """
 
-    def __init__(self, filters: int, pool: bool, gain: bool, **kwargs: Any) -> None:
+    def __init__(self, filters: int, pool: bool, gain: bool, padded: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.filters, self.pool, self.has_gain = filters, pool, gain
+        self.padded = padded
 
     def build(self, x_shape: Shape) -> None:
         # No bias: batch norm would cancel it.
@@ -55,7 +59,12 @@ class ConvBlock(keras.layers.Layer):
             sign = tf.where(self.gain.value < 0, -tf.ones_like(self.gain), tf.ones_like(self.gain))
             kernel, gain = kernel * sign, self.gain * sign
         x = (convolve_patches if is_vectorized() else convolve)(x, kernel, 1 if self.pool else 2)
-        x, mean, variance = max_pool_and_moments(x) if self.pool else (x, *tf.nn.moments(x, [0, 1, 2]))
+        if not self.pool:
+            mean, variance = tf.nn.moments(x, [0, 1, 2])
+        elif self.padded:
+            x, mean, variance = padded_max_pool_and_moments(x)
+        else:
+            x, mean, variance = max_pool_and_moments(x)
         if shared_batch:
             mean, variance = over_replicas((mean, variance))
         if moments:
@@ -67,14 +76,22 @@ class ConvBlock(keras.layers.Layer):
         """`call` for a block that pools and has a gain, where no gradient is wanted: batch norm joins the kernel."""
         mean, variance = moments
         scale = self.gain * tf.math.rsqrt(variance + _EPSILON)
-        pooled = tf.nn.max_pool2d(convolve(x, self.kernel * scale, 1), 2, 2, "VALID")
+        pooled = tf.nn.max_pool2d(convolve(x, self.kernel * scale, 1), 2, 2, "SAME" if self.padded else "VALID")
         return tf.nn.relu(pooled + (self.offset - mean * scale))
 
 
 class ConvNet(keras.layers.Layer):
-    def __init__(self, filters: int, pool: bool, gain: bool, **kwargs: Any) -> None:
+    def __init__(self, filters: int, pool: bool, gain: bool, padded: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.blocks = [ConvBlock(filters, pool, gain, name=f"block{number}") for number in range(1, 5)]
+        self.pool, self.padded = pool, padded
+        self.blocks = [ConvBlock(filters, pool, gain, padded, name=f"block{number}") for number in range(1, 5)]
+
+    def positions(self, height: int, width: int) -> int:
+        """How many positions of the last map reach the output layer. A strided network's count by their mean."""
+        if not self.pool:
+            return 1
+        rounded = math.ceil if self.padded else math.floor
+        return rounded(height / 16) * rounded(width / 16)
 
     def build(self, x_shape: Shape) -> None:
         for block in self.blocks:

@@ -88,3 +88,18 @@ def max_pool_and_moments(x: tf.Tensor) -> Any:
         return gradient(x, *(tf.zeros_like(output) if given is None else given for given, output in outputs))
 
     return (pooled, mean, variance), first_order
+
+
+def padded_max_pool_and_moments(x: tf.Tensor) -> Any:
+    """The same, but an odd last row or column has windows of its own, so that 7×7 becomes 4×4."""
+    _, height, width, _ = x.shape
+    if height % 2 == 0 and width % 2 == 0:
+        return max_pool_and_moments(x)
+    even = x
+    if height % 2:  # a repeated row changes no maximum
+        even = tf.concat([even, even[:, -1:]], 1)
+    if width % 2:
+        even = tf.concat([even, even[:, :, -1:]], 2)
+    pooled, _, _ = max_pool_and_moments(even)
+    mean, variance = tf.nn.moments(x, [0, 1, 2])
+    return pooled, mean, variance

@@ -85,9 +85,10 @@ class Conv(keras.layers.Layer):
 class Conv4(keras.layers.Layer):
     """The four-block ConvNet, flattened: 1,600 features for 64 filters at 84×84. Without `pool`, its spatial mean."""
 
-    def __init__(self, filters: int, pool: bool = True, **kwargs: Any) -> None:
+    def __init__(self, filters: int, pool: bool = True, padded: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.filters, self.pool, self.convnet = filters, pool, ConvNet(filters, pool, gain=True, name="convnet")
+        self.filters, self.pool = filters, pool
+        self.convnet = ConvNet(filters, pool, gain=True, padded=padded, name="convnet")
         self.running = [RunningMoments(name=f"moments{number}") for number in range(1, 5)]
 
     def build(self, x_shape: Shape) -> None:
@@ -112,7 +113,7 @@ class Conv4(keras.layers.Layer):
         return tf.reshape(x, [-1, x.shape[1:].num_elements()]) if self.pool else tf.reduce_mean(x, [1, 2])
 
     def compute_output_shape(self, x_shape: Any) -> Shape:
-        return None, self.filters * ((x_shape[1] // 16) * (x_shape[2] // 16) if self.pool else 1)
+        return None, self.filters * self.convnet.positions(x_shape[1], x_shape[2])
 
 
 def _conv_norm(x: Any, name: str, filters: int, size: int, stride: int = 1, first_gain: str = "ones") -> Any:
@@ -172,6 +173,7 @@ def _conv4_maps(x: Any, filters: int) -> Any:
 _NETWORKS: dict[str, Callable[[Any, int], Any]] = {
     "conv4": lambda x, filters: Conv4(filters, name="conv4")(x),
     "conv4_strided": lambda x, filters: Conv4(filters, pool=False, name="conv4")(x),
+    "conv4_padded": lambda x, filters: Conv4(filters, padded=True, name="conv4")(x),
     "conv4_maps": _conv4_maps,
     "resnet12": partial(_resnet12, widths=(1, 2.5, 5, 10)),
     "resnet12_narrow": partial(_resnet12, widths=(1, 2, 4, 8)),

@@ -10,14 +10,18 @@ def max_pool(x):
     return tf.maximum(rows[:, 0::2], rows[:, 1::2])
 
 
-def network(weights, images, pool=True):
+def network(weights, images, downsample="pool"):
     """`weights` are by name; the names say which optional parts there are."""
+    pool = downsample != "stride"
     x = tf.cast(images, weights["network/classifier/bias"].dtype) / 255
     for block in (f"network/convnet/block{number}" for number in range(1, 5)):
         x = tf.nn.conv2d(x, weights[f"{block}/kernel"], 1 if pool else 2, "SAME")
         mean, variance = tf.nn.moments(x, [0, 1, 2])
         x = tf.nn.batch_normalization(x, mean, variance, weights[f"{block}/offset"], weights.get(f"{block}/gain"), 1e-3)
-        x = max_pool(tf.nn.relu(x)) if pool else tf.nn.relu(x)
+        x = tf.nn.relu(x)
+        if downsample == "padded_pool":
+            x = tf.pad(x, [[0, 0], [0, x.shape[1] % 2], [0, x.shape[2] % 2], [0, 0]])
+        x = max_pool(x) if pool else x
 
     def dense(name, x):
         return x @ weights[f"network/{name}/kernel"] + weights[f"network/{name}/bias"]
@@ -43,7 +47,7 @@ def adapt(variables, task, settings, steps):
 
 
 def _loss(weights, images, labels, settings):
-    logits = network(weights, images, settings.downsample == "pool")
+    logits = network(weights, images, settings.downsample)
     return -tf.reduce_sum(tf.gather(tf.nn.log_softmax(logits), labels, batch_dims=1)) / settings.shot
 
 

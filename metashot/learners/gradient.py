@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 Weights = list["tf.Tensor"]  # in the order of the network's trainable variables
 _OF_NORMS = ("offset", "gain", "beta", "gamma")
+_CONV4_ARCHITECTURES = {"pool": "conv4", "stride": "conv4_strided", "padded_pool": "conv4_padded"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,8 @@ class NetworkSettings(ImageSettings):
     fixed_way: ClassVar[bool] = True
 
     filters: int = within(32, 1, 1024)
-    downsample: str = one_of("pool", "stride")  # of conv4
+    downsample: str = one_of("pool", "stride", "padded_pool")  # of conv4
+    output_deviation: float = within(0.0, 0)  # of the first weights of conv4's output layer; 0: Glorot's
     neck: str = one_of("none", "gate", "conv")  # between the backbone and the output layer
     feature_scale: str = one_of("centred", "norm", "raw")  # of a frozen backbone's features
 
@@ -43,7 +45,9 @@ class NetworkSettings(ImageSettings):
     @property
     def unused(self) -> dict[str, str]:
         unused = super().unused | ({"feature_scale": "the backbone trains"} if self.trains_backbone else {})
-        return unused | ({} if self.backbone == "conv4" else {"downsample": "the backbone is not conv4"})
+        if self.backbone != "conv4":
+            unused |= dict.fromkeys(("downsample", "output_deviation"), "the backbone is not conv4")
+        return unused
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,8 +92,18 @@ class GradientLearner(Learner):
 
         way, neck, dropout = settings.way, settings.neck, getattr(settings, "dropout", 0.0)
         if settings.backbone == "conv4":
-            pool, self._batch_statistics = settings.downsample == "pool", True
-            self.model = AmlNetwork(way, settings.filters, pool, self.has_gain, neck, dropout, name="network")
+            self._batch_statistics = True
+            self.model = AmlNetwork(
+                way,
+                settings.filters,
+                pool=settings.downsample != "stride",
+                gain=self.has_gain,
+                neck=neck,
+                dropout_rate=dropout,
+                padded=settings.downsample == "padded_pool",
+                output_deviation=settings.output_deviation,
+                name="network",
+            )
         else:
             body = backbone() if backbone else None
             # A pre-trained backbone keeps its running statistics; a new one has none worth keeping.
@@ -245,7 +259,7 @@ class GradientLearner(Learner):
         body, architecture = self.model.body, None
         moments = tf.nest.flatten(self.model.moments_of(tf.constant(images()))) if self._batch_statistics else None
         if self.settings.backbone == "conv4":
-            architecture = "conv4" if self.model.pool else "conv4_strided"
+            architecture = _CONV4_ARCHITECTURES[self.settings.downsample]
             own = {weight.path.split("/", 2)[-1]: weight for weight in body.weights}
             body = build_representation(architecture, self.settings.filters, images().shape[1:])
             for weight in body.trainable_weights:

@@ -22,6 +22,8 @@ NEUTRAL = {
 def learned_settings(name):
     settings = PRESETS[name]
     neutral = NEUTRAL | ({"optimizer": "adam", "anneal_steps": 0} if hasattr(settings, "optimizer") else {})
+    if hasattr(settings, "output_deviation"):
+        neutral |= {"output_deviation": 0}
     if not settings.source.holds_images:
         neutral |= {"backbone": "", "split_seed": 0, "image_size": 0, "filters": 64}
     elif settings.method == "raml":

@@ -45,6 +45,7 @@ def test_the_meta_gradient_matches_finite_differences(steps, inductive, glyph_ta
     [
         {"neck": "conv"},
         {"neck": "none", "downsample": "stride"},
+        {"downsample": "padded_pool"},
         {"kind": MamlSettings, "inner_steps": 2},
         {"kind": MamlSettings, "inner_steps": 2, "first_order": True},
     ],
@@ -73,6 +74,11 @@ def test_testing_takes_its_own_number_of_steps_without_dropout(glyph_task):
     adapted = learner.adapt(glyph_task.support[None], glyph_task.support_labels[None], 3)
     expected = plain.network(plain.adapt(values(learner), glyph_task, learner.settings, 3), glyph_task.query)
     assert_close(learner.predict(adapted, glyph_task.query[None])[0], expected, 1e-9)
+
+
+def test_the_output_layer_starts_with_the_deviation_that_is_asked_for():
+    learner = build_learner(MetaSgdSettings(way=20, filters=64, output_deviation=1.0), (28, 28, 1))
+    assert np.std(learner.model.classifier.kernel.numpy()) == pytest.approx(1, abs=0.06)
 
 
 def test_dropout_follows_the_tasks_key(glyph_task):
