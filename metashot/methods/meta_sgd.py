@@ -53,8 +53,25 @@ def _aml_for_a_cpu(task: str, steps: int, **changes: Any) -> dict[str, MetaSgdSe
     return {f"{name}_cpu": for_a_cpu(_presets[name], steps, **changes)}
 
 
+# Each reading of the paper changes one thing in a short run at 20 ways. Only validation compares them.
+_PLAIN_READING = for_a_cpu(
+    _presets["aml_omniglot_20way_1shot"], 2_000, inner_rate=0.03, dropout=0.0, validate_every=1_000
+)
+# These two go on from the plain reading, for the same number of images.
+_LATE_READING = replace(_PLAIN_READING, start_from="runs/aml_reading_plain_cpu", learning_rate=1e-3)
+_READINGS = {
+    "aml_reading_plain_cpu": _PLAIN_READING,
+    "aml_reading_deviation_cpu": replace(_PLAIN_READING, output_deviation=1.0),
+    "aml_reading_dropout_cpu": replace(_PLAIN_READING, dropout=0.2),
+    "aml_reading_inner_steps_cpu": replace(_PLAIN_READING, inner_steps=5),
+    "aml_reading_padded_cpu": replace(_PLAIN_READING, downsample="padded_pool"),
+    "aml_reading_late_small_cpu": replace(_LATE_READING, steps=800, anneal_steps=800),
+    "aml_reading_late_large_cpu": replace(_LATE_READING, steps=200, anneal_steps=200, batch_size=8, train_query=7),
+}
+
 register(
     MetaSgd,
+    **_READINGS,
     **_presets,
     **_stock,
     **at_a_cpus_budget(_stock, 16_000),
