@@ -8,8 +8,8 @@ from pathlib import Path
 import matplotlib
 import pytest
 
-from benchmarks import reference_page, results_page
 from tests.helpers import ROOT, own_register
+from tools import reference_page, results_page
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -58,12 +58,12 @@ def test_the_notebook_runs_and_its_network_beats_raw_pixels(monkeypatch):
 
 
 def test_the_reference_is_that_of_the_docstrings():
-    assert reference_page.PAGE.read_text() == reference_page.page(), "run python -m benchmarks.reference_page"
+    assert reference_page.PAGE.read_text() == reference_page.page(), "run python -m tools.reference_page"
 
 
 def test_the_results_in_the_manual_are_those_of_the_result_files():
     for path, text in results_page.pages().items():
-        assert path.read_text() == text, "run python -m benchmarks.results_page"
+        assert path.read_text() == text, "run python -m tools.results_page"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

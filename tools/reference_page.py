@@ -15,7 +15,7 @@ _MEMBERS = {
     "GradientLearner": ["adapts", "step_weights", "step", "learned_for"],
     "Head": ["classify", "adapt", "predict", "centre", "calibrate"],
 }
-_OPENING = """<!-- Written by `python -m benchmarks.reference_page` from the docstrings. -->
+_OPENING = """<!-- Written by `python -m tools.reference_page` from the docstrings. -->
 # Python reference
 
 These names, `__version__`, and the commands with their flags are the public API, which later releases keep working.

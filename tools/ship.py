@@ -1,6 +1,6 @@
 """Puts a finished run into the package as trained://NAME: its best weights, with the record of the whole run.
 
-python -m benchmarks.ship RUN NAME
+python -m tools.ship RUN NAME
 """
 
 import sys
