@@ -1,0 +1,83 @@
+"""Takes one run to its result, in stages. It imports nothing from the checkout, which may change meanwhile."""
+
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from tools.long_runs import stages
+from tools.long_runs.runs import LongRun
+
+STAGE_SECONDS = 2 * 3600
+
+
+def _git(*arguments: object) -> str:
+    return subprocess.run(["git", *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+@dataclass(frozen=True)
+class Worker:
+    checkout: Path
+    scratch: Path  # for the run folders, and a copy of the checkout at each pinned commit
+
+    @property
+    def results(self) -> Path:
+        return self.checkout / "results"
+
+    def _copy_at(self, revision: str) -> Path:
+        commit = _git("-C", self.checkout, "rev-parse", "--verify", f"{revision}^{{commit}}")
+        copy = self.scratch / "code" / commit
+        with FileLock(self.scratch / "code.lock"):
+            if not copy.exists():
+                _git("clone", "--quiet", "--no-checkout", self.checkout, copy)
+            _git("-C", copy, "checkout", "--quiet", "--detach", commit)
+        return copy
+
+    def _resume(self, run: LongRun, latest: Path) -> Path:
+        """Returns the code that is to train it: the commit that it began with."""
+
+        def step(path: Path) -> int:
+            return stages.read_record(path)["progress"]["step"] if path.exists() else -1
+
+        if step(run.stage(self.results)) > step(latest):
+            stages.unpack(run.stage(self.results), latest)
+            latest.with_name("best.npz").unlink(missing_ok=True)  # a later stage may have beaten it
+        if not latest.exists():
+            return self._copy_at("HEAD")
+        return self._copy_at(stages.read_record(latest)["progress"]["environments"][0]["commit"])
+
+    def _train(self, run: LongRun, folder: Path) -> None:
+        latest = folder / "checkpoints" / "latest.npz"
+        code = self._resume(run, latest)
+        command = [sys.executable, str(code / "train.py"), f"--config={run.preset}", f"--workdir={folder}"]
+        with subprocess.Popen([*command, f"--seed={run.seed}"], cwd=self.scratch) as training:
+            try:
+                while training.poll() is None:
+                    with suppress(subprocess.TimeoutExpired):
+                        training.wait(STAGE_SECONDS)
+                    self._keep_stage(run, latest)
+            except KeyboardInterrupt:
+                training.terminate()  # it finishes its step, and saves
+                training.wait()
+                self._keep_stage(run, latest)
+                raise
+        if training.returncode:
+            raise subprocess.CalledProcessError(training.returncode, command)
+
+    def _keep_stage(self, run: LongRun, latest: Path) -> None:
+        if latest.exists():
+            stages.pack(latest, run.stage(self.results))
+
+    def finish(self, run: LongRun) -> None:
+        folder = self.scratch / "runs" / run.name
+        self._train(run, folder)
+        evaluate = [sys.executable, str(self._copy_at("HEAD") / "evaluate.py"), f"--ckpt={folder}"]
+        for split in run.splits:
+            result = run.result(self.results, split)
+            if not result.exists():
+                flags = [f"--split={split}", f"--tasks={run.tasks}", f"--json={result}"]
+                subprocess.run([*evaluate, *flags], cwd=self.scratch, check=True)
+        run.stage(self.results).unlink()
