@@ -73,6 +73,11 @@ def test_a_stored_export_opens_whole():
     assert (len(loaded.assessment_["mislabelled"]), len(loaded.assessment_["duplicates"])) == (1, 1)
 
 
+def test_a_stored_export_of_version_2_opens_whole():
+    loaded, expected = Classifier.load(STORED / "export_v2"), np.load(STORED / "export_v2_queries.npz")
+    np.testing.assert_allclose(loaded.predict_proba(expected["images"]), expected["probabilities"], atol=1e-3)
+
+
 def test_a_stored_export_of_version_3_opens_whole():
     loaded, expected = Classifier.load(STORED / "export_v3"), np.load(STORED / "export_v3_queries.npz")
     np.testing.assert_allclose(loaded.predict_proba(expected["images"]), expected["probabilities"], atol=1e-3)
