@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from importlib.resources import files
 
-from .errors import DataError
-from .labelled import LabelledSet
+from metashot.data.errors import DataError
+from metashot.data.labelled import LabelledSet
 
 
 def standard_classes(benchmark: str, split: str) -> list[str]:

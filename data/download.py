@@ -12,9 +12,9 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 from tqdm import tqdm
 
-from ..version import __version__
-from .errors import DAMAGED_ARCHIVE, DataError
-from .staging import staging_folder
+from metashot.data.errors import DAMAGED_ARCHIVE, DataError
+from metashot.data.staging import staging_folder
+from metashot.version import __version__
 
 PAUSE_SECONDS = 1.0  # before the second attempt; it then doubles
 _ATTEMPTS, _LONGEST_PAUSE = 5, 300

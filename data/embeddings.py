@@ -4,12 +4,12 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from .download import downloads
-from .errors import DataError
-from .features import file_name, read_features
-from .labelled import SPLITS, Dataset
-from .locations import descend
-from .source import Reading, Source
+from metashot.data.download import downloads
+from metashot.data.errors import DataError
+from metashot.data.features import file_name, read_features
+from metashot.data.labelled import SPLITS, Dataset
+from metashot.data.locations import descend
+from metashot.data.source import Reading, Source
 
 URL = "https://storage.googleapis.com/leo-embeddings/embeddings.zip"
 _PUBLISHED = (("miniImageNet", "center"), ("miniImageNet", "multiview"), ("tieredImageNet", "center"))

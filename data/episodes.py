@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..lazy import tf
-from .labelled import LabelledSet
-from .protocol import OUTLIER, Protocol
-from .sampling import TaskSampler, TaskShape
+from metashot.data.labelled import LabelledSet
+from metashot.data.protocol import OUTLIER, Protocol
+from metashot.data.sampling import TaskSampler, TaskShape
+from metashot.lazy import tf
 
 
 class Episodes(NamedTuple):

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from .labelled import Dataset, LabelledSet
-from .source import Reading, Source
+from metashot.data.labelled import Dataset, LabelledSet
+from metashot.data.source import Reading, Source
 
 # No shape stands under two names (as Latin A and Greek Α would), which would leak it across splits.
 CHARACTERS = {

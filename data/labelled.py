@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
-from .errors import DataError, some_of
-from .names import composed
+from metashot.data.errors import DataError, some_of
+from metashot.data.names import composed
 
 if TYPE_CHECKING:
-    from .images.decoding import Picture
+    from metashot.data.images.decoding import Picture
 
 SPLITS = ("train", "val", "test")
 ALL = "all"  # as a split: every class, whatever its split is

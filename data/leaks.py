@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from .names import composed
+from metashot.data.names import composed
 
 
 def is_wordnet_id(name: str) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import platformdirs
 
-from .errors import DataError
+from metashot.data.errors import DataError
 
 
 def cache_root() -> Path:

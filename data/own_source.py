@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .errors import DataError
-from .images.decoding import Picture, decode_in_parallel
-from .labelled import SPLITS, Dataset, LabelledSet
-from .source import Reading, Source
+from metashot.data.errors import DataError
+from metashot.data.images.decoding import Picture, decode_in_parallel
+from metashot.data.labelled import SPLITS, Dataset, LabelledSet
+from metashot.data.source import Reading, Source
 
 
 class DataSource(Source):

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
-from .episodes import Episodes, labels_of
-from .labelled import LabelledSet
-from .sampling import TaskSampler, TaskShape
+from metashot.data.episodes import Episodes, labels_of
+from metashot.data.labelled import LabelledSet
+from metashot.data.sampling import TaskSampler, TaskShape
 
 MOST_BYTES = 2 * 2**30  # holds tieredImageNet's features or miniImageNet's images, and leaves a small card room
 

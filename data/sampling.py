@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..lazy import tf
-from .errors import DataError, some_of
-from .labelled import LabelledSet
+from metashot.data.errors import DataError, some_of
+from metashot.data.labelled import LabelledSet
+from metashot.lazy import tf
 
 
 class TaskShape(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .images.decoding import PixelFormat
-from .labelled import Dataset
+from metashot.data.images.decoding import PixelFormat
+from metashot.data.labelled import Dataset
 
 
 class Reading(NamedTuple):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .augmentation import Augmentation
-from .labelled import LabelledSet
+from metashot.data.augmentation import Augmentation
+from metashot.data.labelled import LabelledSet
 
 _MOST_HELD_OUT = 50
 

@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .aml import Affine, PointwiseConv, Prediction, task_dropout
-from .layers import Shape
-from .network import Network, as_vectors, drawn_key, is_statistic
+from metashot.models.aml import Affine, PointwiseConv, Prediction, task_dropout
+from metashot.models.layers import Shape
+from metashot.models.network import Network, as_vectors, drawn_key, is_statistic
 
 
 class FeatureScale(keras.layers.Layer):

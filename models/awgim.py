@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .layers import AttentionBlock, Mlp, Shape, class_means, gaussian_scale
-from .network import Network, drawn_key
-from .noise import dropout, fork, normal_like
-from .products import linear
+from metashot.models.layers import AttentionBlock, Mlp, Shape, class_means, gaussian_scale
+from metashot.models.network import Network, drawn_key
+from metashot.models.noise import dropout, fork, normal_like
+from metashot.models.products import linear
 
 
 class Context(NamedTuple):

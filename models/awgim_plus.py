@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .layers import class_means
-from .network import Network
-from .products import linear
+from metashot.models.layers import class_means
+from metashot.models.network import Network
+from metashot.models.products import linear
 
 # Where each learned number starts. A variable holds the logarithm of its ratio to this.
 _STARTS = {

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .noise import dropout, fork
-from .products import linear
+from metashot.models.noise import dropout, fork
+from metashot.models.products import linear
 
 Shape = tuple[int | None, ...]
 

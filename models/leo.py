@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from .layers import Mlp, Shape, class_means, gaussian_scale
-from .network import Network, drawn_key
-from .noise import dropout, fork, normal_like
+from metashot.models.layers import Mlp, Shape, class_means, gaussian_scale
+from metashot.models.network import Network, drawn_key
+from metashot.models.noise import dropout, fork, normal_like
 
 
 class Solved(NamedTuple):

@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .layers import Shape
-from .network import Network
-from .products import convolve
+from metashot.models.layers import Shape
+from metashot.models.network import Network
+from metashot.models.products import convolve
 
 
 class RelationModule(Network):

@@ -14,8 +14,8 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from ..errors import DataError
-from . import depth, salvage
+from metashot.data.errors import DataError
+from metashot.data.images import depth, salvage
 
 MAX_PIXELS = 300_000_000
 # Not all that Pillow reads: some of its formats start outside programs.

@@ -6,9 +6,9 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from ..errors import DataError, note, some_of
-from ..names import composed, folded
-from .list_files import Entry, parts_of
+from metashot.data.errors import DataError, note, some_of
+from metashot.data.images.list_files import Entry, parts_of
+from metashot.data.names import composed, folded
 
 _SHARES = {"test": 0.2, "val": 0.16}  # miniImageNet's
 Splits = list[str | None]  # one for each class; None where nothing says

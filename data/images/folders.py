@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..errors import DataError, note, some_of
-from ..labelled import SPLITS
-from ..locations import descend
-from ..names import composed
-from .form import ClassPictures, Form, files_under, has_images, is_followed, pictures_of, subfolders
+from metashot.data.errors import DataError, note, some_of
+from metashot.data.images.form import ClassPictures, Form, files_under, has_images, is_followed, pictures_of, subfolders
+from metashot.data.labelled import SPLITS
+from metashot.data.locations import descend
+from metashot.data.names import composed
 
 SPLIT_SPELLINGS = {
     "train": ("train", "training", "base", "background"),

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import note
-from ..labelled import name_order
-from .decoding import Picture, is_named_as_image
+from metashot.data.errors import note
+from metashot.data.images.decoding import Picture, is_named_as_image
+from metashot.data.labelled import name_order
 
 _SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin"}
 

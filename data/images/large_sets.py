@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..benchmarks import standard_classes
-from ..errors import DataError, some_of
-from ..labelled import SPLITS, Dataset
-from ..leaks import is_wordnet_id
-from ..locations import descend
-from ..source import Reading, Source
-from . import tfds
-from .cache import cached_images
-from .form import ClassPictures, Form, files_under, has_images, is_followed, pictures_of, subfolders
+from metashot.data.benchmarks import standard_classes
+from metashot.data.errors import DataError, some_of
+from metashot.data.images import tfds
+from metashot.data.images.cache import cached_images
+from metashot.data.images.form import ClassPictures, Form, files_under, has_images, is_followed, pictures_of, subfolders
+from metashot.data.labelled import SPLITS, Dataset
+from metashot.data.leaks import is_wordnet_id
+from metashot.data.locations import descend
+from metashot.data.source import Reading, Source
 
 _TRAINING_FOLDERS = (
     *("train", "ILSVRC2012_img_train", "ILSVRC/Data/CLS-LOC/train", "Data/CLS-LOC/train", "CLS-LOC/train"),

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 from typing import Any
 
-from ..benchmarks import standard_classes
-from ..errors import DAMAGED_ARCHIVE, DataError, some_of
-from ..labelled import SPLITS
-from ..locations import descend
-from . import tfds
-from .decoding import Picture
-from .form import ClassPictures, Form, files_under, is_hidden
+from metashot.data.benchmarks import standard_classes
+from metashot.data.errors import DAMAGED_ARCHIVE, DataError, some_of
+from metashot.data.images import tfds
+from metashot.data.images.decoding import Picture
+from metashot.data.images.form import ClassPictures, Form, files_under, is_hidden
+from metashot.data.labelled import SPLITS
+from metashot.data.locations import descend
 
 # With the SHA-256 of each one's zip, as TensorFlow Datasets records it.
 PARTS = {

@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..benchmarks import check_test_classes, standard_classes
-from ..download import downloads
-from ..errors import DataError, note, some_of
-from ..labelled import ALL, SPLITS, Dataset
-from ..names import folded
-from ..source import Reading, Source
-from . import omniglot, pickles
-from .cache import CachedClass, cached_images
-from .division import Splits, as_listed, completed, drawn
-from .folders import find_split_folders, folders_as_first_read, own_folders, split_folders
-from .form import Form, has_images, subfolders
-from .split_lists import ANOTHER_SPLIT, Lists, find_lists, listed_files
+from metashot.data.benchmarks import check_test_classes, standard_classes
+from metashot.data.download import downloads
+from metashot.data.errors import DataError, note, some_of
+from metashot.data.images import omniglot, pickles
+from metashot.data.images.cache import CachedClass, cached_images
+from metashot.data.images.division import Splits, as_listed, completed, drawn
+from metashot.data.images.folders import find_split_folders, folders_as_first_read, own_folders, split_folders
+from metashot.data.images.form import Form, has_images, subfolders
+from metashot.data.images.split_lists import ANOTHER_SPLIT, Lists, find_lists, listed_files
+from metashot.data.labelled import ALL, SPLITS, Dataset
+from metashot.data.names import folded
+from metashot.data.source import Reading, Source
 
 _MOST_ENCLOSURES = 4
 _PICKLES = (pickles.cache_pickles, pickles.category_pickles, pickles.cifar_pickles, pickles.tiered_files)

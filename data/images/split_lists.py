@@ -8,14 +8,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import DataError, note, some_of
-from ..labelled import SPLITS
-from ..locations import descend
-from ..names import folded, in_one_spelling
-from .decoding import is_named_as_image
-from .folders import SPLIT_SPELLINGS
-from .form import ClassPictures, Form, files_under, is_followed, is_hidden, pictures_of, subfolders
-from .list_files import SUFFIXES, Entry, parts_of, read_list
+from metashot.data.errors import DataError, note, some_of
+from metashot.data.images.decoding import is_named_as_image
+from metashot.data.images.folders import SPLIT_SPELLINGS
+from metashot.data.images.form import ClassPictures, Form, files_under, is_followed, is_hidden, pictures_of, subfolders
+from metashot.data.images.list_files import SUFFIXES, Entry, parts_of, read_list
+from metashot.data.labelled import SPLITS
+from metashot.data.locations import descend
+from metashot.data.names import folded, in_one_spelling
 
 ANOTHER_SPLIT = "Or choose the split yourself, with --set=class_split=DIR or --set=class_split=random."
 _UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".yaml", ".yml", ".xml", ".mat", ".npy", ".pkl", ".pickle", ".parquet")
