@@ -15,15 +15,15 @@ from absl import app, flags
 
 from benchmarks.aml_torch import FunctionalMetaSgd, TorchMetaSgd, as_tasks
 from benchmarks.timing import median_seconds
-from metashot import environment
 from metashot.configs.presets import PRESETS
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape
-from metashot.files import write_json
 from metashot.learners.building import build_learner
 from metashot.learners.gradient import GradientSettings
 from metashot.training.step import TrainingStep
+from metashot.utils import environment
+from metashot.utils.files import write_json
 
 ROUNDS = flags.DEFINE_integer("rounds", 5, "Timings of each form; the median is reported.")
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")

@@ -10,12 +10,12 @@ import numpy as np
 from absl import app, flags
 
 import metashot
-from metashot import environment
 from metashot.configs.presets import PRESETS
 from metashot.data.features import file_name
-from metashot.files import write_json
 from metashot.inputs import load_inputs
 from metashot.reports.results import paired_difference
+from metashot.utils import environment
+from metashot.utils.files import write_json
 
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")
 PRESET, STEPS, TASKS, FEW_CLASSES = "awgim_mini_1shot", 600, 2_000, 20

@@ -10,15 +10,15 @@ import tensorflow as tf
 from absl import app, flags
 
 from benchmarks.timing import MATMUL_GFLOP, Work, median_seconds, reference_matmul
-from metashot import environment
 from metashot.configs.presets import PRESETS
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape
 from metashot.evaluation.evaluator import Evaluator
-from metashot.files import write_json
 from metashot.methods.awgim import AwgimLearner, AwgimSettings
 from metashot.training.step import TrainingStep
+from metashot.utils import environment
+from metashot.utils.files import write_json
 
 ROUNDS = flags.DEFINE_integer("rounds", 5, "Timings of each form; the median is reported.")
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")

@@ -15,11 +15,11 @@ import transformers
 from absl import app, flags
 from PIL import Image
 
-from metashot import environment
 from metashot.backbones.public import CHECKED, PREFIX, public_backbone
-from metashot.data.images.decoding import Picture, decode, is_named_as_image
+from metashot.data.images.decoding import Picture, decode
 from metashot.data.images.form import files_under
-from metashot.files import write_json
+from metashot.utils import environment
+from metashot.utils.files import is_named_as_image, write_json
 
 IMAGES = flags.DEFINE_string("images", None, "A folder of image files; the first 16 are used.", required=True)
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")

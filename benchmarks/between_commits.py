@@ -69,7 +69,7 @@ def _work(kind: str, preset: str, shape: tuple[int, ...], batch_size: int) -> Ca
 
 def _serve() -> None:
     """Answers each line, a work's name, with its seconds a call."""
-    from metashot.runtime import keep_freed_memory
+    from metashot.utils.runtime import keep_freed_memory
 
     keep_freed_memory()
     works: dict[str, Callable[[], object]] = {}
@@ -96,7 +96,7 @@ def _start(checkout: Path) -> "subprocess.Popen[str]":
 
 
 def main(other: str, result: str | None = None) -> None:
-    from metashot import environment
+    from metashot.utils import environment
 
     def seconds(process: Any, name: str) -> float:
         print(name, file=process.stdin, flush=True)

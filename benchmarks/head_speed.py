@@ -14,14 +14,14 @@ from absl import app, flags
 from easyfsl import methods
 
 from benchmarks.timing import median_seconds
-from metashot import environment
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.sampling import TaskShape
 from metashot.evaluation.evaluator import Evaluator
-from metashot.files import write_json
 from metashot.heads.base import HEADS
 from metashot.inputs import read_inputs
-from metashot.runtime import keep_freed_memory
+from metashot.utils import environment
+from metashot.utils.files import write_json
+from metashot.utils.runtime import keep_freed_memory
 
 DATA_DIR = flags.DEFINE_string("data_dir", None, "The data root, with mini_features.")
 ONLY = flags.DEFINE_string("only", "", "Measure only the heads whose name matches this pattern.")

@@ -17,11 +17,11 @@ from absl import app, flags
 from PIL import Image
 
 from benchmarks.processes import gigabytes
-from metashot import environment
 from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.data.benchmarks import standard_classes
 from metashot.data.labelled import SPLITS
-from metashot.files import write_json
+from metashot.utils import environment
+from metashot.utils.files import write_json
 
 PARTS = flags.DEFINE_list("parts", ["features", "images", "scaling", "backbones"], "What to measure.")
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")

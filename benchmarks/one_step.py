@@ -10,9 +10,9 @@ from typing import Any
 import tensorflow as tf
 
 import metashot
-from metashot.files import write_json
 from metashot.heads.base import unit
 from metashot.heads.centroid import Centroid
+from metashot.utils.files import write_json
 
 
 class OneStep(Centroid):

@@ -22,8 +22,8 @@ from metashot.classifier.model import Model, open_model
 from metashot.classifier.reading import Photo, read_photos
 from metashot.classifier.support import Support
 from metashot.data.images.decoding import Picture
-from metashot.evaluation.statistics import mean_and_ci95
-from metashot.runtime import keep_freed_memory
+from metashot.utils.runtime import keep_freed_memory
+from metashot.utils.statistics import mean_and_ci95
 
 DATA = flags.DEFINE_string("data_dir", None, "It holds grocery, eurosat and cifar-fs.", required=True)
 SPLIT = flags.DEFINE_enum("split", "val", ["val", "test"], "Choose settings on val; run test once.")

@@ -14,7 +14,6 @@ from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
 from benchmarks.calibration import calibration_error
-from metashot import environment
 from metashot.classifier.assessment import assess
 from metashot.classifier.duplicates import find_copies
 from metashot.classifier.model import Model, open_model
@@ -23,9 +22,10 @@ from metashot.data.extraction import source_pictures
 from metashot.data.labelled import LabelledSet
 from metashot.data.leaks import leak_caveats
 from metashot.data.sampling import TaskSampler, TaskShape
-from metashot.evaluation.statistics import mean_and_ci95
-from metashot.files import write_json
 from metashot.inputs import read_inputs
+from metashot.utils import environment
+from metashot.utils.files import write_json
+from metashot.utils.statistics import mean_and_ci95
 
 IMAGES = flags.DEFINE_string("images", None, "A data set's folder, as for `metashot embed`.", required=True)
 SPLIT = flags.DEFINE_string("split", "val", "Choose settings on val; run test once.")

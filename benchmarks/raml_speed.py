@@ -15,18 +15,18 @@ from absl import app, flags
 from benchmarks import raml_torch
 from benchmarks.aml_torch import as_tasks
 from benchmarks.timing import Work, median_seconds
-from metashot import environment
 from metashot.backbones.backbone import Backbone, History
 from metashot.backbones.public import public_backbone
 from metashot.configs.presets import PRESETS
 from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import Dataset, LabelledSet
-from metashot.files import write_json
 from metashot.methods.raml import RamlSettings
 from metashot.models.representations import build_representation
 from metashot.training.meta_training import MetaTraining
 from metashot.training.pretraining import Pretraining
+from metashot.utils import environment
+from metashot.utils.files import write_json
 
 ROUNDS = flags.DEFINE_integer("rounds", 5, "Timings of each form; the median is reported.")
 ONLY = flags.DEFINE_string("only", "", "Measure only the rows whose name contains this.")

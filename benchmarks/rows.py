@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from metashot import environment
-from metashot.files import write_json
+from metashot.utils import environment
+from metashot.utils.files import write_json
 
 Row = dict[str, Any]
 

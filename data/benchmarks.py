@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from importlib.resources import files
 
-from metashot.data.errors import DataError
 from metashot.data.labelled import LabelledSet
+from metashot.utils.errors import DataError
 
 
 def standard_classes(benchmark: str, split: str) -> list[str]:

@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from metashot.data.embeddings import Embeddings
-from metashot.data.errors import DataError, some_of
 from metashot.data.glyphs import Glyphs
 from metashot.data.images.form import is_hidden
 from metashot.data.images.large_sets import IMAGENET_900, PLACES2
 from metashot.data.images.sources import IMAGE_SOURCES, plain_name
 from metashot.data.labelled import ALL, Dataset, joined
 from metashot.data.source import Reading, Source
-from metashot.errors import UserError, did_you_mean
+from metashot.utils.errors import DataError, UserError, did_you_mean, some_of
 
 SOURCES: dict[str, Source] = {
     "mini_features": Embeddings("miniImageNet", "center"),

@@ -12,8 +12,8 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 from tqdm import tqdm
 
-from metashot.data.errors import DAMAGED_ARCHIVE, DataError
-from metashot.data.staging import staging_folder
+from metashot.utils.errors import DAMAGED_ARCHIVE, DataError
+from metashot.utils.staging import staging_folder
 from metashot.version import __version__
 
 PAUSE_SECONDS = 1.0  # before the second attempt; it then doubles

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metashot.data.download import downloads
-from metashot.data.errors import DataError
 from metashot.data.features import file_name, read_features
 from metashot.data.labelled import SPLITS, Dataset
 from metashot.data.locations import descend
 from metashot.data.source import Reading, Source
+from metashot.utils.errors import DataError
 
 URL = "https://storage.googleapis.com/leo-embeddings/embeddings.zip"
 _PUBLISHED = (("miniImageNet", "center"), ("miniImageNet", "multiview"), ("tieredImageNet", "center"))

@@ -12,11 +12,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from filelock import FileLock
 
-from metashot.data.errors import DataError
 from metashot.data.images.decoding import Picture, PixelFormat, decode_in_parallel
 from metashot.data.labelled import LabelledSet
-from metashot.data.locations import cache_root, writing_to_cache
 from metashot.data.progress import image_bar
+from metashot.utils.cache import cache_root, writing_to_cache
+from metashot.utils.errors import DataError
 
 _BATCH = 32
 

@@ -8,11 +8,11 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from metashot.data.benchmarks import check_test_classes
-from metashot.data.errors import DataError, some_of
 from metashot.data.labelled import SPLITS, Dataset, LabelledSet
 from metashot.data.leaks import leak_caveats
 from metashot.data.names import in_one_spelling
 from metashot.data.safe_pickle import as_text, load_pickle
+from metashot.utils.errors import DataError, some_of
 
 LEO_ORIGIN = "LEO's WRN-28-10 embeddings"
 _LEO_WIDTH = 640

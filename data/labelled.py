@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
-from metashot.data.errors import DataError, some_of
 from metashot.data.names import composed
+from metashot.utils.errors import DataError, some_of
 
 if TYPE_CHECKING:
     from metashot.data.images.decoding import Picture

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from metashot.data.errors import DataError
 from metashot.data.images.decoding import Picture, decode_in_parallel
 from metashot.data.labelled import SPLITS, Dataset, LabelledSet
 from metashot.data.source import Reading, Source
+from metashot.utils.errors import DataError
 
 
 class DataSource(Source):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from metashot.data.errors import DataError
+from metashot.utils.errors import DataError
 
 MAX_BYTES = 32 * 2**30
 

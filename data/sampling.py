@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metashot.data.errors import DataError, some_of
 from metashot.data.labelled import LabelledSet
 from metashot.lazy import tf
+from metashot.utils.errors import DataError, some_of
 
 
 class TaskShape(NamedTuple):

@@ -11,14 +11,13 @@ from metashot.api import benchmark, compare, embed, episodes, evaluate, load, pr
 from metashot.architectures import Architecture
 from metashot.cli.main import main
 from metashot.configs.settings import EpisodicSettings
-from metashot.data.errors import DataError
 from metashot.data.own_source import DataSource
-from metashot.errors import UserError
 from metashot.heads.base import Head
 from metashot.learners.base import EpisodicLearner
 from metashot.learners.gradient import GradientLearner, GradientSettings
 from metashot.learners.registry import register
-from metashot.runtime import grow_gpu_memory, let_keras_load_our_models, prefer_onednn
+from metashot.utils.errors import DataError, UserError
+from metashot.utils.runtime import grow_gpu_memory, let_keras_load_our_models, prefer_onednn
 from metashot.version import __version__
 
 if TYPE_CHECKING:

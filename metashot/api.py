@@ -17,14 +17,14 @@ from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import ALL, SPLITS
 from metashot.data.protocol import Protocol
 from metashot.data.sampling import TaskShape
-from metashot.errors import UserError
-from metashot.files import is_keras_file
 from metashot.inputs import load_inputs, read_inputs
 from metashot.learners.base import check_inductive
-from metashot.outputs import OutputFile, PathLike, holds
-from metashot.randomness import private_randomness
 from metashot.starting import start
 from metashot.training.run_folder import open_trained
+from metashot.utils.errors import UserError
+from metashot.utils.files import is_keras_file
+from metashot.utils.outputs import OutputFile, PathLike, holds
+from metashot.utils.randomness import private_randomness
 
 
 def _given(**values: object) -> dict[str, Any]:

@@ -17,9 +17,9 @@ from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.data.leaks import leak_caveats
 from metashot.data.locations import default_data_root
-from metashot.errors import UserError
 from metashot.training.checkpoint import Run
 from metashot.training.run_folder import BACKBONE_FILE, Trained
+from metashot.utils.errors import UserError
 
 if TYPE_CHECKING:  # `prepare` needs no TensorFlow unless there is a backbone
     from metashot.backbones.backbone import Backbone

@@ -16,11 +16,11 @@ from metashot.configs.presets import SETTINGS_CLASSES
 from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes
 from metashot.data.images.decoding import PixelFormat
-from metashot.errors import UserError
 from metashot.learners.building import build_learner
 from metashot.models import batching
 from metashot.models.network import as_vectors, drawn_key
 from metashot.training.run_folder import Trained
+from metashot.utils.errors import UserError
 
 
 @keras.saving.register_keras_serializable("metashot")

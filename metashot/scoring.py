@@ -14,19 +14,19 @@ from metashot.data.extraction import source_pictures
 from metashot.data.labelled import LabelledSet
 from metashot.data.protocol import Protocol
 from metashot.data.sampling import TaskShape
-from metashot.errors import UserError
 from metashot.evaluation.evaluator import Evaluator
 from metashot.evaluation.plan import plan_for
-from metashot.evaluation.statistics import mean_and_ci95
 from metashot.evaluation.tally import Listener, QueryTally, predictions_file
 from metashot.heads.base import Head
 from metashot.heads.centroid import Centroid
 from metashot.learners.base import Predictor
-from metashot.outputs import OutputFile
 from metashot.reports.results import FORMAT_VERSION
 from metashot.subjects import Subject
 from metashot.training.devices import Devices
 from metashot.training.job import VALIDATION_SEED
+from metashot.utils.errors import UserError
+from metashot.utils.outputs import OutputFile
+from metashot.utils.statistics import mean_and_ci95
 
 _MOST_TUNING_TASKS, _TASKS_ON_A_GPU = 600, 16
 

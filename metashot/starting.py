@@ -10,13 +10,13 @@ from metashot.configs.overrides import check_all_have_effect, default_workdir, o
 from metashot.configs.presets import preset
 from metashot.configs.settings import RunSettings, Settings
 from metashot.data.sampling import TaskShape, check_possible
-from metashot.errors import UserError
 from metashot.inputs import DataDir, Inputs, load_inputs
 from metashot.learners.base import check_inductive
-from metashot.outputs import PathLike
 from metashot.training.checkpoint import Run
 from metashot.training.memory import check_memory
 from metashot.training.run_folder import BACKBONE_FILE, RunFolder
+from metashot.utils.errors import UserError
+from metashot.utils.outputs import PathLike
 
 
 def _name_of_model(model: Any, with_weights: bool) -> str:

@@ -19,12 +19,12 @@ from metashot.configs.settings import DATA_SETTINGS, RunSettings, Settings
 from metashot.data.catalogue import dataset_name, why_missing
 from metashot.data.labelled import ALL
 from metashot.data.leaks import leak_caveats
-from metashot.errors import UserError
 from metashot.heads.base import head_named
 from metashot.inputs import DataDir, Inputs, data_root, inputs_of, read_inputs
 from metashot.learners.base import Predictor
 from metashot.training.memory import check_memory
 from metashot.training.run_folder import Trained
+from metashot.utils.errors import UserError
 
 OF_THE_TASKS = (*DATA_SETTINGS, "way", "shot", "query")
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from absl import app, flags
 
 from metashot import UserError
-from metashot.files import read_archive, replace_folder
 from metashot.training.board import Board
 from metashot.training.checkpoint import Checkpoint
 from metashot.training.run_folder import BACKBONE_FILE, RunFolder
+from metashot.utils.files import read_archive, replace_folder
 
 
 def adopt(export: Path, outcome: Path, workdir: Path) -> None:

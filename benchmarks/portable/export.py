@@ -11,13 +11,12 @@ import tensorflow as tf
 from absl import app, flags
 
 from benchmarks.portable.programs import Program, lower, state_of
-from metashot import DataError, UserError, environment
+from metashot import UserError
 from metashot.cli.common import setting_changes
 from metashot.configs.overrides import override
 from metashot.configs.presets import PRESETS, preset
 from metashot.data.resident import ResidentEpisodes
 from metashot.data.sampling import TaskShape
-from metashot.files import replace_folder
 from metashot.inputs import load_inputs
 from metashot.models.products import precision
 from metashot.starting import make_job
@@ -25,6 +24,9 @@ from metashot.training.checkpoint import Checkpoint, Progress, Run
 from metashot.training.devices import Devices
 from metashot.training.job import VALIDATION_SEED
 from metashot.training.warm_start import warm_start
+from metashot.utils import environment
+from metashot.utils.errors import MetashotError
+from metashot.utils.files import replace_folder
 
 FORMAT_VERSION = 1
 MOST_BYTES = 64 * 2**20
@@ -109,7 +111,7 @@ def main(_: list[str]) -> None:
     given = {name: values[name].value for name in ("steps", "batch_size", "seed") if values[name].present}
     try:
         export(values.config, Path(values.out), values.data_dir, setting_changes(values) | given)
-    except (UserError, DataError) as error:
+    except MetashotError as error:
         raise SystemExit(f"Error: {error}") from None
 
 

@@ -21,12 +21,12 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from metashot.data.errors import DataError, some_of
 from metashot.data.images.decoding import Picture, PixelFormat, decode_in_parallel
 from metashot.data.images.form import Form, files_under
 from metashot.data.labelled import LabelledSet
-from metashot.data.locations import cache_root, writing_to_cache
-from metashot.data.staging import staging_folder
+from metashot.utils.cache import cache_root, writing_to_cache
+from metashot.utils.errors import DataError, some_of
+from metashot.utils.staging import staging_folder
 
 _VERSION = 3  # raise it when decoding or the layout changes; caches are then rebuilt
 ClassKey = tuple[str | None, str]  # the split, where the files state it, and the name

@@ -14,16 +14,13 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from metashot.data.errors import DataError
 from metashot.data.images import depth, salvage
+from metashot.utils.errors import DataError
+from metashot.utils.files import is_named_as_image
 
 MAX_PIXELS = 300_000_000
 # Not all that Pillow reads: some of its formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
-_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
-}
 _PICTURES_A_JOB = 10
 _JOBS_AT_ONCE = 32
 Made = TypeVar("Made")
@@ -61,10 +58,6 @@ class PixelFormat(NamedTuple):
     @property
     def framing(self) -> Crop:
         return self.crop or WHOLE
-
-
-def is_named_as_image(name: str) -> bool:
-    return Path(name).suffix.lower() in _SUFFIXES
 
 
 @contextmanager

@@ -6,9 +6,10 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from metashot.data.errors import DataError, note, some_of
 from metashot.data.images.list_files import Entry, parts_of
 from metashot.data.names import composed, folded
+from metashot.utils.console import note
+from metashot.utils.errors import DataError, some_of
 
 _SHARES = {"test": 0.2, "val": 0.16}  # miniImageNet's
 Splits = list[str | None]  # one for each class; None where nothing says

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from metashot.data.errors import DataError, note, some_of
 from metashot.data.images.form import ClassPictures, Form, files_under, has_images, is_followed, pictures_of, subfolders
 from metashot.data.labelled import SPLITS
 from metashot.data.locations import descend
 from metashot.data.names import composed
+from metashot.utils.console import note
+from metashot.utils.errors import DataError, some_of
 
 SPLIT_SPELLINGS = {
     "train": ("train", "training", "base", "background"),

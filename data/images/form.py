@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from metashot.data.errors import note
-from metashot.data.images.decoding import Picture, is_named_as_image
+from metashot.data.images.decoding import Picture
 from metashot.data.labelled import name_order
+from metashot.utils.console import note
+from metashot.utils.files import is_named_as_image
 
 _SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin"}
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metashot.data.benchmarks import standard_classes
-from metashot.data.errors import DataError, some_of
 from metashot.data.images import tfds
 from metashot.data.images.cache import cached_images
 from metashot.data.images.form import ClassPictures, Form, files_under, has_images, is_followed, pictures_of, subfolders
@@ -14,6 +13,7 @@ from metashot.data.labelled import SPLITS, Dataset
 from metashot.data.leaks import is_wordnet_id
 from metashot.data.locations import descend
 from metashot.data.source import Reading, Source
+from metashot.utils.errors import DataError, some_of
 
 _TRAINING_FOLDERS = (
     *("train", "ILSVRC2012_img_train", "ILSVRC/Data/CLS-LOC/train", "Data/CLS-LOC/train", "CLS-LOC/train"),

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from metashot.data.errors import DataError
-from metashot.data.images.decoding import is_named_as_image
 from metashot.data.images.folders import split_named
+from metashot.utils.errors import DataError
+from metashot.utils.files import is_named_as_image
 
 SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".lst")
 _MOST_BYTES = 2**30

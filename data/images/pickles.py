@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from metashot.data.errors import DAMAGED_ARCHIVE, DataError
 from metashot.data.images.decoding import Picture
 from metashot.data.images.folders import find_split_paths
 from metashot.data.images.form import ClassPictures, Form
 from metashot.data.locations import descend
 from metashot.data.safe_pickle import as_text, load_pickle
+from metashot.utils.errors import DAMAGED_ARCHIVE, DataError
 
 Contents = tuple[Sequence[Any], Mapping[Any, Sequence[int]]]  # images, and each class's rows
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from metashot.data.benchmarks import check_test_classes, standard_classes
 from metashot.data.download import downloads
-from metashot.data.errors import DataError, note, some_of
 from metashot.data.images import omniglot, pickles
 from metashot.data.images.cache import CachedClass, cached_images
 from metashot.data.images.division import Splits, as_listed, completed, drawn
@@ -16,6 +15,8 @@ from metashot.data.images.split_lists import ANOTHER_SPLIT, Lists, find_lists, l
 from metashot.data.labelled import ALL, SPLITS, Dataset
 from metashot.data.names import folded
 from metashot.data.source import Reading, Source
+from metashot.utils.console import note
+from metashot.utils.errors import DataError, some_of
 
 _MOST_ENCLOSURES = 4
 _PICKLES = (pickles.cache_pickles, pickles.category_pickles, pickles.cifar_pickles, pickles.tiered_files)

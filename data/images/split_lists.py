@@ -8,14 +8,15 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from metashot.data.errors import DataError, note, some_of
-from metashot.data.images.decoding import is_named_as_image
 from metashot.data.images.folders import SPLIT_SPELLINGS
 from metashot.data.images.form import ClassPictures, Form, files_under, is_followed, is_hidden, pictures_of, subfolders
 from metashot.data.images.list_files import SUFFIXES, Entry, parts_of, read_list
 from metashot.data.labelled import SPLITS
 from metashot.data.locations import descend
 from metashot.data.names import folded, in_one_spelling
+from metashot.utils.console import note
+from metashot.utils.errors import DataError, some_of
+from metashot.utils.files import is_named_as_image
 
 ANOTHER_SPLIT = "Or choose the split yourself, with --set=class_split=DIR or --set=class_split=random."
 _UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".yaml", ".yml", ".xml", ".mat", ".npy", ".pkl", ".pickle", ".parquet")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from metashot.data.errors import DataError
 from metashot.data.images.decoding import Picture
+from metashot.utils.errors import DataError
 
 
 def prepared(folder: Path, name: str) -> Path | None:

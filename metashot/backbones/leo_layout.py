@@ -13,9 +13,9 @@ from metashot.backbones.backbone import Backbone
 from metashot.data.extraction import source_pictures
 from metashot.data.features import file_name, make_key
 from metashot.data.labelled import SPLITS, Dataset
-from metashot.errors import UserError
-from metashot.outputs import OutputFile, check_place
 from metashot.training.run_folder import BACKBONE_FILE
+from metashot.utils.errors import UserError
+from metashot.utils.outputs import OutputFile, check_place
 
 FORMAT_VERSION = 1
 _PROVENANCE = "provenance.json"

@@ -11,9 +11,9 @@ from metashot.backbones.backbone import Backbone
 from metashot.backbones.of_runs import backbone_of, why_no_pixels
 from metashot.backbones.public import PREFIX, public_backbone
 from metashot.data.images.decoding import PixelFormat
-from metashot.errors import UserError
-from metashot.files import is_keras_file
 from metashot.training.run_folder import BACKBONE_FILE, SHIPPED, RunFolder, open_trained
+from metashot.utils.errors import UserError
+from metashot.utils.files import is_keras_file
 
 
 def _of_run(name: str) -> Backbone:

@@ -12,13 +12,13 @@ from metashot.configs.pretraining import PRETRAINING_PRESETS, PretrainSettings
 from metashot.configs.settings import Settings
 from metashot.data.features import LEO_ORIGIN
 from metashot.data.images.decoding import PixelFormat
-from metashot.errors import UserError
 from metashot.learners.base import Learner
 from metashot.learners.building import build_learner
 from metashot.models.hub import weights_of
 from metashot.training.checkpoint import Checkpoint, Run
 from metashot.training.pretraining import HEAD
 from metashot.training.run_folder import BACKBONE_FILE, SHIPPED, Trained, open_trained
+from metashot.utils.errors import UserError
 
 
 def pixels_of(run: Run) -> PixelFormat:

@@ -8,10 +8,10 @@ import numpy as np
 
 from metashot.backbones.backbone import OWN_LAYERS, Backbone, History
 from metashot.data.images.decoding import PixelFormat
-from metashot.errors import UserError
 from metashot.models.hub import weights_of
 from metashot.models.network import as_backbone, is_statistic
-from metashot.randomness import private_randomness
+from metashot.utils.errors import UserError
+from metashot.utils.randomness import private_randomness
 
 
 def from_model(model: keras.Model, name: str, usual: PixelFormat) -> Backbone:

@@ -18,10 +18,10 @@ from metashot.backbones.backbone import Backbone, History
 from metashot.backbones.conversion import mobilenet_weights, siglip_weights
 from metashot.data.benchmarks import standard_classes
 from metashot.data.images.decoding import Crop, PixelFormat
-from metashot.data.locations import cache_root, writing_to_cache
-from metashot.errors import UserError
 from metashot.models.hub import ARGUMENTS, DINOV2, MOBILENET, RESNET, SIGLIP, weights_of
-from metashot.randomness import private_randomness
+from metashot.utils.cache import cache_root, writing_to_cache
+from metashot.utils.errors import UserError
+from metashot.utils.randomness import private_randomness
 
 PREFIX = "hf://"
 _WEIGHTS = "model.safetensors"  # other weight files can run code

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from metashot.data.errors import note
-from metashot.data.locations import cache_root
-from metashot.errors import UserError
+from metashot.utils.cache import cache_root
+from metashot.utils.console import note
+from metashot.utils.errors import UserError
 
 _FILE = "photos-1.sqlite"  # raise the number when decoding changes a pixel
 _LIMIT, _USUAL_MEGABYTES = "METASHOT_PHOTO_CACHE_MB", 1000

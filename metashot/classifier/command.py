@@ -10,7 +10,7 @@ from metashot.classifier.model import open_model
 from metashot.classifier.request import Request, show
 from metashot.classifier.support import read_support
 from metashot.models.products import precision
-from metashot.randomness import private_randomness
+from metashot.utils.randomness import private_randomness
 
 
 def _fit(request: Request) -> tuple[Fitted, dict[str, Any]]:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from metashot.classifier.fitted import Fitted
 from metashot.classifier.serving import answer, class_names, holder_of_weights
 from metashot.classifier.targets import MAKER
-from metashot.errors import UserError
+from metashot.utils.errors import UserError
 from metashot.version import __version__
 
 _OPSET = 17

@@ -19,13 +19,12 @@ from metashot.classifier.photos import as_pictures
 from metashot.classifier.sources import UNKNOWN, check_choices, check_two_classes, classes_of, read_sources
 from metashot.classifier.support import read_support
 from metashot.classifier.targets import EXTRAS, export_target, onnx_target, tflite_target
-from metashot.data.errors import DataError
-from metashot.data.images.decoding import is_named_as_image
 from metashot.data.names import in_one_spelling
-from metashot.errors import UserError
 from metashot.models.products import precision
-from metashot.outputs import PathLike
-from metashot.randomness import private_randomness
+from metashot.utils.errors import DataError, UserError
+from metashot.utils.files import is_named_as_image
+from metashot.utils.outputs import PathLike
+from metashot.utils.randomness import private_randomness
 
 
 def _listings(sources: Any, level: str) -> list[Listing]:

@@ -17,9 +17,8 @@ from metashot.classifier.reading import Photo, read_photos
 from metashot.classifier.rejection import Familiarity, Rejection, set_rejection
 from metashot.classifier.sources import UNKNOWN
 from metashot.classifier.support import Support
-from metashot.data.errors import DataError
 from metashot.data.images.decoding import Picture
-from metashot.errors import UserError
+from metashot.utils.errors import DataError, UserError
 
 
 class Verdict(NamedTuple):

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from metashot.data.errors import DataError, some_of
 from metashot.data.images.decoding import Picture, is_image
 from metashot.data.images.folders import find_split_folders
 from metashot.data.images.form import files_under, is_followed, is_hidden, pictures_of, subfolders
 from metashot.data.names import composed
+from metashot.utils.errors import DataError, some_of
 
 _SYSTEM_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
 

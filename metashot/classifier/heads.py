@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.backbones.public import DEFAULT, PREFIX
-from metashot.errors import UserError
 from metashot.heads.base import Head, head_named
 from metashot.learners.base import Predictor
+from metashot.utils.errors import UserError
 
 Logits = Callable[[tf.Tensor], tf.Tensor]  # rows [n,…] to [n,N]
 # Every class weighs the same, and one penalty suits all backbones.

@@ -16,10 +16,9 @@ from metashot.classifier.folders import Listing
 from metashot.classifier.reading import is_mostly_cropped
 from metashot.classifier.sources import UNKNOWN, UNSURE
 from metashot.classifier.targets import CSV_COLUMNS, CSV_DETAILS
-from metashot.data.errors import DataError, some_of
-from metashot.errors import UserError
-from metashot.outputs import OutputFile
-from metashot.text import cell
+from metashot.utils.errors import DataError, UserError, some_of
+from metashot.utils.outputs import OutputFile
+from metashot.utils.text import cell
 
 MOST_SHOWN = 600  # photos in a report
 DOUBTFUL = 0.8  # below this probability a photo needs a look

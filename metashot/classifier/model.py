@@ -13,13 +13,12 @@ from metashot.backbones.public import DEFAULT
 from metashot.classifier.heads import Fitter, HeadChoice, head_for
 from metashot.configs.limits import MAX_WAY
 from metashot.configs.settings import Settings
-from metashot.data.errors import DataError
 from metashot.data.images.decoding import PixelFormat
-from metashot.errors import UserError
 from metashot.learners.base import Learner, check_inductive
-from metashot.outputs import PathLike
 from metashot.training.checkpoint import Checkpoint
 from metashot.training.run_folder import open_trained
+from metashot.utils.errors import DataError, UserError
+from metashot.utils.outputs import PathLike
 
 _MOST_PHOTOS, _MOST_PHOTOS_FOR_A_RUN = 20_000, 1_000  # a run's learner takes them all in one batch
 

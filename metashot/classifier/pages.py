@@ -13,7 +13,7 @@ from metashot.classifier.fitted import Fitted
 from metashot.classifier.labelling import DOUBTFUL, Tally
 from metashot.classifier.reading import Photo, read_photos
 from metashot.data.images.decoding import Picture
-from metashot.text import one_line, plain
+from metashot.utils.text import one_line, plain
 from metashot.version import __version__
 
 _MOST_DOUBTS = 100  # of each kind, among the support photos

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from metashot.data.errors import DataError
 from metashot.data.images.decoding import MAX_PIXELS, Picture
 from metashot.data.images.depth import eight_bits
+from metashot.utils.errors import DataError
 
 
 def _from_array(array: np.ndarray, name: str) -> np.ndarray:

@@ -13,9 +13,9 @@ from PIL import Image
 
 from metashot.classifier.cache import PhotoCache
 from metashot.classifier.model import Model
-from metashot.data.errors import DataError
 from metashot.data.images.decoding import Picture, PixelFormat, in_parallel, read_picture, to_pixels
 from metashot.data.progress import with_progress
+from metashot.utils.errors import DataError
 
 _THUMBNAIL_SIDE, _PREVIEW_SIDE = 128, 352
 

@@ -10,8 +10,8 @@ from scipy.special import betaincinv
 
 from metashot.classifier.assessment import hold_out
 from metashot.classifier.heads import Fitter
-from metashot.errors import UserError
 from metashot.heads.whitened import Whitened
+from metashot.utils.errors import UserError
 
 _CLASSES_TO_CENTRE_FULLY = 20
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from metashot.classifier.folders import Listing
-from metashot.text import one_line
+from metashot.utils.text import one_line
 
 
 class Request(NamedTuple):

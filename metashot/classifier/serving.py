@@ -11,7 +11,7 @@ import tensorflow as tf
 from metashot.classifier.fitted import Fitted
 from metashot.classifier.resizing import to_pixels
 from metashot.classifier.sources import UNKNOWN
-from metashot.text import plain
+from metashot.utils.text import plain
 
 _VALUES = "backbone/{}/.ATTRIBUTES/VARIABLE_VALUE"
 

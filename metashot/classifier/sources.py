@@ -7,11 +7,11 @@ from pathlib import Path
 
 from metashot.classifier.folders import Listing, labelled_photos
 from metashot.configs.limits import check_choice, check_range
-from metashot.data.errors import DataError, some_of
 from metashot.data.images.decoding import Picture
 from metashot.data.images.list_files import SUFFIXES, Entry, parts_of, read_list
 from metashot.data.names import composed, folded
-from metashot.text import from_cell, plain
+from metashot.utils.errors import DataError, some_of
+from metashot.utils.text import from_cell, plain
 
 UNKNOWN, UNSURE = "unknown", "unsure"
 

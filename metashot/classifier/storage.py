@@ -21,11 +21,11 @@ from metashot.classifier.rejection import Rejection
 from metashot.classifier.serving import read_backbone_weights, write_saved_model
 from metashot.classifier.support import Support
 from metashot.classifier.targets import CARD, CLASSIFIER, EXTRAS, opening_export
-from metashot.errors import UserError
-from metashot.files import read_archive, write_archive
-from metashot.outputs import OutputFolder
 from metashot.training.checkpoint import Checkpoint
 from metashot.training.run_folder import BACKBONE_FILE
+from metashot.utils.errors import UserError
+from metashot.utils.files import read_archive, write_archive
+from metashot.utils.outputs import OutputFolder
 
 FORMAT_VERSION = 3
 _CHECKPOINT = "checkpoint.npz"

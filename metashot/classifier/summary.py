@@ -9,7 +9,7 @@ from metashot.classifier.fitted import Fitted
 from metashot.classifier.labelling import Tally
 from metashot.classifier.reading import is_mostly_cropped
 from metashot.classifier.sources import UNKNOWN, UNSURE
-from metashot.data.errors import some_of
+from metashot.utils.errors import some_of
 
 _MOST_LISTED = 10
 

@@ -12,7 +12,7 @@ from metashot.classifier.folders import Listing
 from metashot.classifier.model import Model
 from metashot.classifier.reading import read_photos
 from metashot.classifier.sources import check_two_classes, classes_of
-from metashot.data.errors import DataError, some_of
+from metashot.utils.errors import DataError, some_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-from metashot.errors import UserError
-from metashot.files import UNREADABLE_ARCHIVE, read_archive
-from metashot.outputs import OutputFile, OutputFolder, PathLike, holds
+from metashot.utils.errors import UserError
+from metashot.utils.files import UNREADABLE_ARCHIVE, read_archive
+from metashot.utils.outputs import OutputFile, OutputFolder, PathLike, holds
 
 CARD, EXTRAS, CLASSIFIER = "README.md", "assets.extra", "classifier.npz"
 _OF_AN_EXPORT = re.compile(

@@ -9,7 +9,7 @@ from typing import Any
 from absl import flags
 
 from metashot.cli.common import define_data_flags, define_device_flag, import_tensorflow_quietly, setting_changes
-from metashot.errors import UserError
+from metashot.utils.errors import UserError
 
 _LISTS = {
     "methods": ([], "Heads, presets to train, and run folders."),

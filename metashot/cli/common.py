@@ -11,7 +11,7 @@ from absl import flags
 from metashot.configs.overrides import override
 from metashot.configs.presets import preset
 from metashot.configs.settings import RunSettings
-from metashot.errors import UserError
+from metashot.utils.errors import UserError
 
 # TensorFlow and Keras load these if they find them, for features that no command uses. That is a third of their start.
 _OPTIONAL_TO_KERAS = ("jax", "matplotlib", "pandas", "sklearn")

@@ -7,7 +7,7 @@ from absl import flags
 
 from metashot import api
 from metashot.cli.common import define_scoring_flags, import_tensorflow_quietly
-from metashot.outputs import OutputFile, json_with
+from metashot.utils.outputs import OutputFile, json_with
 
 ARGUMENTS = "RUN RUN …"
 

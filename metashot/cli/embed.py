@@ -9,7 +9,7 @@ from absl import flags
 
 from metashot import api
 from metashot.cli.common import define_device_flag, import_tensorflow_quietly, print_provenance
-from metashot.errors import UserError
+from metashot.utils.errors import UserError
 
 _REQUIRED = {
     "backbone": "A run, hf://NAME, trained://NAME or a .keras file.",

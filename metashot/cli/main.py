@@ -11,9 +11,8 @@ from typing import NoReturn
 from absl import flags
 
 from metashot.cli import benchmark, compare, embed, evaluate, predict, prepare, pretrain, reproduce, train
-from metashot.data.errors import DataError
-from metashot.errors import Interrupted, UserError, did_you_mean
-from metashot.runtime import keep_freed_memory
+from metashot.utils.errors import Interrupted, MetashotError, UserError, did_you_mean
+from metashot.utils.runtime import keep_freed_memory
 from metashot.version import __version__
 
 COMMANDS: dict[str, ModuleType] = {
@@ -85,7 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, _terminate)  # so that a download, say, cleans up after itself
     try:
         return _dispatch(sys.argv[1:] if arguments is None else arguments) or 0
-    except (UserError, DataError) as error:
+    except MetashotError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
     except OSError as error:

@@ -16,9 +16,9 @@ from metashot.classifier.request import Request, show
 from metashot.classifier.sources import check_choices, check_two_classes, classes_of, read_sources, read_test
 from metashot.cli.common import define_device_flag, import_tensorflow_quietly
 from metashot.configs.limits import check_range
-from metashot.errors import UserError
-from metashot.files import read_archive
-from metashot.outputs import check_apart
+from metashot.utils.errors import UserError
+from metashot.utils.files import read_archive
+from metashot.utils.outputs import check_apart
 
 _SKIPPED_PHOTOS = 2
 _SUPPORT = "A folder with one folder of photos for each class, or a list of paths and labels."

@@ -10,9 +10,9 @@ from absl import flags
 
 from metashot.cli.common import define_data_flags, define_device_flag, import_tensorflow_quietly, setting_changes
 from metashot.configs.limits import DEVICES, MAX_TASKS, check_choice, check_range
-from metashot.errors import UserError
-from metashot.outputs import OutputFile, json_with
 from metashot.reports.papers import experiment, experiments
+from metashot.utils.errors import UserError
+from metashot.utils.outputs import OutputFile, json_with
 
 ARGUMENTS = "NAME"
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import field, fields
 from typing import Any
 
-from metashot.errors import UserError, did_you_mean
+from metashot.utils.errors import UserError, did_you_mean
 
 MAX_SEED = 2**32 - 1
 MAX_WAY = 1_000

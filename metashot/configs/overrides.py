@@ -12,7 +12,7 @@ from metashot.architectures import ARCHITECTURES
 from metashot.configs.settings import RunSettings
 from metashot.data.catalogue import dataset_name
 from metashot.data.labelled import Dataset
-from metashot.errors import UserError, did_you_mean
+from metashot.utils.errors import UserError, did_you_mean
 
 Changed = TypeVar("Changed")
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from metashot.configs.pretraining import PRETRAINING_PRESETS, PretrainSettings
 from metashot.configs.settings import RunSettings, Settings
-from metashot.errors import UserError, did_you_mean
+from metashot.utils.errors import UserError, did_you_mean
 
 Kind = TypeVar("Kind", bound=RunSettings)
 FOR_A_CPU = "_cpu"  # ends the name of a preset that takes a shorter way to another's network

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from metashot.data.protocol import OUTLIER
-from metashot.evaluation.statistics import auroc, mean_and_ci95
-from metashot.outputs import OutputFile
-from metashot.text import cell
+from metashot.utils.outputs import OutputFile
+from metashot.utils.statistics import auroc, mean_and_ci95
+from metashot.utils.text import cell
 
 Listener = Callable[[Any, Mapping[str, np.ndarray]], None]
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from metashot.configs.limits import within
 from metashot.data.labelled import LabelledSet
-from metashot.errors import UserError
 from metashot.heads.base import Head, closeness, dots, members_of
 from metashot.heads.logistic import fit_with_intercept
 from metashot.lazy import tf
 from metashot.learners.registry import register
+from metashot.utils.errors import UserError
 
 _MOST_BYTES, _CURVATURE_A_ROW = 4 * 2**30, 0.05
 

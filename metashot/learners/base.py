@@ -11,8 +11,8 @@ import numpy as np
 from metashot.configs.settings import EpisodicSettings, Settings
 from metashot.data.episodes import Episodes
 from metashot.data.labelled import LabelledSet
-from metashot.errors import UserError
 from metashot.lazy import batching, keras, tf
+from metashot.utils.errors import UserError
 
 if TYPE_CHECKING:
     from metashot.heads.base import Head

@@ -7,13 +7,13 @@ import keras
 
 from metashot.architectures import ARCHITECTURES, BuiltIn
 from metashot.configs.settings import Settings
-from metashot.errors import UserError
 from metashot.learners.base import EpisodicLearner, Learner
 from metashot.learners.episodic import EndToEnd
 from metashot.learners.gradient import GradientLearner
 from metashot.learners.registry import LEARNERS
 from metashot.models.network import as_backbone
-from metashot.randomness import private_randomness
+from metashot.utils.errors import UserError
+from metashot.utils.randomness import private_randomness
 
 MakeBackbone = Callable[[], keras.Model]
 

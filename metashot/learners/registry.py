@@ -10,9 +10,9 @@ from metashot.configs.presets import ALL_PRESETS, PRESETS, SETTINGS_CLASSES
 from metashot.configs.settings import Settings
 from metashot.data.catalogue import SOURCES
 from metashot.data.source import Source
-from metashot.errors import UserError
 from metashot.heads.base import HEADS, Head
 from metashot.learners.base import Learner
+from metashot.utils.errors import UserError
 
 Registered = TypeVar("Registered", bound=Callable[..., Any])
 

@@ -9,10 +9,10 @@ from metashot.configs.feature_settings import FEATURE_TASKS, ON_A_CPU, FeatureSe
 from metashot.configs.limits import check_choice, one_of, within
 from metashot.configs.settings import AdamSettings
 from metashot.data.episodes import Episodes
-from metashot.errors import UserError
 from metashot.lazy import keras, noise, tf
 from metashot.learners.base import EpisodicLearner, Predictor, accuracy, cross_entropy
 from metashot.learners.registry import register
+from metashot.utils.errors import UserError
 
 if TYPE_CHECKING:
     from metashot.models.awgim import Context

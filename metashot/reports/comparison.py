@@ -6,10 +6,10 @@ from typing import Any
 
 from metashot.configs.settings import RunSettings
 from metashot.data.catalogue import SOURCES
-from metashot.errors import UserError
-from metashot.evaluation.statistics import mean_and_ci95
 from metashot.reports.formats import Grid, as_text
 from metashot.reports.results import Result, marks, paired_difference, per_task, seed_deviation, settings_of, with_marks
+from metashot.utils.errors import UserError
+from metashot.utils.statistics import mean_and_ci95
 
 _SAID_ABOVE = ("steps", "batch_size", "shot")
 

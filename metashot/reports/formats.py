@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from metashot.text import one_line, plain
+from metashot.utils.text import one_line, plain
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},

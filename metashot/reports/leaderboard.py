@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from metashot.evaluation.statistics import mean_and_ci95
-from metashot.outputs import IsOurs, OutputFile, PathLike, holds
 from metashot.reports.comparison import source_of
 from metashot.reports.formats import Bold, Grid, as_latex, as_markdown
 from metashot.reports.results import Result, difference_over_seeds, marks, per_task, seed_deviation
-from metashot.text import cell, plain
+from metashot.utils.outputs import IsOurs, OutputFile, PathLike, holds
+from metashot.utils.statistics import mean_and_ci95
+from metashot.utils.text import cell, plain
 
 _MARK = b"Made by metashot."
 _KINDS = {False: "Inductive", True: "Transductive"}

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from metashot.configs.presets import FOR_A_CPU, PRESETS
 from metashot.configs.pretraining import PRETRAINING_PRESETS
-from metashot.errors import UserError, did_you_mean
 from metashot.reports.results import settings_of
+from metashot.utils.errors import UserError, did_you_mean
 
 
 class Cell(NamedTuple):

@@ -11,9 +11,9 @@ import numpy as np
 
 from metashot.configs.presets import SETTINGS_CLASSES
 from metashot.data.labelled import PROVENANCE
-from metashot.errors import UserError
-from metashot.evaluation.statistics import mean_and_ci95
-from metashot.files import check_fields
+from metashot.utils.errors import UserError
+from metashot.utils.files import check_fields
+from metashot.utils.statistics import mean_and_ci95
 
 FORMAT_VERSION = 1
 Result = Mapping[str, Any]

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from metashot.configs.presets import PRESETS
 from metashot.configs.settings import RunSettings
-from metashot.evaluation.statistics import mean_and_ci95
 from metashot.reports.formats import Grid
 from metashot.reports.outcome import Finding, Outcome
 from metashot.reports.papers import Cell
 from metashot.reports.results import Result, marks, per_task, reasons, seed_deviation, with_marks
+from metashot.utils.statistics import mean_and_ci95
 
 _DATA = {"mini": "miniImageNet", "tiered": "tieredImageNet", "omniglot": "Omniglot"}
 

@@ -13,17 +13,17 @@ from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes, EpisodeSource, labels_of
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape
-from metashot.errors import UserError
-from metashot.evaluation.statistics import mean_and_ci95
 from metashot.inputs import inputs_of
 from metashot.learners.base import Learner
 from metashot.learners.building import build_learner
 from metashot.learners.gradient import GradientLearner
 from metashot.methods.awgim import AwgimLearner
 from metashot.reproduction.plan import Request, Run
-from metashot.training.console import say
 from metashot.training.devices import one_device
 from metashot.training.run_folder import open_trained
+from metashot.utils.console import say
+from metashot.utils.errors import UserError
+from metashot.utils.statistics import mean_and_ci95
 
 TIMED_BATCHES, TSNE_TASKS, PCA_QUERIES = 100, 400, 100
 _LEO_WIDTH, _WIDTH_FOR_TSNE = 640, 50

@@ -15,16 +15,15 @@ from metashot.configs.limits import MAX_TASKS, check_range
 from metashot.configs.presets import PRESETS
 from metashot.configs.settings import DATA_SETTINGS
 from metashot.data.catalogue import SOURCES, dataset_name
-from metashot.data.errors import DataError
 from metashot.data.labelled import ALL
-from metashot.errors import UserError, did_you_mean
 from metashot.heads.base import HEADS
 from metashot.inputs import read_inputs
-from metashot.outputs import OutputFile, PathLike, json_with
 from metashot.reports.leaderboard import Leaderboard, TableFiles
 from metashot.reports.results import Result, read_result
-from metashot.training.console import say
 from metashot.training.run_folder import SHIPPED, open_trained
+from metashot.utils.console import say
+from metashot.utils.errors import MetashotError, UserError, did_you_mean
+from metashot.utils.outputs import OutputFile, PathLike, json_with
 
 FORMAT_VERSION = 1
 
@@ -203,7 +202,7 @@ class Benchmark:
         for entry in self._entries:
             try:
                 result = self._result(entry)
-            except (UserError, DataError) as error:
+            except MetashotError as error:
                 say(f"Left out: {error}")
                 last = error
             else:

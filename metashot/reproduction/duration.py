@@ -7,12 +7,11 @@ from typing import Any
 
 from metashot.configs.overrides import override
 from metashot.configs.presets import ALL_PRESETS
-from metashot.data.errors import DataError
-from metashot.errors import UserError
 from metashot.inputs import load_inputs
 from metashot.reproduction import worker
 from metashot.reproduction.plan import Request, Run
 from metashot.starting import make_job
+from metashot.utils.errors import DataError, UserError
 
 _SECONDS_TO_START, _TIMED_STEPS, _FEW_STEPS = 20, 3, 20
 _SIZES = ("dataset", "backbone", "image_size", "filters", "way", "shot", "batch_size", "inner_steps", "downsample")

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from metashot.data.catalogue import SOURCES
-from metashot.data.errors import DataError
 from metashot.data.labelled import ALL
-from metashot.errors import UserError
 from metashot.inputs import data_root, read_inputs
 from metashot.reports.comparison import check_same_tasks, on_common_tasks, source_of, tasks_of
 from metashot.reports.results import Result, read_result
 from metashot.training.run_folder import open_trained
+from metashot.utils.errors import DataError, UserError
 
 
 def source_at_usual_size(result: Result, data_dirs: Sequence[Any]) -> str:

@@ -7,17 +7,16 @@ from typing import Any
 
 from metashot import api
 from metashot.data.catalogue import why_missing
-from metashot.data.errors import DataError
-from metashot.errors import UserError
 from metashot.inputs import data_root, read_inputs
-from metashot.outputs import OutputFile, json_with
 from metashot.reports.outcome import Finding, Outcome
 from metashot.reports.papers import Cell, Experiment
 from metashot.reports.results import Result, read_result
 from metashot.reproduction import worker
 from metashot.reproduction.duration import expected_seconds, in_words
 from metashot.reproduction.plan import Request, Run, commands, plan
-from metashot.training.console import say
+from metashot.utils.console import say
+from metashot.utils.errors import DataError, MetashotError
+from metashot.utils.outputs import OutputFile, json_with
 
 
 class Reproduction:
@@ -111,7 +110,7 @@ class Reproduction:
             if problem := next((result for result in results if isinstance(result, str)), None):
                 return Finding(problem=problem)
             return Finding([result for result in results if not isinstance(result, str)], self._analysis(runs[0]))
-        except (DataError, UserError) as error:
+        except MetashotError as error:
             say(f"Error: {error}")
             if isinstance(error, DataError) and not runs[0].pretraining:  # such as a failed download
                 self._faulty_data[runs[0].settings.dataset] = str(error)

@@ -10,8 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from metashot.data.errors import DataError
-from metashot.errors import UserError
+from metashot.utils.errors import DataError, UserError
 
 Made = TypeVar("Made")
 
@@ -38,7 +37,7 @@ def apart(function: Callable[..., Made], *arguments: Any, **named: Any) -> Made:
 
 def _serve() -> None:
     from metashot.cli.common import import_tensorflow_quietly
-    from metashot.runtime import keep_freed_memory
+    from metashot.utils.runtime import keep_freed_memory
 
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
     keep_freed_memory()

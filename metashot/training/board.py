@@ -12,10 +12,10 @@ import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
 from metashot.data.episodes import Episodes
-from metashot.errors import UserError
 from metashot.learners.base import Inspection
 from metashot.training.checkpoint import Run
 from metashot.training.episode_picture import draw_episode
+from metashot.utils.errors import UserError
 
 
 class Board:

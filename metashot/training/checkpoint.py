@@ -11,8 +11,8 @@ from metashot.architectures import ARCHITECTURES
 from metashot.configs.presets import SETTINGS_CLASSES, in_full
 from metashot.configs.settings import RunSettings
 from metashot.data.labelled import PROVENANCE
-from metashot.errors import UserError
-from metashot.files import UNREADABLE_ARCHIVE, check_fields, is_keras_file, read_archive, restore, write_archive
+from metashot.utils.errors import UserError
+from metashot.utils.files import UNREADABLE_ARCHIVE, check_fields, is_keras_file, read_archive, restore, write_archive
 
 FORMAT_VERSION = 1
 _MISREAD = (

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from metashot import environment
 from metashot.configs.limits import DEVICES, check_choice
-from metashot.errors import UserError
 from metashot.models.products import precision
+from metashot.utils import environment
+from metashot.utils.errors import UserError
 
 Structure = TypeVar("Structure")
 _LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)

@@ -7,7 +7,7 @@ import psutil
 
 from metashot.architectures import ARCHITECTURES, BuiltIn
 from metashot.configs.settings import RunSettings
-from metashot.errors import UserError
+from metashot.utils.errors import UserError
 
 
 def _most_bytes() -> int:

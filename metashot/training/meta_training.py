@@ -14,10 +14,8 @@ from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import Dataset
 from metashot.data.resident import ResidentEpisodes, fits_on_a_device
 from metashot.data.sampling import TaskShape
-from metashot.errors import UserError
 from metashot.evaluation.evaluator import Evaluator
 from metashot.evaluation.plan import plan_for
-from metashot.evaluation.statistics import mean_and_ci95
 from metashot.heads.centroid import Centroid
 from metashot.learners.base import Search
 from metashot.learners.building import MakeBackbone, build_learner
@@ -25,6 +23,8 @@ from metashot.training.board import Board
 from metashot.training.devices import Devices
 from metashot.training.job import VALIDATION_SEED, Job
 from metashot.training.step import ResidentSteps, SearchStep, TrainingStep, group_size
+from metashot.utils.errors import UserError
+from metashot.utils.statistics import mean_and_ci95
 
 _TASKS_SHOWN = 8
 _MOST_STEPS_A_CALL = 25  # a signal waits for the call to end

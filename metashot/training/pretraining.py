@@ -9,12 +9,10 @@ import tensorflow as tf
 from metashot.configs.pretraining import PretrainSettings
 from metashot.data.augmentation import Augmentation
 from metashot.data.episodes import EpisodeSource
-from metashot.data.errors import DataError
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.data.sampling import TaskShape
 from metashot.data.supervised import ImageBatch, ImageBatches, held_out
 from metashot.evaluation.evaluator import Evaluator
-from metashot.evaluation.statistics import mean_and_ci95
 from metashot.heads.base import unit
 from metashot.heads.centroid import Centroid
 from metashot.learners.base import accuracy, cross_entropy
@@ -23,11 +21,13 @@ from metashot.models.aml import Affine
 from metashot.models.convnet import over_replicas
 from metashot.models.network import as_vectors, by_name
 from metashot.models.noise import dropout, fork
-from metashot.randomness import private_randomness
 from metashot.training.board import Board
 from metashot.training.devices import Devices
 from metashot.training.job import VALIDATION_SEED, Job
 from metashot.training.optimizer import Optimizer
+from metashot.utils.errors import DataError
+from metashot.utils.randomness import private_randomness
+from metashot.utils.statistics import mean_and_ci95
 
 HEAD = "head"  # the dense layer that only pre-training uses
 _MOST_VALIDATION_ROWS_A_CLASS = 100

@@ -11,10 +11,10 @@ import filelock
 
 from metashot.configs.overrides import differences
 from metashot.configs.settings import Settings
-from metashot.errors import UserError, did_you_mean
-from metashot.files import PARTIAL, write_json
-from metashot.outputs import OutputFile, PathLike, check_place, json_with
 from metashot.training.checkpoint import Checkpoint, Progress, Run
+from metashot.utils.errors import UserError, did_you_mean
+from metashot.utils.files import PARTIAL, write_json
+from metashot.utils.outputs import OutputFile, PathLike, check_place, json_with
 
 BACKBONE_FILE = "backbone.npz"
 SHIPPED, SHIPPED_FOLDER = "trained://", Path(__file__).parents[1] / "trained"

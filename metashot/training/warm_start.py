@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from metashot.configs.settings import Settings
-from metashot.errors import UserError
-from metashot.files import paired, restore
 from metashot.training.checkpoint import Checkpoint, Run
 from metashot.training.run_folder import open_trained
+from metashot.utils.errors import UserError
+from metashot.utils.files import paired, restore
 
 
 def _classes_seen(run: Run) -> list[str | None]:

@@ -13,7 +13,7 @@ from metashot import Classifier
 from metashot.classifier import labelling
 from metashot.cli.main import main
 from metashot.data.images.decoding import Crop, PixelFormat
-from metashot.text import cell, from_cell
+from metashot.utils.text import cell, from_cell
 from tests.classifier.photos import SHOTS, photo, queries, rows, write_photos
 from tests.data.images.samples import png, write
 from tests.helpers import ROOT, random_backbone

@@ -9,7 +9,7 @@ from PIL import Image
 from metashot import Classifier, UserError
 from metashot.classifier import resizing, storage
 from metashot.data.images.decoding import Crop, Picture, PixelFormat, decode
-from metashot.files import read_archive, write_archive
+from metashot.utils.files import read_archive, write_archive
 from tests.classifier.photos import queries, write_photos
 from tests.helpers import ROOT, start, tiny_dinov2
 

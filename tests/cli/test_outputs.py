@@ -17,8 +17,8 @@ from metashot import Classifier, UserError
 from metashot.classifier import storage
 from metashot.classifier.targets import csv_target
 from metashot.cli.main import main
-from metashot.files import read_archive, write_archive, write_json
 from metashot.reports.results import read_result
+from metashot.utils.files import read_archive, write_archive, write_json
 from tests.classifier.photos import queries, write_photos
 from tests.data.images.samples import write
 from tests.helpers import ROOT, latest, random_backbone, users_model, write_features

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from metashot.data.errors import DataError
 from metashot.data.extraction import extracted
 from metashot.data.images.decoding import PixelFormat
+from metashot.utils.errors import DataError
 from tests.data.images import samples
 
 

@@ -5,8 +5,8 @@ from metashot.data.catalogue import load_dataset
 from metashot.data.episodes import EpisodeSource
 from metashot.data.sampling import TaskShape
 from metashot.evaluation.evaluator import Evaluator
-from metashot.evaluation.statistics import mean_and_ci95
 from metashot.heads.centroid import Centroid
+from metashot.utils.statistics import mean_and_ci95
 
 
 def test_the_interval():

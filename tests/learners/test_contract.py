@@ -20,9 +20,7 @@ from metashot.configs.presets import PRESETS
 from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape
-from metashot.errors import UserError
 from metashot.evaluation.evaluator import Evaluator
-from metashot.evaluation.statistics import mean_and_ci95
 from metashot.inputs import load_inputs
 from metashot.learners.gradient import GradientLearner
 from metashot.learners.registry import LEARNERS
@@ -30,6 +28,8 @@ from metashot.starting import make_job
 from metashot.training.checkpoint import Run
 from metashot.training.loop import Trainer
 from metashot.training.run_folder import RunFolder
+from metashot.utils.errors import UserError
+from metashot.utils.statistics import mean_and_ci95
 from tests.helpers import (
     TINY,
     TINY_AWGIM,

@@ -4,7 +4,7 @@ from PIL import Image
 
 import metashot
 from metashot.cli.main import main
-from metashot.files import write_json
+from metashot.utils.files import write_json
 from tests.helpers import TINY, random_backbone, write_features
 
 pytestmark = pytest.mark.usefixtures("eagerly")

@@ -10,11 +10,11 @@ import tensorflow as tf
 
 import metashot
 from metashot import UserError
-from metashot.errors import Interrupted
 from metashot.evaluation.evaluator import Evaluator
 from metashot.models.convnet import ConvNet
 from metashot.training.checkpoint import Checkpoint
 from metashot.training.run_folder import RunFolder, open_trained
+from metashot.utils.errors import Interrupted
 from tests.helpers import TINY, ToyLearner, assert_same_run, latest, write_features
 
 

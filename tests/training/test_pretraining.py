@@ -6,12 +6,12 @@ import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from metashot.configs.pretraining import PRETRAINING_PRESETS
-from metashot.data.errors import DataError
 from metashot.data.labelled import Dataset
 from metashot.training.checkpoint import Run
 from metashot.training.loop import Trainer
 from metashot.training.pretraining import Pretraining
 from metashot.training.run_folder import RunFolder
+from metashot.utils.errors import DataError
 from tests.helpers import assert_same_run, latest, numbered_set
 
 SMALL = {"filters": 2, "image_size": 16, "batch_size": 16, "steps": 30, "validate_every": 15, "validation_tasks": 4}

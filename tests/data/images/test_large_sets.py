@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from metashot.data.benchmarks import standard_classes
-from metashot.data.errors import DataError
 from metashot.data.labelled import SPLITS
+from metashot.utils.errors import DataError
 from tests.data.images.samples import images, load, png, write, write_classes
 
 IMAGENET = standard_classes("ImageNet", "train")

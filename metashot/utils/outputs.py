@@ -8,9 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from metashot.data.images.decoding import is_named_as_image
-from metashot.errors import UserError
-from metashot.files import as_json, replace_atomically, replace_folder
+from metashot.utils.errors import UserError
+from metashot.utils.files import as_json, is_named_as_image, replace_atomically, replace_folder
 
 PathLike = str | os.PathLike[str]
 IsOurs = Callable[[Path], bool]

@@ -37,3 +37,7 @@ class ProgressDisplay:
 
     def close(self) -> None:
         self._bar.close()
+
+
+def note(message: str) -> None:
+    print(f"Note: {message}", file=sys.stderr, flush=True)

@@ -16,7 +16,7 @@ from metashot.version import __version__
 
 def commit() -> str | None:
     """The commit of this checkout, or of the git URL that was installed."""
-    checkout = Path(__file__).resolve().parents[1]
+    checkout = Path(__file__).resolve().parents[2]
     try:
         if (checkout / ".git").exists():
             command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

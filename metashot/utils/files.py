@@ -12,13 +12,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from metashot.data.errors import DAMAGED_ARCHIVE
-from metashot.data.staging import staging_folder
-from metashot.errors import UserError
+from metashot.utils.errors import DAMAGED_ARCHIVE, UserError
+from metashot.utils.staging import staging_folder
 
 # What reading a damaged archive, or using a record that lacks its fields, raises.
 UNREADABLE_ARCHIVE = (zipfile.BadZipFile, ValueError, LookupError, TypeError, AttributeError)
 PARTIAL = ".metashot-{}.partial"
+_IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
+}
 
 
 @contextmanager
@@ -106,6 +109,10 @@ def read_archive(path: Path, with_arrays: bool = True) -> tuple[Any, dict[str, n
                 return json.loads(stored["record"].tobytes()), arrays
         except DAMAGED_ARCHIVE as error:
             raise zipfile.BadZipFile(error) from None
+
+
+def is_named_as_image(name: str) -> bool:
+    return Path(name).suffix.lower() in _IMAGE_SUFFIXES
 
 
 def is_keras_file(path: Path) -> bool:

@@ -1,0 +1,1 @@
+"""Files, outputs, errors and text. Nothing here knows of few-shot learning."""
