@@ -22,7 +22,7 @@ from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.methods.raml import RamlSettings
-from metashot.models.representations import build_representation
+from metashot.models.backbones.representations import build_representation
 from metashot.training.meta_training import MetaTraining
 from metashot.training.pretraining import Pretraining
 from metashot.utils import environment

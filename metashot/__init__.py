@@ -8,7 +8,6 @@ if (Path(__file__).parents[1] / "pyproject.toml").exists() and not Path(__file__
 
 from metashot import methods  # noqa: F401  (it registers them)
 from metashot.api import benchmark, compare, embed, episodes, evaluate, load, prepare, pretrain, train
-from metashot.architectures import Architecture
 from metashot.cli.main import main
 from metashot.configs.settings import EpisodicSettings
 from metashot.data.own_source import DataSource
@@ -16,6 +15,7 @@ from metashot.heads.base import Head
 from metashot.learners.base import EpisodicLearner
 from metashot.learners.gradient import GradientLearner, GradientSettings
 from metashot.learners.registry import register
+from metashot.models.backbones.catalogue import Architecture
 from metashot.utils.errors import DataError, UserError
 from metashot.utils.runtime import grow_gpu_memory, let_keras_load_our_models, prefer_onednn
 from metashot.version import __version__

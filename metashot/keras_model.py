@@ -17,8 +17,8 @@ from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes
 from metashot.data.images.decoding import PixelFormat
 from metashot.learners.building import build_learner
-from metashot.models import batching
 from metashot.models.network import as_vectors, drawn_key
+from metashot.models.ops import batching
 from metashot.training.run_folder import Trained
 from metashot.utils.errors import UserError
 

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     import keras
     import tensorflow as tf
 
-    from metashot.models import batching, layers, noise
+    from metashot.models import layers, noise
+    from metashot.models.ops import batching
 else:
     keras, tf = _Lazy("keras"), _Lazy("tensorflow")
-    batching, layers, noise = (_Lazy(f"metashot.models.{name}") for name in ("batching", "layers", "noise"))
+    batching, layers, noise = (_Lazy(f"metashot.models.{name}") for name in ("ops.batching", "layers", "noise"))

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from metashot.models.convnet import ConvNet, Moments
+from metashot.models.backbones.convnet import ConvNet, Moments
 from metashot.models.layers import Shape
 from metashot.models.network import Network, drawn_key
 from metashot.models.noise import dropout, fork
-from metashot.models.products import linear
+from metashot.models.ops.products import linear
 
 
 class Affine(keras.layers.Layer):

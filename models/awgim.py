@@ -12,7 +12,7 @@ import tensorflow as tf
 from metashot.models.layers import AttentionBlock, Mlp, Shape, class_means, gaussian_scale
 from metashot.models.network import Network, drawn_key
 from metashot.models.noise import dropout, fork, normal_like
-from metashot.models.products import linear
+from metashot.models.ops.products import linear
 
 
 class Context(NamedTuple):

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from metashot.models.layers import class_means
 from metashot.models.network import Network
-from metashot.models.products import linear
+from metashot.models.ops.products import linear
 
 # Where each learned number starts. A variable holds the logarithm of its ratio to this.
 _STARTS = {

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from metashot.models.noise import dropout, fork
-from metashot.models.products import linear
+from metashot.models.ops.products import linear
 
 Shape = tuple[int | None, ...]
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from metashot.models.layers import Shape
 from metashot.models.network import Network
-from metashot.models.products import convolve
+from metashot.models.ops.products import convolve
 
 
 class RelationModule(Network):

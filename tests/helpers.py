@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.architectures import ARCHITECTURES
 from metashot.backbones.backbone import Backbone, History
 from metashot.configs.presets import PRESETS, SETTINGS_CLASSES
 from metashot.data.catalogue import SOURCES
@@ -20,8 +19,9 @@ from metashot.data.labelled import SPLITS, LabelledSet
 from metashot.heads.base import HEADS
 from metashot.learners.base import Learner, Update, accuracy, cross_entropy
 from metashot.learners.registry import LEARNERS
+from metashot.models.backbones.catalogue import ARCHITECTURES
+from metashot.models.backbones.representations import build_representation
 from metashot.models.layers import class_means
-from metashot.models.representations import build_representation
 from metashot.training.checkpoint import Checkpoint
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -18,7 +18,7 @@ from metashot.configs.presets import PRESETS, preset
 from metashot.data.resident import ResidentEpisodes
 from metashot.data.sampling import TaskShape
 from metashot.inputs import load_inputs
-from metashot.models.products import precision
+from metashot.models.ops.products import precision
 from metashot.starting import make_job
 from metashot.training.checkpoint import Checkpoint, Progress, Run
 from metashot.training.devices import Devices

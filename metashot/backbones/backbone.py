@@ -15,9 +15,9 @@ import tensorflow as tf
 
 from metashot.data.images.decoding import Crop, PixelFormat
 from metashot.learners.building import build_architecture
-from metashot.models.hub import FUNCTIONS, RESNET, build_hub_model, features_of, stored_variables
+from metashot.models.backbones.hub import FUNCTIONS, RESNET, build_hub_model, features_of, stored_variables
 from metashot.models.network import as_backbone, as_vectors
-from metashot.models.products import precision
+from metashot.models.ops.products import precision
 from metashot.utils.errors import UserError
 from metashot.utils.files import UNREADABLE_ARCHIVE, check_fields, read_archive, restore, write_archive
 from metashot.utils.randomness import private_randomness

@@ -5,12 +5,12 @@ from typing import Any
 
 import keras
 
-from metashot.architectures import ARCHITECTURES
 from metashot.backbones import own_models
 from metashot.backbones.backbone import Backbone
 from metashot.backbones.of_runs import backbone_of, why_no_pixels
 from metashot.backbones.public import PREFIX, public_backbone
 from metashot.data.images.decoding import PixelFormat
+from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.training.run_folder import BACKBONE_FILE, SHIPPED, RunFolder, open_trained
 from metashot.utils.errors import UserError
 from metashot.utils.files import is_keras_file

@@ -14,7 +14,7 @@ from metashot.data.features import LEO_ORIGIN
 from metashot.data.images.decoding import PixelFormat
 from metashot.learners.base import Learner
 from metashot.learners.building import build_learner
-from metashot.models.hub import weights_of
+from metashot.models.backbones.hub import weights_of
 from metashot.training.checkpoint import Checkpoint, Run
 from metashot.training.pretraining import HEAD
 from metashot.training.run_folder import BACKBONE_FILE, SHIPPED, Trained, open_trained

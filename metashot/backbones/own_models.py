@@ -8,7 +8,7 @@ import numpy as np
 
 from metashot.backbones.backbone import OWN_LAYERS, Backbone, History
 from metashot.data.images.decoding import PixelFormat
-from metashot.models.hub import weights_of
+from metashot.models.backbones.hub import weights_of
 from metashot.models.network import as_backbone, is_statistic
 from metashot.utils.errors import UserError
 from metashot.utils.randomness import private_randomness

@@ -18,7 +18,7 @@ from metashot.backbones.backbone import Backbone, History
 from metashot.backbones.conversion import mobilenet_weights, siglip_weights
 from metashot.data.benchmarks import standard_classes
 from metashot.data.images.decoding import Crop, PixelFormat
-from metashot.models.hub import ARGUMENTS, DINOV2, MOBILENET, RESNET, SIGLIP, weights_of
+from metashot.models.backbones.hub import ARGUMENTS, DINOV2, MOBILENET, RESNET, SIGLIP, weights_of
 from metashot.utils.cache import cache_root, writing_to_cache
 from metashot.utils.errors import UserError
 from metashot.utils.randomness import private_randomness

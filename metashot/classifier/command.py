@@ -9,7 +9,7 @@ from metashot.classifier.labelling import label_photos
 from metashot.classifier.model import open_model
 from metashot.classifier.request import Request, show
 from metashot.classifier.support import read_support
-from metashot.models.products import precision
+from metashot.models.ops.products import precision
 from metashot.utils.randomness import private_randomness
 
 

@@ -20,7 +20,7 @@ from metashot.classifier.sources import UNKNOWN, check_choices, check_two_classe
 from metashot.classifier.support import read_support
 from metashot.classifier.targets import EXTRAS, export_target, onnx_target, tflite_target
 from metashot.data.names import in_one_spelling
-from metashot.models.products import precision
+from metashot.models.ops.products import precision
 from metashot.utils.errors import DataError, UserError
 from metashot.utils.files import is_named_as_image
 from metashot.utils.outputs import PathLike

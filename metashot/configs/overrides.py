@@ -8,10 +8,10 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from metashot.architectures import ARCHITECTURES
 from metashot.configs.settings import RunSettings
 from metashot.data.catalogue import dataset_name
 from metashot.data.labelled import Dataset
+from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.utils.errors import UserError, did_you_mean
 
 Changed = TypeVar("Changed")

@@ -6,7 +6,6 @@ A stored run that lacks a setting gets the default, so a new setting's default m
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from metashot.architectures import ARCHITECTURES
 from metashot.configs.limits import (
     MAX_ROWS_A_CLASS,
     MAX_SEED,
@@ -20,6 +19,7 @@ from metashot.configs.limits import (
 )
 from metashot.data.catalogue import SOURCES, dataset_name
 from metashot.data.source import Source
+from metashot.models.backbones.catalogue import ARCHITECTURES
 
 DATA_SETTINGS = ("image_size", "class_split", "split_seed")
 

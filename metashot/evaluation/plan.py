@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from metashot.learners.base import Predictor
-from metashot.models import batching
+from metashot.models.ops import batching
 
 _NUMBERS_IN_CACHE, _NUMBERS_NEAR_A_CORE, _MOST_IN_A_GROUP = 2_000_000, 220_000, 16
 _NUMBERS_FOR_TWO_CORES = 64_000  # pixels of a task's queries; a smaller task cannot keep two cores busy

@@ -5,12 +5,12 @@ from typing import Any
 
 import keras
 
-from metashot.architectures import ARCHITECTURES, BuiltIn
 from metashot.configs.settings import Settings
 from metashot.learners.base import EpisodicLearner, Learner
 from metashot.learners.episodic import EndToEnd
 from metashot.learners.gradient import GradientLearner
 from metashot.learners.registry import LEARNERS
+from metashot.models.backbones.catalogue import ARCHITECTURES, BuiltIn
 from metashot.models.network import as_backbone
 from metashot.utils.errors import UserError
 from metashot.utils.randomness import private_randomness

@@ -86,9 +86,9 @@ class GradientLearner(Learner):
 
     def __init__(self, settings: Any, row_shape: tuple[int, ...], backbone: Callable[[], keras.Model] | None) -> None:
         """`backbone` makes the network that is to train with it, unless the rows are features already."""
-        from metashot.models.aao import AaoModule
         from metashot.models.aml import AmlNetwork
         from metashot.models.network import is_statistic
+        from metashot.models.raml import AaoModule
 
         way, neck, dropout = settings.way, settings.neck, getattr(settings, "dropout", 0.0)
         if settings.backbone == "conv4":
@@ -253,8 +253,8 @@ class GradientLearner(Learner):
         return Inspection(after.logits, scalars, after.probes)
 
     def learned_backbone(self, images: Callable[[], np.ndarray]) -> tuple[str | None, keras.Model] | None:
+        from metashot.models.backbones.representations import build_representation
         from metashot.models.network import is_statistic
-        from metashot.models.representations import build_representation
 
         body, architecture = self.model.body, None
         moments = tf.nest.flatten(self.model.moments_of(tf.constant(images()))) if self._batch_statistics else None

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import make_dataclass
 from typing import Any, TypeVar
 
-from metashot.architectures import ARCHITECTURES, Architecture
 from metashot.configs.overrides import override
 from metashot.configs.presets import ALL_PRESETS, PRESETS, SETTINGS_CLASSES
 from metashot.configs.settings import Settings
@@ -12,6 +11,7 @@ from metashot.data.catalogue import SOURCES
 from metashot.data.source import Source
 from metashot.heads.base import HEADS, Head
 from metashot.learners.base import Learner
+from metashot.models.backbones.catalogue import ARCHITECTURES, Architecture
 from metashot.utils.errors import UserError
 
 Registered = TypeVar("Registered", bound=Callable[..., Any])

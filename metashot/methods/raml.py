@@ -39,7 +39,7 @@ class Raml(MetaSgd):
         Its inner gradient is supportᵀ · slopes, of rank N·K. So the inner tape stops at the slopes, and all tasks'
         support sets meet the kernel in one product.
         """
-        from metashot.models.products import linear
+        from metashot.models.ops.products import linear
 
         tasks, support_rows = episodes.support_labels.shape
         gate_kernel, *small = self.initial_weights()

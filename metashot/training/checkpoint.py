@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from metashot.architectures import ARCHITECTURES
 from metashot.configs.presets import SETTINGS_CLASSES, in_full
 from metashot.configs.settings import RunSettings
 from metashot.data.labelled import PROVENANCE
+from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.utils.errors import UserError
 from metashot.utils.files import UNREADABLE_ARCHIVE, check_fields, is_keras_file, read_archive, restore, write_archive
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.configs.limits import DEVICES, check_choice
-from metashot.models.products import precision
+from metashot.models.ops.products import precision
 from metashot.utils import environment
 from metashot.utils.errors import UserError
 

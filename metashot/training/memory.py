@@ -5,8 +5,8 @@ from pathlib import Path
 
 import psutil
 
-from metashot.architectures import ARCHITECTURES, BuiltIn
 from metashot.configs.settings import RunSettings
+from metashot.models.backbones.catalogue import ARCHITECTURES, BuiltIn
 from metashot.utils.errors import UserError
 
 

@@ -18,7 +18,7 @@ from metashot.heads.centroid import Centroid
 from metashot.learners.base import accuracy, cross_entropy
 from metashot.learners.building import build_architecture
 from metashot.models.aml import Affine
-from metashot.models.convnet import over_replicas
+from metashot.models.backbones.convnet import over_replicas
 from metashot.models.network import as_vectors, by_name
 from metashot.models.noise import dropout, fork
 from metashot.training.board import Board

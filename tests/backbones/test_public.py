@@ -12,8 +12,8 @@ import metashot
 from metashot import UserError
 from metashot.backbones.naming import open_backbone
 from metashot.data.images.decoding import Picture, decode
-from metashot.models.hub import weights_of
-from metashot.models.transformer import dinov2
+from metashot.models.backbones.hub import weights_of
+from metashot.models.backbones.transformer import dinov2
 from tests.helpers import ROOT, TINY, tiny_dinov2
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.models.pooling import max_pool_and_moments
+from metashot.models.ops.pooling import max_pool_and_moments
 from tests.helpers import assert_close
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.models.products import convolve, convolve_patches, linear, precision
+from metashot.models.ops.products import convolve, convolve_patches, linear, precision
 from tests.helpers import assert_close
 
 RANDOM = np.random.default_rng(0)

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from metashot.configs.pretraining import PRETRAINING_PRESETS
-from metashot.models.representations import Conv, build_representation
+from metashot.models.backbones.representations import Conv, build_representation
 from tests.helpers import assert_close
 
 
@@ -28,7 +28,7 @@ def test_the_presets_have_the_published_sizes(preset, parameters, width):
 
 @pytest.mark.parametrize("architecture", ["conv4", "wrn28"])
 def test_inference_equals_training_once_the_running_statistics_are_the_batchs(architecture, monkeypatch):
-    monkeypatch.setattr("metashot.models.representations._MOMENTUM", 0.0)
+    monkeypatch.setattr("metashot.models.backbones.representations._MOMENTUM", 0.0)
     model, random = build_representation(architecture, 4, (32, 32, 1)), np.random.default_rng(0)
     for variable in model.trainable_variables:
         if variable.name != "kernel":  # negative gains too

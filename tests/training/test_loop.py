@@ -11,7 +11,7 @@ import tensorflow as tf
 import metashot
 from metashot import UserError
 from metashot.evaluation.evaluator import Evaluator
-from metashot.models.convnet import ConvNet
+from metashot.models.backbones.convnet import ConvNet
 from metashot.training.checkpoint import Checkpoint
 from metashot.training.run_folder import RunFolder, open_trained
 from metashot.utils.errors import Interrupted

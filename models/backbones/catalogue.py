@@ -23,7 +23,7 @@ class BuiltIn(Architecture):
         self.network, self.first_stride = network, first_stride
 
     def build(self, image_shape: tuple[int, ...], filters: int) -> keras.Model:
-        from metashot.models.representations import build_representation
+        from metashot.models.backbones.representations import build_representation
 
         return build_representation(self.network, filters, image_shape)
 

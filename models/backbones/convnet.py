@@ -7,10 +7,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from metashot.models.batching import devices_of_a_batch, is_vectorized
 from metashot.models.layers import Shape
-from metashot.models.pooling import max_pool_and_moments, padded_max_pool_and_moments
-from metashot.models.products import convolve, convolve_patches
+from metashot.models.ops.batching import devices_of_a_batch, is_vectorized
+from metashot.models.ops.pooling import max_pool_and_moments, padded_max_pool_and_moments
+from metashot.models.ops.products import convolve, convolve_patches
 
 Moments = tuple[tf.Tensor, tf.Tensor]  # each channel's mean and variance
 _EPSILON = 1e-3

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metashot.models.mobilenet import mobilenet_v3
+from metashot.models.backbones.mobilenet import mobilenet_v3
+from metashot.models.backbones.transformer import dinov2, siglip
 from metashot.models.network import by_name
-from metashot.models.transformer import dinov2, siglip
 
 RESNET, DINOV2, SIGLIP, MOBILENET = "ResNetBackbone", "DINOV2Backbone", "siglip", "mobilenetv3_large_100"
 # Plain functions of their weights, which start in a second where keras-hub takes ten.

@@ -11,10 +11,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from metashot.models.batching import devices_of_a_batch, is_vectorized
-from metashot.models.convnet import ConvNet, Moments, over_replicas
+from metashot.models.backbones.convnet import ConvNet, Moments, over_replicas
 from metashot.models.layers import Shape
-from metashot.models.products import convolve, linear
+from metashot.models.ops.batching import devices_of_a_batch, is_vectorized
+from metashot.models.ops.products import convolve, linear
 
 _MOMENTUM, _EPSILON = 0.9, 1e-4
 

@@ -1,0 +1,1 @@
+"""Operations that are only about speed. Each has a test against its plain form."""
