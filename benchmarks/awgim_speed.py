@@ -14,8 +14,8 @@ from metashot.configs.presets import PRESETS
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape
-from metashot.evaluation.evaluator import Evaluator
 from metashot.methods.awgim import AwgimLearner, AwgimSettings
+from metashot.training.evaluator import Evaluator
 from metashot.training.step import TrainingStep
 from metashot.utils import environment
 from metashot.utils.files import write_json

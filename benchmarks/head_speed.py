@@ -16,9 +16,9 @@ from easyfsl import methods
 from benchmarks.timing import median_seconds
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.sampling import TaskShape
-from metashot.evaluation.evaluator import Evaluator
 from metashot.heads.base import HEADS
-from metashot.inputs import read_inputs
+from metashot.runs.inputs import read_inputs
+from metashot.training.evaluator import Evaluator
 from metashot.utils import environment
 from metashot.utils.files import write_json
 from metashot.utils.runtime import keep_freed_memory

@@ -22,7 +22,7 @@ from metashot.data.extraction import source_pictures
 from metashot.data.labelled import LabelledSet
 from metashot.data.leaks import leak_caveats
 from metashot.data.sampling import TaskSampler, TaskShape
-from metashot.inputs import read_inputs
+from metashot.runs.inputs import read_inputs
 from metashot.utils import environment
 from metashot.utils.files import write_json
 from metashot.utils.statistics import mean_and_ci95

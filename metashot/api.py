@@ -17,10 +17,10 @@ from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import ALL, SPLITS
 from metashot.data.protocol import Protocol
 from metashot.data.sampling import TaskShape
-from metashot.inputs import load_inputs, read_inputs
 from metashot.learners.base import check_inductive
-from metashot.starting import start
-from metashot.training.run_folder import open_trained
+from metashot.runs.folder import open_trained
+from metashot.runs.inputs import load_inputs, read_inputs
+from metashot.training.train import start
 from metashot.utils.errors import UserError
 from metashot.utils.files import is_keras_file
 from metashot.utils.outputs import OutputFile, PathLike, holds
@@ -110,8 +110,8 @@ def embed(
     name, data_dir = (image_set_in(folder), folder) if folder.is_dir() else (os.fspath(images), None)
     chosen = RunSettings(dataset=name, image_size=image_size, class_split=class_split, split_seed=split_seed)
 
-    from metashot.backbones.leo_layout import claim, write_features
-    from metashot.backbones.naming import open_backbone
+    from metashot.runs.backbones import open_backbone
+    from metashot.runs.features import claim, write_features
     from metashot.training.devices import one_device
 
     with one_device(device).in_use("--image_size"):
@@ -166,9 +166,9 @@ def evaluate(
     )
     changes = {**(settings or {}), **_given(way=way, shot=shot, query=query)}
 
+    from metashot.evaluation.scoring import Tasks, score, tuned
+    from metashot.evaluation.subjects import head_subject, run_subject
     from metashot.reports.papers import compare_with_paper
-    from metashot.scoring import Tasks, score, tuned
-    from metashot.subjects import head_subject, run_subject
     from metashot.training.devices import one_device
 
     devices, drawn, tuning = one_device(device), Tasks(split, tasks, seed, protocol), None
@@ -272,7 +272,7 @@ def episodes(
     shape = {"way": way, "shot": shot, "query": query, "batch_size": batch_size}
     chosen = override(RunSettings(), {"dataset": dataset, **shape, **(settings or {})})
     if backbone is not None:
-        from metashot.backbones.naming import open_backbone
+        from metashot.runs.backbones import open_backbone
 
         backbone = open_backbone(backbone, chosen.source.pixels(chosen.image_size)).at_size(chosen.image_size)
     options: dict[str, Any] = chosen.data_options | ({"class_split": ALL} if split == ALL else {})
@@ -293,8 +293,8 @@ def load(run: PathLike) -> Any:
     """
     import keras
 
-    from metashot.backbones.naming import open_backbone
-    from metashot.keras_model import model_of
+    from metashot.runs.backbones import open_backbone
+    from metashot.runs.keras_model import model_of
 
     if is_keras_file(Path(run).expanduser()):
         return keras.saving.load_model(Path(run).expanduser(), safe_mode=True)

@@ -22,7 +22,7 @@ from metashot.learners.registry import LEARNERS
 from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.models.backbones.representations import build_representation
 from metashot.models.layers import class_means
-from metashot.training.checkpoint import Checkpoint
+from metashot.runs.checkpoint import Checkpoint
 
 ROOT = Path(__file__).resolve().parents[1]
 VECTORS = ROOT / "tests" / "vectors"

@@ -12,7 +12,7 @@ from PIL import Image
 import metashot
 from metashot.data.benchmarks import standard_classes
 from metashot.data.images.decoding import Picture, PixelFormat, decode
-from metashot.training.run_folder import SHIPPED_FOLDER, open_trained, shipped_names
+from metashot.runs.folder import SHIPPED_FOLDER, open_trained, shipped_names
 from tests.helpers import ROOT
 
 

@@ -13,7 +13,7 @@ from metashot.reports.formats import as_markdown
 from metashot.reports.leaderboard import Leaderboard
 from metashot.reports.results import Result, difference_over_seeds, marks, paired_difference, read_result, with_marks
 from metashot.reports.tables import accuracy_of, core_hours
-from metashot.training.run_folder import shipped_names
+from metashot.runs.folder import shipped_names
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS, DOCS = ROOT / "results", ROOT / "docs"

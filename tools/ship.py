@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from metashot.training.checkpoint import Checkpoint
-from metashot.training.run_folder import SHIPPED_FOLDER, open_trained
+from metashot.runs.checkpoint import Checkpoint
+from metashot.runs.folder import SHIPPED_FOLDER, open_trained
 
 _LARGE = 100_000  # numbers in an array
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from absl import app, flags
 
 from metashot import UserError
+from metashot.runs.checkpoint import Checkpoint
+from metashot.runs.folder import BACKBONE_FILE, RunFolder
 from metashot.training.board import Board
-from metashot.training.checkpoint import Checkpoint
-from metashot.training.run_folder import BACKBONE_FILE, RunFolder
 from metashot.utils.files import read_archive, replace_folder
 
 

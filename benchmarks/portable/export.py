@@ -17,12 +17,12 @@ from metashot.configs.overrides import override
 from metashot.configs.presets import PRESETS, preset
 from metashot.data.resident import ResidentEpisodes
 from metashot.data.sampling import TaskShape
-from metashot.inputs import load_inputs
 from metashot.models.ops.products import precision
-from metashot.starting import make_job
-from metashot.training.checkpoint import Checkpoint, Progress, Run
+from metashot.runs.checkpoint import Checkpoint, Progress, Run
+from metashot.runs.inputs import load_inputs
 from metashot.training.devices import Devices
 from metashot.training.job import VALIDATION_SEED
+from metashot.training.train import make_job
 from metashot.training.warm_start import warm_start
 from metashot.utils import environment
 from metashot.utils.errors import MetashotError

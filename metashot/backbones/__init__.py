@@ -1,1 +1,1 @@
-"""Frozen networks that turn images into features: our own pre-trained ones, and public ones."""
+"""Networks that turn images into features: a stored one, one from the hub, or a user's Keras model."""

@@ -7,16 +7,16 @@ from typing import Any
 import tensorflow as tf
 
 from metashot.backbones.backbone import Backbone
-from metashot.backbones.naming import open_backbone
-from metashot.backbones.of_runs import pixels_of, restored_learner, stored_backbone, why_no_pixels
 from metashot.backbones.public import DEFAULT
 from metashot.classifier.heads import Fitter, HeadChoice, head_for
 from metashot.configs.limits import MAX_WAY
 from metashot.configs.settings import Settings
 from metashot.data.images.decoding import PixelFormat
 from metashot.learners.base import Learner, check_inductive
-from metashot.training.checkpoint import Checkpoint
-from metashot.training.run_folder import open_trained
+from metashot.runs.backbones import open_backbone
+from metashot.runs.checkpoint import Checkpoint
+from metashot.runs.folder import open_trained
+from metashot.runs.restoring import pixels_of, restored_learner, stored_backbone, why_no_pixels
 from metashot.utils.errors import DataError, UserError
 from metashot.utils.outputs import PathLike
 

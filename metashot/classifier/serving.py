@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.classifier.fitted import Fitted
-from metashot.classifier.resizing import to_pixels
 from metashot.classifier.sources import UNKNOWN
+from metashot.data.images.resizing import to_pixels
 from metashot.utils.text import plain
 
 _VALUES = "backbone/{}/.ATTRIBUTES/VARIABLE_VALUE"

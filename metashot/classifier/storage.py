@@ -21,8 +21,8 @@ from metashot.classifier.rejection import Rejection
 from metashot.classifier.serving import read_backbone_weights, write_saved_model
 from metashot.classifier.support import Support
 from metashot.classifier.targets import CARD, CLASSIFIER, EXTRAS, opening_export
-from metashot.training.checkpoint import Checkpoint
-from metashot.training.run_folder import BACKBONE_FILE
+from metashot.runs.checkpoint import Checkpoint
+from metashot.runs.folder import BACKBONE_FILE
 from metashot.utils.errors import UserError
 from metashot.utils.files import read_archive, write_archive
 from metashot.utils.outputs import OutputFolder

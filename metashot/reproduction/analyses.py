@@ -8,19 +8,19 @@ import tensorflow as tf
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
-from metashot.backbones.of_runs import restored_learner
 from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes, EpisodeSource, labels_of
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape
-from metashot.inputs import inputs_of
 from metashot.learners.base import Learner
 from metashot.learners.building import build_learner
 from metashot.learners.gradient import GradientLearner
 from metashot.methods.awgim import AwgimLearner
 from metashot.reproduction.plan import Request, Run
+from metashot.runs.folder import open_trained
+from metashot.runs.inputs import inputs_of
+from metashot.runs.restoring import restored_learner
 from metashot.training.devices import one_device
-from metashot.training.run_folder import open_trained
 from metashot.utils.console import say
 from metashot.utils.errors import UserError
 from metashot.utils.statistics import mean_and_ci95

@@ -17,10 +17,10 @@ from metashot.configs.settings import DATA_SETTINGS
 from metashot.data.catalogue import SOURCES, dataset_name
 from metashot.data.labelled import ALL
 from metashot.heads.base import HEADS
-from metashot.inputs import read_inputs
 from metashot.reports.leaderboard import Leaderboard, TableFiles
 from metashot.reports.results import Result, read_result
-from metashot.training.run_folder import SHIPPED, open_trained
+from metashot.runs.folder import SHIPPED, open_trained
+from metashot.runs.inputs import read_inputs
 from metashot.utils.console import say
 from metashot.utils.errors import MetashotError, UserError, did_you_mean
 from metashot.utils.outputs import OutputFile, PathLike, json_with

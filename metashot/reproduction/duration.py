@@ -7,10 +7,10 @@ from typing import Any
 
 from metashot.configs.overrides import override
 from metashot.configs.presets import ALL_PRESETS
-from metashot.inputs import load_inputs
 from metashot.reproduction import worker
 from metashot.reproduction.plan import Request, Run
-from metashot.starting import make_job
+from metashot.runs.inputs import load_inputs
+from metashot.training.train import make_job
 from metashot.utils.errors import DataError, UserError
 
 _SECONDS_TO_START, _TIMED_STEPS, _FEW_STEPS = 20, 3, 20

@@ -8,10 +8,10 @@ from typing import Any
 
 from metashot.data.catalogue import SOURCES
 from metashot.data.labelled import ALL
-from metashot.inputs import data_root, read_inputs
 from metashot.reports.comparison import check_same_tasks, on_common_tasks, source_of, tasks_of
 from metashot.reports.results import Result, read_result
-from metashot.training.run_folder import open_trained
+from metashot.runs.folder import open_trained
+from metashot.runs.inputs import data_root, read_inputs
 from metashot.utils.errors import DataError, UserError
 
 

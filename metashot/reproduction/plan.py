@@ -9,7 +9,7 @@ from metashot.configs.overrides import default_workdir, override
 from metashot.configs.presets import ALL_PRESETS, FOR_A_CPU, PRESETS
 from metashot.configs.settings import RunSettings
 from metashot.reports.papers import Cell, Experiment, papers_backbone
-from metashot.training.run_folder import RunFolder
+from metashot.runs.folder import RunFolder
 from metashot.utils.errors import UserError, did_you_mean
 
 _OF_THE_TASKS = {"dataset", "way", "shot", "query", "class_split", "split_seed"}

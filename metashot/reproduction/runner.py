@@ -7,13 +7,13 @@ from typing import Any
 
 from metashot import api
 from metashot.data.catalogue import why_missing
-from metashot.inputs import data_root, read_inputs
 from metashot.reports.outcome import Finding, Outcome
 from metashot.reports.papers import Cell, Experiment
 from metashot.reports.results import Result, read_result
 from metashot.reproduction import worker
 from metashot.reproduction.duration import expected_seconds, in_words
 from metashot.reproduction.plan import Request, Run, commands, plan
+from metashot.runs.inputs import data_root, read_inputs
 from metashot.utils.console import say
 from metashot.utils.errors import DataError, MetashotError
 from metashot.utils.outputs import OutputFile, json_with

@@ -1,1 +1,1 @@
-"""The one meta-training loop, its optimiser, and run folders."""
+"""From a preset to a finished run: the loop, its two jobs, the optimisers and the devices."""

@@ -13,7 +13,7 @@ from tensorboard.plugins.hparams import api as hparams
 
 from metashot.data.episodes import Episodes
 from metashot.learners.base import Inspection
-from metashot.training.checkpoint import Run
+from metashot.runs.checkpoint import Run
 from metashot.training.episode_picture import draw_episode
 from metashot.utils.errors import UserError
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
+from metashot.runs.checkpoint import Checkpoint, Progress, Run
+from metashot.runs.folder import RunFolder
 from metashot.training.board import Board
-from metashot.training.checkpoint import Checkpoint, Progress, Run
 from metashot.training.job import Job
-from metashot.training.run_folder import RunFolder
 from metashot.training.signals import deferred_signals
 from metashot.training.warm_start import warm_start
 from metashot.utils.console import ProgressDisplay, say

@@ -14,14 +14,14 @@ from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import Dataset
 from metashot.data.resident import ResidentEpisodes, fits_on_a_device
 from metashot.data.sampling import TaskShape
-from metashot.evaluation.evaluator import Evaluator
-from metashot.evaluation.plan import plan_for
 from metashot.heads.centroid import Centroid
 from metashot.learners.base import Search
 from metashot.learners.building import MakeBackbone, build_learner
 from metashot.training.board import Board
 from metashot.training.devices import Devices
+from metashot.training.evaluator import Evaluator
 from metashot.training.job import VALIDATION_SEED, Job
+from metashot.training.plan import plan_for
 from metashot.training.step import ResidentSteps, SearchStep, TrainingStep, group_size
 from metashot.utils.errors import UserError
 from metashot.utils.statistics import mean_and_ci95

@@ -12,7 +12,6 @@ from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.data.sampling import TaskShape
 from metashot.data.supervised import ImageBatch, ImageBatches, held_out
-from metashot.evaluation.evaluator import Evaluator
 from metashot.heads.base import unit
 from metashot.heads.centroid import Centroid
 from metashot.learners.base import accuracy, cross_entropy
@@ -21,15 +20,16 @@ from metashot.models.aml import Affine
 from metashot.models.backbones.convnet import over_replicas
 from metashot.models.network import as_vectors, by_name
 from metashot.models.noise import dropout, fork
+from metashot.runs.checkpoint import PRETRAINING_OUTPUT
 from metashot.training.board import Board
 from metashot.training.devices import Devices
+from metashot.training.evaluator import Evaluator
 from metashot.training.job import VALIDATION_SEED, Job
 from metashot.training.optimizer import Optimizer
 from metashot.utils.errors import DataError
 from metashot.utils.randomness import private_randomness
 from metashot.utils.statistics import mean_and_ci95
 
-HEAD = "head"  # the dense layer that only pre-training uses
 _MOST_VALIDATION_ROWS_A_CLASS = 100
 _IMAGES_A_CALL = 64
 
@@ -64,7 +64,7 @@ class Pretraining(Job):
 
         with devices.replicating(), private_randomness(settings.seed):
             self.model = build_architecture(settings.architecture, settings.filters, dataset.row_shape)
-            self.head = Affine(len(train.classes), name=HEAD)
+            self.head = Affine(len(train.classes), name=PRETRAINING_OUTPUT)
             self.head.build(self.model.output_shape)
             self.trainable = [*self.model.trainable_variables, *self.head.trainable_variables]
             self._optimizer = Optimizer(self.trainable, settings)
@@ -103,7 +103,7 @@ class Pretraining(Job):
     def _step(self, batch: ImageBatch) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             features = as_vectors(self.model(batch.images, training=True))
-            logits = self._logits(dropout(features, self.settings.dropout, fork(batch.key, HEAD)))
+            logits = self._logits(dropout(features, self.settings.dropout, fork(batch.key, PRETRAINING_OUTPUT)))
             loss = cross_entropy(logits, batch.labels)
             kernels = [variable.value for variable in self.trainable if variable.name == "kernel"]
             penalty = 2 * self.settings.l2 * tf.add_n(list(map(tf.nn.l2_loss, kernels)))  # l2_loss halves its sum

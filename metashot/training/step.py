@@ -7,10 +7,10 @@ import tensorflow as tf
 from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes
 from metashot.data.resident import ResidentEpisodes
-from metashot.evaluation.plan import plan_for
 from metashot.learners.base import Learner, Search, Update
 from metashot.training.devices import Devices
 from metashot.training.optimizer import build_optimizer
+from metashot.training.plan import plan_for
 from metashot.utils.errors import UserError
 
 Metrics = dict[str, tf.Tensor]

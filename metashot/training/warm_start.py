@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from metashot.configs.settings import Settings
-from metashot.training.checkpoint import Checkpoint, Run
-from metashot.training.run_folder import open_trained
+from metashot.runs.checkpoint import Checkpoint, Run
+from metashot.runs.folder import open_trained
 from metashot.utils.errors import UserError
 from metashot.utils.files import paired, restore
 

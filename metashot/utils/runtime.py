@@ -36,7 +36,7 @@ class _OnDemand:
 
     @staticmethod
     def from_config(config: dict[str, Any]) -> object:
-        from metashot.keras_model import FewShotModel
+        from metashot.runs.keras_model import FewShotModel
 
         return FewShotModel.from_config(config)
 

@@ -11,15 +11,15 @@ import tensorflow as tf
 
 import metashot
 from metashot.backbones.backbone import Backbone
-from metashot.backbones.naming import open_backbone
 from metashot.cli.main import main
 from metashot.data.catalogue import load_dataset
 from metashot.data.episodes import EpisodeSource
 from metashot.data.sampling import TaskShape
-from metashot.inputs import inputs_of
 from metashot.learners.building import build_learner
 from metashot.methods.raml import Raml
-from metashot.training.run_folder import open_trained
+from metashot.runs.backbones import open_backbone
+from metashot.runs.folder import open_trained
+from metashot.runs.inputs import inputs_of
 from tests.data.images import samples
 from tests.helpers import as_flags, assert_close, latest, random_backbone
 

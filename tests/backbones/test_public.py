@@ -10,10 +10,10 @@ from PIL import Image
 
 import metashot
 from metashot import UserError
-from metashot.backbones.naming import open_backbone
 from metashot.data.images.decoding import Picture, decode
 from metashot.models.backbones.hub import weights_of
 from metashot.models.backbones.transformer import dinov2
+from metashot.runs.backbones import open_backbone
 from tests.helpers import ROOT, TINY, tiny_dinov2
 
 

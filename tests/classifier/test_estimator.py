@@ -11,7 +11,7 @@ import metashot
 from metashot import Classifier, DataError, UserError
 from metashot.classifier import model
 from metashot.data.features import LEO_ORIGIN
-from metashot.training.checkpoint import Checkpoint
+from metashot.runs.checkpoint import Checkpoint
 from metashot.training.loop import Trainer
 from tests.classifier.photos import SHOTS, photo, queries, write_photos
 from tests.helpers import ROOT, TINY

@@ -7,7 +7,8 @@ import tensorflow as tf
 from PIL import Image
 
 from metashot import Classifier, UserError
-from metashot.classifier import resizing, storage
+from metashot.classifier import storage
+from metashot.data.images import resizing
 from metashot.data.images.decoding import Crop, Picture, PixelFormat, decode
 from metashot.utils.files import read_archive, write_archive
 from tests.classifier.photos import queries, write_photos

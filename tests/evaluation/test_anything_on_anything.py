@@ -57,8 +57,8 @@ def test_a_run_on_pixels_is_tested_on_other_data_beside_the_centroid_on_its_own_
 
 
 def test_a_gradient_learners_backbone_gives_the_features_of_its_network():
-    from metashot.backbones.of_runs import backbone_of, restored_learner
-    from metashot.training.run_folder import open_trained
+    from metashot.runs.folder import open_trained
+    from metashot.runs.restoring import backbone_of, restored_learner
 
     for name in ("meta_sgd_v1", "reptile_v1"):
         trained = open_trained(STORED / f"{name}.npz")

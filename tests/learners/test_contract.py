@@ -14,20 +14,20 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import metashot
-from metashot.backbones.of_runs import restored_learner
 from metashot.configs.overrides import override
 from metashot.configs.presets import PRESETS
 from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape
-from metashot.evaluation.evaluator import Evaluator
-from metashot.inputs import load_inputs
 from metashot.learners.gradient import GradientLearner
 from metashot.learners.registry import LEARNERS
-from metashot.starting import make_job
-from metashot.training.checkpoint import Run
+from metashot.runs.checkpoint import Run
+from metashot.runs.folder import RunFolder
+from metashot.runs.inputs import load_inputs
+from metashot.runs.restoring import restored_learner
+from metashot.training.evaluator import Evaluator
 from metashot.training.loop import Trainer
-from metashot.training.run_folder import RunFolder
+from metashot.training.train import make_job
 from metashot.utils.errors import UserError
 from metashot.utils.statistics import mean_and_ci95
 from tests.helpers import (

@@ -16,7 +16,7 @@ from benchmarks.portable.export import export
 from metashot import UserError
 from metashot.configs.overrides import override
 from metashot.configs.presets import PRESETS
-from metashot.inputs import load_inputs
+from metashot.runs.inputs import load_inputs
 from metashot.training import meta_training
 from metashot.training.devices import Devices
 from metashot.training.meta_training import MetaTraining

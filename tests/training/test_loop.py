@@ -10,10 +10,10 @@ import tensorflow as tf
 
 import metashot
 from metashot import UserError
-from metashot.evaluation.evaluator import Evaluator
 from metashot.models.backbones.convnet import ConvNet
-from metashot.training.checkpoint import Checkpoint
-from metashot.training.run_folder import RunFolder, open_trained
+from metashot.runs.checkpoint import Checkpoint
+from metashot.runs.folder import RunFolder, open_trained
+from metashot.training.evaluator import Evaluator
 from metashot.utils.errors import Interrupted
 from tests.helpers import TINY, ToyLearner, assert_same_run, latest, write_features
 

@@ -7,10 +7,10 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.data.labelled import Dataset
-from metashot.training.checkpoint import Run
+from metashot.runs.checkpoint import Run
+from metashot.runs.folder import RunFolder
 from metashot.training.loop import Trainer
 from metashot.training.pretraining import Pretraining
-from metashot.training.run_folder import RunFolder
 from metashot.utils.errors import DataError
 from tests.helpers import assert_same_run, latest, numbered_set
 

@@ -7,13 +7,13 @@ import pytest
 import tensorflow as tf
 
 import metashot
-from metashot.backbones.naming import open_backbone
 from metashot.data.catalogue import load_dataset
 from metashot.learners.building import build_learner
 from metashot.learners.registry import LEARNERS
 from metashot.reports.outcome import Outcome
 from metashot.reports.tables import laid_out
-from metashot.training.checkpoint import Checkpoint
+from metashot.runs.backbones import open_backbone
+from metashot.runs.checkpoint import Checkpoint
 from metashot.training.optimizer import build_optimizer
 from metashot.training.pretraining import Pretraining
 from tests.helpers import ROOT, assert_close, latest

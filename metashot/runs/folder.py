@@ -11,7 +11,7 @@ import filelock
 
 from metashot.configs.overrides import differences
 from metashot.configs.settings import Settings
-from metashot.training.checkpoint import Checkpoint, Progress, Run
+from metashot.runs.checkpoint import Checkpoint, Progress, Run
 from metashot.utils.errors import UserError, did_you_mean
 from metashot.utils.files import PARTIAL, write_json
 from metashot.utils.outputs import OutputFile, PathLike, check_place, json_with

@@ -10,11 +10,11 @@ from metashot.configs.overrides import check_all_have_effect, default_workdir, o
 from metashot.configs.presets import preset
 from metashot.configs.settings import RunSettings, Settings
 from metashot.data.sampling import TaskShape, check_possible
-from metashot.inputs import DataDir, Inputs, load_inputs
 from metashot.learners.base import check_inductive
-from metashot.training.checkpoint import Run
+from metashot.runs.checkpoint import Run
+from metashot.runs.folder import BACKBONE_FILE, RunFolder
+from metashot.runs.inputs import DataDir, Inputs, load_inputs
 from metashot.training.memory import check_memory
-from metashot.training.run_folder import BACKBONE_FILE, RunFolder
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import PathLike
 
@@ -71,7 +71,7 @@ def start(
     check_all_have_effect(chosen, changed)
 
     from metashot.backbones.backbone import Backbone
-    from metashot.backbones.naming import open_backbone
+    from metashot.runs.backbones import open_backbone
     from metashot.training.devices import all_devices
     from metashot.training.loop import Trainer
 

@@ -10,16 +10,16 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.backbones.backbone import Backbone
-from metashot.backbones.of_runs import stored_backbone
-from metashot.classifier.resizing import to_pixels
 from metashot.configs.presets import SETTINGS_CLASSES
 from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes
 from metashot.data.images.decoding import PixelFormat
+from metashot.data.images.resizing import to_pixels
 from metashot.learners.building import build_learner
 from metashot.models.network import as_vectors, drawn_key
 from metashot.models.ops import batching
-from metashot.training.run_folder import Trained
+from metashot.runs.folder import Trained
+from metashot.runs.restoring import stored_backbone
 from metashot.utils.errors import UserError
 
 

@@ -5,8 +5,17 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from metashot.backbones.backbone import Backbone
-from metashot.backbones.naming import open_backbone
-from metashot.backbones.of_runs import (
+from metashot.configs.overrides import check_all_have_effect, override
+from metashot.configs.settings import DATA_SETTINGS, RunSettings, Settings
+from metashot.data.catalogue import dataset_name, why_missing
+from metashot.data.labelled import ALL
+from metashot.data.leaks import leak_caveats
+from metashot.heads.base import head_named
+from metashot.learners.base import Predictor
+from metashot.runs.backbones import open_backbone
+from metashot.runs.folder import Trained
+from metashot.runs.inputs import DataDir, Inputs, data_root, inputs_of, read_inputs
+from metashot.runs.restoring import (
     backbone_of,
     classes_trained_on,
     pixels_of,
@@ -14,16 +23,7 @@ from metashot.backbones.of_runs import (
     stored_backbone,
     why_no_pixels,
 )
-from metashot.configs.overrides import check_all_have_effect, override
-from metashot.configs.settings import DATA_SETTINGS, RunSettings, Settings
-from metashot.data.catalogue import dataset_name, why_missing
-from metashot.data.labelled import ALL
-from metashot.data.leaks import leak_caveats
-from metashot.heads.base import head_named
-from metashot.inputs import DataDir, Inputs, data_root, inputs_of, read_inputs
-from metashot.learners.base import Predictor
 from metashot.training.memory import check_memory
-from metashot.training.run_folder import Trained
 from metashot.utils.errors import UserError
 
 OF_THE_TASKS = (*DATA_SETTINGS, "way", "shot", "query")

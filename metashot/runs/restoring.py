@@ -15,9 +15,8 @@ from metashot.data.images.decoding import PixelFormat
 from metashot.learners.base import Learner
 from metashot.learners.building import build_learner
 from metashot.models.backbones.hub import weights_of
-from metashot.training.checkpoint import Checkpoint, Run
-from metashot.training.pretraining import HEAD
-from metashot.training.run_folder import BACKBONE_FILE, SHIPPED, Trained, open_trained
+from metashot.runs.checkpoint import PRETRAINING_OUTPUT, Checkpoint, Run
+from metashot.runs.folder import BACKBONE_FILE, SHIPPED, Trained, open_trained
 from metashot.utils.errors import UserError
 
 
@@ -74,7 +73,11 @@ def _pretrained(trained: Trained) -> Backbone:
         if name not in (*settings.bookkeeping, "steps", "seed")
     ]
     history = History(run.preset, f"step {checkpoint.progress.step}", run.classes("train"), caveats)
-    weights = {name: array for name, array in checkpoint.group("weights").items() if not name.startswith(f"{HEAD}/")}
+    weights = {
+        name: array
+        for name, array in checkpoint.group("weights").items()
+        if not name.startswith(f"{PRETRAINING_OUTPUT}/")
+    }
     return Backbone({"name": settings.architecture, "filters": settings.filters}, pixels_of(run), history, weights)
 
 

@@ -13,7 +13,7 @@ from metashot.backbones.backbone import Backbone
 from metashot.data.extraction import source_pictures
 from metashot.data.features import file_name, make_key
 from metashot.data.labelled import SPLITS, Dataset
-from metashot.training.run_folder import BACKBONE_FILE
+from metashot.runs.folder import BACKBONE_FILE
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import OutputFile, check_place
 

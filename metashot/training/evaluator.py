@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.data.episodes import Episodes, EpisodeSource
-from metashot.evaluation.plan import Plan, plan_for
 from metashot.learners.base import Predictor
+from metashot.training.plan import Plan, plan_for
 
 
 class Scores(NamedTuple):

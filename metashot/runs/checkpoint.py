@@ -15,6 +15,7 @@ from metashot.utils.errors import UserError
 from metashot.utils.files import UNREADABLE_ARCHIVE, check_fields, is_keras_file, read_archive, restore, write_archive
 
 FORMAT_VERSION = 1
+PRETRAINING_OUTPUT = "head"  # the name of the dense layer that only pre-training uses
 _MISREAD = (
     " If these are the same files: version 0.1 misread 12-bit and white-is-zero images, links back into the folder "
     "and labels in two spellings, so a run on those must be trained again."

@@ -7,17 +7,17 @@ import keras
 
 from metashot.backbones import own_models
 from metashot.backbones.backbone import Backbone
-from metashot.backbones.of_runs import backbone_of, why_no_pixels
 from metashot.backbones.public import PREFIX, public_backbone
 from metashot.data.images.decoding import PixelFormat
 from metashot.models.backbones.catalogue import ARCHITECTURES
-from metashot.training.run_folder import BACKBONE_FILE, SHIPPED, RunFolder, open_trained
+from metashot.runs.folder import BACKBONE_FILE, SHIPPED, RunFolder, open_trained
+from metashot.runs.restoring import backbone_of, why_no_pixels
 from metashot.utils.errors import UserError
 from metashot.utils.files import is_keras_file
 
 
 def _of_run(name: str) -> Backbone:
-    from metashot.inputs import inputs_of  # which opens backbones itself
+    from metashot.runs.inputs import inputs_of  # which opens backbones itself
 
     trained = open_trained(name, flag="backbone")
     if backbone := backbone_of(trained, lambda pixels: inputs_of(trained).sample(pixels)):

@@ -14,16 +14,16 @@ from metashot.data.extraction import source_pictures
 from metashot.data.labelled import LabelledSet
 from metashot.data.protocol import Protocol
 from metashot.data.sampling import TaskShape
-from metashot.evaluation.evaluator import Evaluator
-from metashot.evaluation.plan import plan_for
+from metashot.evaluation.subjects import Subject
 from metashot.evaluation.tally import Listener, QueryTally, predictions_file
 from metashot.heads.base import Head
 from metashot.heads.centroid import Centroid
 from metashot.learners.base import Predictor
 from metashot.reports.results import FORMAT_VERSION
-from metashot.subjects import Subject
 from metashot.training.devices import Devices
+from metashot.training.evaluator import Evaluator
 from metashot.training.job import VALIDATION_SEED
+from metashot.training.plan import plan_for
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import OutputFile
 from metashot.utils.statistics import mean_and_ci95

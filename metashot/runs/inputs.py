@@ -17,8 +17,8 @@ from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.data.leaks import leak_caveats
 from metashot.data.locations import default_data_root
-from metashot.training.checkpoint import Run
-from metashot.training.run_folder import BACKBONE_FILE, Trained
+from metashot.runs.checkpoint import Run
+from metashot.runs.folder import BACKBONE_FILE, Trained
 from metashot.utils.errors import UserError
 
 if TYPE_CHECKING:  # `prepare` needs no TensorFlow unless there is a backbone
@@ -129,7 +129,7 @@ def load_inputs(
                 "seen ImageNet; or a run such as that of `pretrain_representation.py --config=resnet50_imagenet900`."
             )
         if not backbone and (settings.is_pretrained or (settings.backbone and not settings.trains_backbone)):
-            from metashot.backbones.naming import open_backbone
+            from metashot.runs.backbones import open_backbone
 
             usual = settings.source.pixels(settings.image_size)
             backbone = open_backbone(settings.backbone, usual).at_size(settings.image_size)
@@ -146,7 +146,7 @@ def load_inputs(
 
 def inputs_of(trained: Trained, data_dir: DataDir = None, **options: Any) -> Inputs:
     """The data that a run was trained on."""
-    from metashot.backbones.of_runs import stored_backbone
+    from metashot.runs.restoring import stored_backbone
 
     run = trained.checkpoint.run
     backbone = stored_backbone(trained) if run.data.get("backbone") else None
