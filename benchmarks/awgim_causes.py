@@ -12,7 +12,7 @@ from absl import app, flags
 import metashot
 from metashot.configs.presets import PRESETS
 from metashot.data.features import file_name
-from metashot.reports.results import paired_difference
+from metashot.evaluation.results import paired_difference
 from metashot.runs.inputs import load_inputs
 from metashot.utils import environment
 from metashot.utils.files import write_json

@@ -166,9 +166,9 @@ def evaluate(
     )
     changes = {**(settings or {}), **_given(way=way, shot=shot, query=query)}
 
+    from metashot.evaluation.papers import compare_with_paper
     from metashot.evaluation.scoring import Tasks, score, tuned
     from metashot.evaluation.subjects import head_subject, run_subject
-    from metashot.reports.papers import compare_with_paper
     from metashot.training.devices import one_device
 
     devices, drawn, tuning = one_device(device), Tasks(split, tasks, seed, protocol), None
@@ -210,9 +210,9 @@ def compare(
 
     Runs that differ only in their seed are also averaged. `out` is the start of the names of tables and a plot.
     """
-    from metashot.reports.comparison import by_seeds, compare_results
-    from metashot.reports.leaderboard import Leaderboard, TableFiles
-    from metashot.reproduction.pairing import results_on_same_tasks
+    from metashot.experiments.comparison import by_seeds, compare_results
+    from metashot.experiments.leaderboard import Leaderboard, TableFiles
+    from metashot.experiments.pairing import results_on_same_tasks
 
     if len(runs) < 2:
         raise UserError("Name at least two runs, as in `metashot compare runs/first runs/second`.")
@@ -241,7 +241,7 @@ def benchmark(
 
     A method is a head, a preset to train, or a run. `options` are the command's other flags. Returns the table's cells.
     """
-    from metashot.reproduction.benchmark import Benchmark
+    from metashot.experiments.benchmark import Benchmark
 
     return Benchmark(methods, datasets, backbones, shots, imbalances, seeds, Path(workdir), **options).run().cells()
 

@@ -9,10 +9,10 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from metashot.reports.formats import as_markdown
-from metashot.reports.leaderboard import Leaderboard
-from metashot.reports.results import Result, difference_over_seeds, marks, paired_difference, read_result, with_marks
-from metashot.reports.tables import accuracy_of, core_hours
+from metashot.evaluation.results import Result, difference_over_seeds, marks, paired_difference, read_result, with_marks
+from metashot.experiments.formats import as_markdown
+from metashot.experiments.leaderboard import Leaderboard
+from metashot.experiments.tables import accuracy_of, core_hours
 from metashot.runs.folder import shipped_names
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -44,8 +44,8 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    from metashot.reports.formats import as_text
-    from metashot.reproduction.benchmark import Benchmark
+    from metashot.experiments.benchmark import Benchmark
+    from metashot.experiments.formats import as_text
 
     try:
         shots = list(map(int, values.shots))

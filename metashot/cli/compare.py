@@ -19,7 +19,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, *runs: str) -> None:
-    from metashot.reports.comparison import summarize_comparison
+    from metashot.experiments.comparison import summarize_comparison
 
     target = (
         OutputFile(values.json, "--json", json_with("differences"), (*runs, values.data_dir)) if values.json else None

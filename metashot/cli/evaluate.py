@@ -8,8 +8,8 @@ from absl import flags
 
 from metashot import api
 from metashot.cli.common import define_scoring_flags, define_set_flag, import_tensorflow_quietly, setting_changes
+from metashot.evaluation.summary import summarize
 from metashot.heads.base import HEADS
-from metashot.reports.summary import summarize
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import OutputFile, json_with, real
 

@@ -10,7 +10,7 @@ from absl import flags
 
 from metashot.cli.common import define_data_flags, define_device_flag, import_tensorflow_quietly, setting_changes
 from metashot.configs.limits import DEVICES, MAX_TASKS, check_choice, check_range
-from metashot.reports.papers import experiment, experiments
+from metashot.evaluation.papers import experiment, experiments
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import OutputFile, json_with
 
@@ -45,10 +45,10 @@ def run(values: flags.FlagValues, *names: str) -> int | None:
     check_choice("--device", values.device, DEVICES)
     check_choice("--budget", values.budget, ("paper", "cpu"))
 
-    from metashot.reports import formats, plots, tables
-    from metashot.reports.leaderboard import TableFiles
-    from metashot.reproduction.plan import Request
-    from metashot.reproduction.runner import Reproduction
+    from metashot.experiments import formats, plots, tables
+    from metashot.experiments.leaderboard import TableFiles
+    from metashot.experiments.plan import Request
+    from metashot.experiments.runner import Reproduction
 
     given = {
         name: getattr(values, name) for name in ("data_dir", "steps", "seeds", "tasks", "only", "device", "budget")

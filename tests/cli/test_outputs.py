@@ -17,7 +17,7 @@ from metashot import Classifier, UserError
 from metashot.classifier import storage
 from metashot.classifier.targets import csv_target
 from metashot.cli.main import main
-from metashot.reports.results import read_result
+from metashot.evaluation.results import read_result
 from metashot.utils.files import read_archive, write_archive, write_json
 from tests.classifier.photos import queries, write_photos
 from tests.data.images.samples import write
@@ -68,8 +68,8 @@ def home(tmp_path_factory):
 def test_no_output_flag_changes_a_users_file(home, monkeypatch, eagerly):
     monkeypatch.chdir(home)
     monkeypatch.setattr(storage, "write_saved_model", lambda *_: None)
-    monkeypatch.setattr("metashot.reproduction.worker.apart", lambda call, *given, **named: call(*given, **named))
-    monkeypatch.setattr("metashot.reports.leaderboard.Leaderboard.as_png", lambda _: b"")
+    monkeypatch.setattr("metashot.experiments.worker.apart", lambda call, *given, **named: call(*given, **named))
+    monkeypatch.setattr("metashot.experiments.leaderboard.Leaderboard.as_png", lambda _: b"")
     before, everything = files(home), {*home.rglob("*")}
     inputs = [
         *(

@@ -6,8 +6,8 @@ import pytest
 from metashot.configs.overrides import default_workdir, override
 from metashot.configs.presets import PRESETS
 from metashot.configs.pretraining import PRETRAINING_PRESETS
+from metashot.evaluation.papers import paper_figures
 from metashot.learners.building import build_learner
-from metashot.reports.papers import paper_figures
 
 # Settings that came after these presets, at the values that leave them as they were.
 NEUTRAL = {

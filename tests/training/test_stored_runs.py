@@ -8,10 +8,10 @@ import tensorflow as tf
 
 import metashot
 from metashot.data.catalogue import load_dataset
+from metashot.experiments.outcome import Outcome
+from metashot.experiments.tables import laid_out
 from metashot.learners.building import build_learner
 from metashot.learners.registry import LEARNERS
-from metashot.reports.outcome import Outcome
-from metashot.reports.tables import laid_out
 from metashot.runs.backbones import open_backbone
 from metashot.runs.checkpoint import Checkpoint
 from metashot.training.optimizer import build_optimizer

@@ -6,8 +6,16 @@ from typing import Any
 
 from metashot.configs.settings import RunSettings
 from metashot.data.catalogue import SOURCES
-from metashot.reports.formats import Grid, as_text
-from metashot.reports.results import Result, marks, paired_difference, per_task, seed_deviation, settings_of, with_marks
+from metashot.evaluation.results import (
+    Result,
+    marks,
+    paired_difference,
+    per_task,
+    seed_deviation,
+    settings_of,
+    with_marks,
+)
+from metashot.experiments.formats import Grid, as_text
 from metashot.utils.errors import UserError
 from metashot.utils.statistics import mean_and_ci95
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from metashot.reports.results import reasons
+from metashot.evaluation.results import reasons
 
 
 def summarize(result: Mapping[str, Any]) -> str:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from metashot.configs.presets import PRESETS
 from metashot.configs.settings import RunSettings
-from metashot.reports.formats import Grid
-from metashot.reports.outcome import Finding, Outcome
-from metashot.reports.papers import Cell
-from metashot.reports.results import Result, marks, per_task, reasons, seed_deviation, with_marks
+from metashot.evaluation.papers import Cell
+from metashot.evaluation.results import Result, marks, per_task, reasons, seed_deviation, with_marks
+from metashot.experiments.formats import Grid
+from metashot.experiments.outcome import Finding, Outcome
 from metashot.utils.statistics import mean_and_ci95
 
 _DATA = {"mini": "miniImageNet", "tiered": "tieredImageNet", "omniglot": "Omniglot"}

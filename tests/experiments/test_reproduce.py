@@ -7,10 +7,10 @@ from PIL import Image
 
 from metashot import api
 from metashot.cli.main import main
+from metashot.evaluation.papers import experiments
+from metashot.experiments import analyses, worker
+from metashot.experiments.outcome import Outcome
 from metashot.learners.registry import LEARNERS
-from metashot.reports.outcome import Outcome
-from metashot.reports.papers import experiments
-from metashot.reproduction import analyses, worker
 from tests.helpers import TINY, ToyLearner, as_flags, latest, random_backbone, write_features
 
 SMALL = as_flags({name: TINY[name] for name in ("batch_size", "query", "way", "validation_tasks")})

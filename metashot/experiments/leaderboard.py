@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from metashot.reports.comparison import source_of
-from metashot.reports.formats import Bold, Grid, as_latex, as_markdown
-from metashot.reports.results import Result, difference_over_seeds, marks, per_task, seed_deviation
+from metashot.evaluation.results import Result, difference_over_seeds, marks, per_task, seed_deviation
+from metashot.experiments.comparison import source_of
+from metashot.experiments.formats import Bold, Grid, as_latex, as_markdown
 from metashot.utils.outputs import IsOurs, OutputFile, PathLike, holds
 from metashot.utils.statistics import mean_and_ci95
 from metashot.utils.text import cell, plain

@@ -8,8 +8,8 @@ from typing import Any
 
 from metashot.data.catalogue import SOURCES
 from metashot.data.labelled import ALL
-from metashot.reports.comparison import check_same_tasks, on_common_tasks, source_of, tasks_of
-from metashot.reports.results import Result, read_result
+from metashot.evaluation.results import Result, read_result
+from metashot.experiments.comparison import check_same_tasks, on_common_tasks, source_of, tasks_of
 from metashot.runs.folder import open_trained
 from metashot.runs.inputs import data_root, read_inputs
 from metashot.utils.errors import DataError, UserError

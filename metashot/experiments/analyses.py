@@ -12,11 +12,11 @@ from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes, EpisodeSource, labels_of
 from metashot.data.labelled import LabelledSet
 from metashot.data.sampling import TaskShape
+from metashot.experiments.plan import Request, Run
 from metashot.learners.base import Learner
 from metashot.learners.building import build_learner
 from metashot.learners.gradient import GradientLearner
 from metashot.methods.awgim import AwgimLearner
-from metashot.reproduction.plan import Request, Run
 from metashot.runs.folder import open_trained
 from metashot.runs.inputs import inputs_of
 from metashot.runs.restoring import restored_learner

@@ -7,12 +7,12 @@ from typing import Any
 
 from metashot import api
 from metashot.data.catalogue import why_missing
-from metashot.reports.outcome import Finding, Outcome
-from metashot.reports.papers import Cell, Experiment
-from metashot.reports.results import Result, read_result
-from metashot.reproduction import worker
-from metashot.reproduction.duration import expected_seconds, in_words
-from metashot.reproduction.plan import Request, Run, commands, plan
+from metashot.evaluation.papers import Cell, Experiment
+from metashot.evaluation.results import Result, read_result
+from metashot.experiments import worker
+from metashot.experiments.duration import expected_seconds, in_words
+from metashot.experiments.outcome import Finding, Outcome
+from metashot.experiments.plan import Request, Run, commands, plan
 from metashot.runs.inputs import data_root, read_inputs
 from metashot.utils.console import say
 from metashot.utils.errors import DataError, MetashotError
@@ -97,7 +97,7 @@ class Reproduction:
         if self._trains and path.exists():
             return json.loads(path.read_bytes())
 
-        from metashot.reproduction.analyses import analyse
+        from metashot.experiments.analyses import analyse
 
         analysis = analyse(self.experiment.shows, run, self.request)
         if self._trains:

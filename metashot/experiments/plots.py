@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from metashot.reports.outcome import Outcome
-from metashot.reports.results import marks, with_marks
-from metashot.reports.tables import task_name
+from metashot.evaluation.results import marks, with_marks
+from metashot.experiments.outcome import Outcome
+from metashot.experiments.tables import task_name
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")  # told apart with any colour vision
 _MARKERS = "os^Dv"

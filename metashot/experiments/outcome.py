@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from metashot.reports.papers import Cell, Experiment, experiment
-from metashot.reports.results import Result
+from metashot.evaluation.papers import Cell, Experiment, experiment
+from metashot.evaluation.results import Result
 
 FORMAT_VERSION = 1
 

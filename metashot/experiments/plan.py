@@ -8,7 +8,7 @@ from pathlib import Path
 from metashot.configs.overrides import default_workdir, override
 from metashot.configs.presets import ALL_PRESETS, FOR_A_CPU, PRESETS
 from metashot.configs.settings import RunSettings
-from metashot.reports.papers import Cell, Experiment, papers_backbone
+from metashot.evaluation.papers import Cell, Experiment, papers_backbone
 from metashot.runs.folder import RunFolder
 from metashot.utils.errors import UserError, did_you_mean
 

@@ -3,7 +3,7 @@ from dataclasses import asdict, replace
 import pytest
 
 from metashot.configs.presets import PRESETS
-from metashot.reports.papers import compare_with_paper
+from metashot.evaluation.papers import compare_with_paper
 
 
 def result(settings=None, **changes):

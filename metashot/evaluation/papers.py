@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from metashot.configs.presets import FOR_A_CPU, PRESETS
 from metashot.configs.pretraining import PRETRAINING_PRESETS
-from metashot.reports.results import settings_of
+from metashot.evaluation.results import settings_of
 from metashot.utils.errors import UserError, did_you_mean
 
 

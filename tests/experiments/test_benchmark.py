@@ -9,8 +9,8 @@ from PIL import Image
 import metashot
 from metashot import api
 from metashot.cli.main import main
+from metashot.experiments.leaderboard import Leaderboard
 from metashot.learners.registry import LEARNERS
-from metashot.reports.leaderboard import Leaderboard
 from tests.helpers import ToyLearner, write_features
 
 

@@ -16,9 +16,9 @@ from metashot.configs.presets import PRESETS
 from metashot.configs.settings import DATA_SETTINGS
 from metashot.data.catalogue import SOURCES, dataset_name
 from metashot.data.labelled import ALL
+from metashot.evaluation.results import Result, read_result
+from metashot.experiments.leaderboard import Leaderboard, TableFiles
 from metashot.heads.base import HEADS
-from metashot.reports.leaderboard import Leaderboard, TableFiles
-from metashot.reports.results import Result, read_result
 from metashot.runs.folder import SHIPPED, open_trained
 from metashot.runs.inputs import read_inputs
 from metashot.utils.console import say

@@ -7,8 +7,8 @@ from typing import Any
 
 from metashot.configs.overrides import override
 from metashot.configs.presets import ALL_PRESETS
-from metashot.reproduction import worker
-from metashot.reproduction.plan import Request, Run
+from metashot.experiments import worker
+from metashot.experiments.plan import Request, Run
 from metashot.runs.inputs import load_inputs
 from metashot.training.train import make_job
 from metashot.utils.errors import DataError, UserError

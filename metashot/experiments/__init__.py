@@ -1,0 +1,1 @@
+"""Tables of many results: `reproduce`, `benchmark` and `compare`."""

@@ -1,1 +1,0 @@
-"""Result files, set beside the papers and put into words."""
