@@ -16,11 +16,11 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.calibration import calibration_error
 from benchmarks.rows import Row, record
 from metashot.backbones.public import ACCURATE, DEFAULT, SMALL
-from metashot.classifier.fitted import Fitted, fit
-from metashot.classifier.folders import labelled_photos
-from metashot.classifier.model import Model, open_model
-from metashot.classifier.reading import Photo, read_photos
-from metashot.classifier.support import Support
+from metashot.classifier.fit.fitted import Fitted, fit
+from metashot.classifier.fit.model import Model, open_model
+from metashot.classifier.fit.support import Support
+from metashot.classifier.photos.folders import labelled_photos
+from metashot.classifier.photos.reading import Photo, read_photos
 from metashot.data.images.decoding import Picture
 from metashot.utils.runtime import keep_freed_memory
 from metashot.utils.statistics import mean_and_ci95

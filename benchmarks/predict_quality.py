@@ -14,10 +14,10 @@ from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
 from benchmarks.calibration import calibration_error
-from metashot.classifier.assessment import assess
-from metashot.classifier.duplicates import find_copies
-from metashot.classifier.model import Model, open_model
-from metashot.classifier.reading import Photo, read_photos
+from metashot.classifier.fit.assessment import assess
+from metashot.classifier.fit.model import Model, open_model
+from metashot.classifier.photos.duplicates import find_copies
+from metashot.classifier.photos.reading import Photo, read_photos
 from metashot.data.extraction import source_pictures
 from metashot.data.labelled import LabelledSet
 from metashot.data.leaks import leak_caveats

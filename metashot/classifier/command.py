@@ -3,12 +3,13 @@
 import sys
 from typing import Any
 
-from metashot.classifier import converters, pages, storage, summary
-from metashot.classifier.fitted import Fitted, fit
-from metashot.classifier.labelling import label_photos
-from metashot.classifier.model import open_model
+from metashot.classifier.export import converters, storage
+from metashot.classifier.fit.fitted import Fitted, fit
+from metashot.classifier.fit.model import open_model
+from metashot.classifier.fit.support import read_support
+from metashot.classifier.report import pages, summary
+from metashot.classifier.report.labelling import label_photos
 from metashot.classifier.request import Request, show
-from metashot.classifier.support import read_support
 from metashot.models.ops.products import precision
 from metashot.utils.randomness import private_randomness
 

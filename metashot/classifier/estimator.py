@@ -11,14 +11,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from metashot.classifier import converters, storage
-from metashot.classifier.fitted import Fitted, Verdict, fit
-from metashot.classifier.folders import Listing
-from metashot.classifier.model import open_model
-from metashot.classifier.photos import as_pictures
-from metashot.classifier.sources import UNKNOWN, check_choices, check_two_classes, classes_of, read_sources
-from metashot.classifier.support import read_support
-from metashot.classifier.targets import EXTRAS, export_target, onnx_target, tflite_target
+from metashot.classifier.export import converters, storage
+from metashot.classifier.export.targets import EXTRAS, export_target, onnx_target, tflite_target
+from metashot.classifier.fit.fitted import Fitted, Verdict, fit
+from metashot.classifier.fit.model import open_model
+from metashot.classifier.fit.support import read_support
+from metashot.classifier.photos.arrays import as_pictures
+from metashot.classifier.photos.folders import Listing
+from metashot.classifier.photos.sources import UNKNOWN, check_choices, check_two_classes, classes_of, read_sources
 from metashot.data.names import in_one_spelling
 from metashot.models.ops.products import precision
 from metashot.utils.errors import DataError, UserError

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from metashot.classifier.folders import Listing
+from metashot.classifier.photos.folders import Listing
 from metashot.utils.text import one_line
 
 

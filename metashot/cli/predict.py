@@ -10,10 +10,10 @@ from typing import Any
 
 from absl import flags
 
-from metashot.classifier import targets
-from metashot.classifier.folders import unlabelled_photos
+from metashot.classifier.export import targets
+from metashot.classifier.photos.folders import unlabelled_photos
+from metashot.classifier.photos.sources import check_choices, check_two_classes, classes_of, read_sources, read_test
 from metashot.classifier.request import Request, show
-from metashot.classifier.sources import check_choices, check_two_classes, classes_of, read_sources, read_test
 from metashot.cli.common import define_device_flag, import_tensorflow_quietly
 from metashot.configs.limits import check_range
 from metashot.utils.errors import UserError

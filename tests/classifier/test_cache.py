@@ -4,8 +4,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from metashot.classifier.cache import PhotoCache
-from metashot.classifier.model import Model
+from metashot.classifier.fit.model import Model
+from metashot.classifier.photos.cache import PhotoCache
 from metashot.data import progress
 from tests.classifier.photos import photo
 from tests.data.images.samples import png, write

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from metashot import Classifier
-from metashot.classifier import labelling
+from metashot.classifier.report import labelling
 from metashot.cli.main import main
 from metashot.data.images.decoding import Crop, PixelFormat
 from metashot.utils.text import cell, from_cell

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from metashot import Classifier, UserError
-from metashot.classifier.targets import onnx_target, tflite_target
+from metashot.classifier.export.targets import onnx_target, tflite_target
 from tests.classifier.photos import photo, queries, write_photos
 from tests.helpers import ROOT, start, tiny_dinov2
 from tests.test_manual import blocks

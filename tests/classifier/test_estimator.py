@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 import metashot
 from metashot import Classifier, DataError, UserError
-from metashot.classifier import model
+from metashot.classifier.fit import model
 from metashot.data.features import LEO_ORIGIN
 from metashot.runs.checkpoint import Checkpoint
 from metashot.training.loop import Trainer

@@ -7,7 +7,7 @@ import tensorflow as tf
 from PIL import Image
 
 from metashot import Classifier, UserError
-from metashot.classifier import storage
+from metashot.classifier.export import storage
 from metashot.data.images import resizing
 from metashot.data.images.decoding import Crop, Picture, PixelFormat, decode
 from metashot.utils.files import read_archive, write_archive

@@ -4,8 +4,8 @@ import re
 import pytest
 
 from metashot import Classifier
-from metashot.classifier.heads import Fitter, head_for
-from metashot.classifier.rejection import Familiarity, Rejection, photos_needed, set_rejection
+from metashot.classifier.fit.heads import Fitter, head_for
+from metashot.classifier.fit.rejection import Familiarity, Rejection, photos_needed, set_rejection
 from tests.classifier.photos import photo, rows, write_photos
 from tests.classifier.test_assessment import features
 

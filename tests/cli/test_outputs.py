@@ -14,8 +14,8 @@ from PIL import Image
 
 import metashot
 from metashot import Classifier, UserError
-from metashot.classifier import storage
-from metashot.classifier.targets import csv_target
+from metashot.classifier.export import storage
+from metashot.classifier.export.targets import csv_target
 from metashot.cli.main import main
 from metashot.evaluation.results import read_result
 from metashot.utils.files import read_archive, write_archive, write_json

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metashot.classifier.folders import Listing
-from metashot.classifier.model import Model
-from metashot.classifier.reading import read_photos
-from metashot.classifier.sources import check_two_classes, classes_of
+from metashot.classifier.fit.model import Model
+from metashot.classifier.photos.folders import Listing
+from metashot.classifier.photos.reading import read_photos
+from metashot.classifier.photos.sources import check_two_classes, classes_of
 from metashot.utils.errors import DataError, some_of
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from metashot.classifier.assessment import Score
-from metashot.classifier.fitted import Fitted
-from metashot.classifier.labelling import Tally
-from metashot.classifier.reading import is_mostly_cropped
-from metashot.classifier.sources import UNKNOWN, UNSURE
+from metashot.classifier.fit.assessment import Score
+from metashot.classifier.fit.fitted import Fitted
+from metashot.classifier.photos.reading import is_mostly_cropped
+from metashot.classifier.photos.sources import UNKNOWN, UNSURE
+from metashot.classifier.report.labelling import Tally
 from metashot.utils.errors import some_of
 
 _MOST_LISTED = 10

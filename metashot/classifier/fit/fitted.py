@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from metashot.classifier.assessment import Assessment, assess
-from metashot.classifier.duplicates import find_copies
-from metashot.classifier.heads import Fitter, HeadChoice, Logits, head_for
-from metashot.classifier.model import Model
-from metashot.classifier.reading import Photo, read_photos
-from metashot.classifier.rejection import Familiarity, Rejection, set_rejection
-from metashot.classifier.sources import UNKNOWN
-from metashot.classifier.support import Support
+from metashot.classifier.fit.assessment import Assessment, assess
+from metashot.classifier.fit.heads import Fitter, HeadChoice, Logits, head_for
+from metashot.classifier.fit.model import Model
+from metashot.classifier.fit.rejection import Familiarity, Rejection, set_rejection
+from metashot.classifier.fit.support import Support
+from metashot.classifier.photos.duplicates import find_copies
+from metashot.classifier.photos.reading import Photo, read_photos
+from metashot.classifier.photos.sources import UNKNOWN
 from metashot.data.images.decoding import Picture
 from metashot.utils.errors import DataError, UserError
 

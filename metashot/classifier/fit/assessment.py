@@ -10,7 +10,7 @@ import tensorflow as tf
 from scipy.optimize import minimize_scalar
 from scipy.special import betaincinv, log_softmax, softmax
 
-from metashot.classifier.heads import Fitter
+from metashot.classifier.fit.heads import Fitter
 
 _FOLDS = 5
 _SUSPICIOUS_ODDS = 10  # another class's probability over that of the photo's own

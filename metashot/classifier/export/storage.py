@@ -12,15 +12,15 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.backbones.backbone import Backbone
-from metashot.classifier.assessment import Assessment, Score, Suspect
-from metashot.classifier.fitted import Fitted
-from metashot.classifier.heads import LOGISTIC, HeadChoice
-from metashot.classifier.model import Model
-from metashot.classifier.pages import model_card
-from metashot.classifier.rejection import Rejection
-from metashot.classifier.serving import read_backbone_weights, write_saved_model
-from metashot.classifier.support import Support
-from metashot.classifier.targets import CARD, CLASSIFIER, EXTRAS, opening_export
+from metashot.classifier.export.serving import read_backbone_weights, write_saved_model
+from metashot.classifier.export.targets import CARD, CLASSIFIER, EXTRAS, opening_export
+from metashot.classifier.fit.assessment import Assessment, Score, Suspect
+from metashot.classifier.fit.fitted import Fitted
+from metashot.classifier.fit.heads import LOGISTIC, HeadChoice
+from metashot.classifier.fit.model import Model
+from metashot.classifier.fit.rejection import Rejection
+from metashot.classifier.fit.support import Support
+from metashot.classifier.report.pages import model_card
 from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.folder import BACKBONE_FILE
 from metashot.utils.errors import UserError

@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from metashot.classifier.cache import PhotoCache
-from metashot.classifier.model import Model
+from metashot.classifier.fit.model import Model
+from metashot.classifier.photos.cache import PhotoCache
 from metashot.data.images.decoding import Picture, PixelFormat, in_parallel, read_picture, to_pixels
 from metashot.data.progress import with_progress
 from metashot.utils.errors import DataError

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import betaincinv
 
-from metashot.classifier.assessment import hold_out
-from metashot.classifier.heads import Fitter
+from metashot.classifier.fit.assessment import hold_out
+from metashot.classifier.fit.heads import Fitter
 from metashot.heads.whitened import Whitened
 from metashot.utils.errors import UserError
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from metashot.classifier.fitted import Fitted
-from metashot.classifier.serving import answer, class_names, holder_of_weights
-from metashot.classifier.targets import MAKER
+from metashot.classifier.export.serving import answer, class_names, holder_of_weights
+from metashot.classifier.export.targets import MAKER
+from metashot.classifier.fit.fitted import Fitted
 from metashot.utils.errors import UserError
 from metashot.version import __version__
 

@@ -8,10 +8,10 @@ from pathlib import Path, PurePath
 
 import jinja2
 
-from metashot.classifier import summary
-from metashot.classifier.fitted import Fitted
-from metashot.classifier.labelling import DOUBTFUL, Tally
-from metashot.classifier.reading import Photo, read_photos
+from metashot.classifier.fit.fitted import Fitted
+from metashot.classifier.photos.reading import Photo, read_photos
+from metashot.classifier.report import summary
+from metashot.classifier.report.labelling import DOUBTFUL, Tally
 from metashot.data.images.decoding import Picture
 from metashot.utils.text import one_line, plain
 from metashot.version import __version__
@@ -21,7 +21,7 @@ _MOST_DOUBTS = 100  # of each kind, among the support photos
 
 def _render(template: str, fitted: Fitted, **content: object) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("metashot.classifier"),
+        loader=jinja2.PackageLoader(__package__),
         autoescape=jinja2.select_autoescape(["html.jinja"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from metashot.classifier.fitted import Fitted
-from metashot.classifier.sources import UNKNOWN
+from metashot.classifier.fit.fitted import Fitted
+from metashot.classifier.photos.sources import UNKNOWN
 from metashot.data.images.resizing import to_pixels
 from metashot.utils.text import plain
 

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from metashot.classifier.assessment import Score
-from metashot.classifier.duplicates import are_copies
-from metashot.classifier.fitted import Fitted, Verdict
-from metashot.classifier.folders import Listing
-from metashot.classifier.reading import is_mostly_cropped
-from metashot.classifier.sources import UNKNOWN, UNSURE
-from metashot.classifier.targets import CSV_COLUMNS, CSV_DETAILS
+from metashot.classifier.export.targets import CSV_COLUMNS, CSV_DETAILS
+from metashot.classifier.fit.assessment import Score
+from metashot.classifier.fit.fitted import Fitted, Verdict
+from metashot.classifier.photos.duplicates import are_copies
+from metashot.classifier.photos.folders import Listing
+from metashot.classifier.photos.reading import is_mostly_cropped
+from metashot.classifier.photos.sources import UNKNOWN, UNSURE
 from metashot.utils.errors import DataError, UserError, some_of
 from metashot.utils.outputs import OutputFile
 from metashot.utils.text import cell

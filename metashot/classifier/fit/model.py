@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from metashot.backbones.backbone import Backbone
 from metashot.backbones.public import DEFAULT
-from metashot.classifier.heads import Fitter, HeadChoice, head_for
+from metashot.classifier.fit.heads import Fitter, HeadChoice, head_for
 from metashot.configs.limits import MAX_WAY
 from metashot.configs.settings import Settings
 from metashot.data.images.decoding import PixelFormat

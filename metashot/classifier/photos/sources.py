@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from metashot.classifier.folders import Listing, labelled_photos
+from metashot.classifier.photos.folders import Listing, labelled_photos
 from metashot.configs.limits import check_choice, check_range
 from metashot.data.images.decoding import Picture
 from metashot.data.images.list_files import SUFFIXES, Entry, parts_of, read_list

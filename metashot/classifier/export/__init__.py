@@ -1,0 +1,1 @@
+"""A classifier as a SavedModel, an ONNX file or a LiteRT file."""

@@ -1,0 +1,1 @@
+"""From a user's photos to rows: reading, caching, and finding copies."""
