@@ -15,12 +15,12 @@ from absl import app, flags
 
 from benchmarks.aml_torch import FunctionalMetaSgd, TorchMetaSgd, as_tasks
 from benchmarks.timing import median_seconds
-from metashot.configs.presets import PRESETS
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import LabelledSet
-from metashot.data.sampling import TaskShape
-from metashot.learners.building import build_learner
-from metashot.learners.gradient import GradientSettings
+from metashot.data.tasks import TaskShape
+from metashot.methods.catalogue import build_learner
+from metashot.presets.catalogue import PRESETS
+from metashot.presets.settings import GradientSettings
 from metashot.training.step import TrainingStep
 from metashot.utils import environment
 from metashot.utils.files import write_json

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from metashot.learners.gradient import GradientSettings
+from metashot.presets.settings import GradientSettings
 
 Task = Sequence[torch.Tensor]  # support, its labels, query, its labels
 

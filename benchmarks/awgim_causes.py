@@ -10,9 +10,9 @@ import numpy as np
 from absl import app, flags
 
 import metashot
-from metashot.configs.presets import PRESETS
 from metashot.data.features import file_name
 from metashot.evaluation.results import paired_difference
+from metashot.presets.catalogue import PRESETS
 from metashot.runs.inputs import load_inputs
 from metashot.utils import environment
 from metashot.utils.files import write_json

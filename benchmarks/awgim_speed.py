@@ -10,11 +10,12 @@ import tensorflow as tf
 from absl import app, flags
 
 from benchmarks.timing import MATMUL_GFLOP, Work, median_seconds, reference_matmul
-from metashot.configs.presets import PRESETS
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import LabelledSet
-from metashot.data.sampling import TaskShape
-from metashot.methods.awgim import AwgimLearner, AwgimSettings
+from metashot.data.tasks import TaskShape
+from metashot.methods.awgim import AwgimLearner
+from metashot.presets.catalogue import PRESETS
+from metashot.presets.method_settings import AwgimSettings
 from metashot.training.evaluator import Evaluator
 from metashot.training.step import TrainingStep
 from metashot.utils import environment

@@ -36,9 +36,9 @@ def _work(kind: str, preset: str, shape: tuple[int, ...], batch_size: int) -> Ca
     import numpy as np
 
     from metashot.backbones.backbone import Backbone, History
-    from metashot.configs.presets import ALL_PRESETS
     from metashot.data.images.decoding import PixelFormat
     from metashot.data.labelled import Dataset, LabelledSet
+    from metashot.presets.catalogue import ALL_PRESETS
     from metashot.training.meta_training import MetaTraining
     from metashot.training.pretraining import Pretraining
 

@@ -15,8 +15,8 @@ from easyfsl import methods
 
 from benchmarks.timing import median_seconds
 from metashot.data.episodes import Episodes, EpisodeSource
-from metashot.data.sampling import TaskShape
-from metashot.heads.base import HEADS
+from metashot.data.tasks import TaskShape
+from metashot.heads.catalogue import HEADS
 from metashot.runs.inputs import read_inputs
 from metashot.training.evaluator import Evaluator
 from metashot.utils import environment

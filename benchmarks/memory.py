@@ -17,9 +17,9 @@ from absl import app, flags
 from PIL import Image
 
 from benchmarks.processes import gigabytes
-from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.data.benchmarks import standard_classes
 from metashot.data.labelled import SPLITS
+from metashot.presets.catalogue import PRETRAINING_PRESETS
 from metashot.utils import environment
 from metashot.utils.files import write_json
 

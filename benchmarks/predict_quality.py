@@ -21,7 +21,8 @@ from metashot.classifier.photos.reading import Photo, read_photos
 from metashot.data.extraction import source_pictures
 from metashot.data.labelled import LabelledSet
 from metashot.data.leaks import leak_caveats
-from metashot.data.sampling import TaskSampler, TaskShape
+from metashot.data.sampling import TaskSampler
+from metashot.data.tasks import TaskShape
 from metashot.runs.inputs import read_inputs
 from metashot.utils import environment
 from metashot.utils.files import write_json

@@ -17,12 +17,11 @@ from benchmarks.aml_torch import as_tasks
 from benchmarks.timing import Work, median_seconds
 from metashot.backbones.backbone import Backbone, History
 from metashot.backbones.public import public_backbone
-from metashot.configs.presets import PRESETS
-from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import Dataset, LabelledSet
-from metashot.methods.raml import RamlSettings
 from metashot.models.backbones.representations import build_representation
+from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS
+from metashot.presets.method_settings import RamlSettings
 from metashot.training.meta_training import MetaTraining
 from metashot.training.pretraining import Pretraining
 from metashot.utils import environment

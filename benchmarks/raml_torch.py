@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from benchmarks.aml_torch import TorchMetaSgd
 from benchmarks.timing import Work
-from metashot.configs.pretraining import PretrainSettings
+from metashot.presets.method_settings import PretrainSettings
 
 
 def _conv_norm(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Sequential:

@@ -1,16 +1,15 @@
 """Episodes as a tf.data pipeline: row numbers are sampled first, and rows gathered last."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from metashot.data.labelled import LabelledSet
 from metashot.data.protocol import OUTLIER, Protocol
-from metashot.data.sampling import TaskSampler, TaskShape
-from metashot.lazy import tf
+from metashot.data.sampling import TaskSampler
+from metashot.data.tasks import TaskShape
 
 
 class Episodes(NamedTuple):

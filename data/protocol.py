@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metashot.data.sampling import TaskShape
+from metashot.data.tasks import TaskShape
 
 OUTLIER = -1  # the label of a query of none of the task's classes
 

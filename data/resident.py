@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from metashot.data.episodes import Episodes, labels_of
 from metashot.data.labelled import LabelledSet
-from metashot.data.sampling import TaskSampler, TaskShape
+from metashot.data.sampling import TaskSampler
+from metashot.data.tasks import TaskShape
 
 MOST_BYTES = 2 * 2**30  # holds tieredImageNet's features or miniImageNet's images, and leaves a small card room
 

@@ -3,23 +3,15 @@
 Stored results are paired by task number, so these draws must never change.
 """
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from metashot.data.labelled import LabelledSet
-from metashot.lazy import tf
-from metashot.utils.errors import DataError, some_of
-
-
-class TaskShape(NamedTuple):
-    way: int
-    shot: int
-    query: int  # queries a class
+from metashot.data.tasks import TaskShape, check_possible
 
 
 class Draw(NamedTuple):
@@ -55,20 +47,6 @@ def _choose(state: tf.Tensor, population: tf.Tensor, count: int) -> tf.Tensor:
         return earlier - 1, picks + tf.cast((position > earlier) & (picks >= taken), tf.int64)
 
     return tf.while_loop(lambda earlier, _: earlier >= 0, skip_taken, (tf.constant(count - 2, tf.int64), picks))[1]
-
-
-def check_possible(pool: LabelledSet, shape: TaskShape) -> None:
-    if len(pool.classes) < shape.way:
-        raise DataError(
-            f"{pool.source} has {len(pool.classes)} classes, too few for way={shape.way}. Lower way, or add classes."
-        )
-    needed = shape.shot + shape.query
-    short = [f"{name} ({count})" for name, count in zip(pool.classes, pool.counts, strict=True) if count < needed]
-    if short:
-        raise DataError(
-            f"shot={shape.shot} and query={shape.query} need {needed} rows a class, but {pool.source} has fewer in "
-            f"{some_of(short)}. Lower shot or query, or add rows."
-        )
 
 
 class TaskSampler:

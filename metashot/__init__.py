@@ -1,27 +1,27 @@
 """Few-shot image classification in TensorFlow 2 and Keras 3. The names in `__all__` are the public API."""
 
+import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if (Path(__file__).parents[1] / "pyproject.toml").exists() and not Path(__file__).with_name("models").is_dir():
     __path__.append(str(Path(__file__).parents[1]))  # a checkout without symlinks: models/ and data/ lie beside it
 
-from metashot import methods  # noqa: F401  (it registers them)
 from metashot.api import benchmark, compare, embed, episodes, evaluate, load, prepare, pretrain, train
 from metashot.cli.main import main
-from metashot.configs.settings import EpisodicSettings
 from metashot.data.own_source import DataSource
-from metashot.heads.base import Head
-from metashot.learners.base import EpisodicLearner
-from metashot.learners.gradient import GradientLearner, GradientSettings
-from metashot.learners.registry import register
 from metashot.models.backbones.catalogue import Architecture
-from metashot.utils.errors import DataError, UserError
-from metashot.utils.runtime import grow_gpu_memory, let_keras_load_our_models, prefer_onednn
+from metashot.plugins import register
+from metashot.presets.settings import EpisodicSettings, GradientSettings
+from metashot.utils.errors import DataError, MetashotError, UserError
+from metashot.utils.runtime import grow_gpu_memory, let_keras_load, prefer_onednn
 from metashot.version import __version__
 
 if TYPE_CHECKING:
     from metashot.classifier.estimator import Classifier
+    from metashot.heads.base import Head
+    from metashot.methods.episodic import EpisodicLearner
+    from metashot.methods.gradient import GradientLearner
 
 __all__ = [
     "Architecture",
@@ -33,6 +33,7 @@ __all__ = [
     "GradientLearner",
     "GradientSettings",
     "Head",
+    "MetashotError",
     "UserError",
     "__version__",
     "benchmark",
@@ -47,15 +48,22 @@ __all__ = [
     "register",
     "train",
 ]
+# These load TensorFlow, which `--help` must not.
+_AT_FIRST_USE = {
+    "Classifier": "metashot.classifier.estimator",
+    "EpisodicLearner": "metashot.methods.episodic",
+    "GradientLearner": "metashot.methods.gradient",
+    "Head": "metashot.heads.base",
+}
 
 prefer_onednn()
 grow_gpu_memory()
-let_keras_load_our_models()
+let_keras_load("metashot.runs.keras_model", "FewShotModel")
+let_keras_load("metashot.models.backbones.representations", "BatchNorm", "Conv", "Conv4")
+let_keras_load("metashot.models.backbones.hub", "PublicNetwork")
 
 
 def __getattr__(name: str) -> object:
-    if name != "Classifier":
+    if name not in _AT_FIRST_USE:
         raise AttributeError(f"module 'metashot' has no attribute {name!r}")
-    from metashot.classifier.estimator import Classifier  # it loads TensorFlow, which `--help` must not
-
-    return Classifier
+    return getattr(importlib.import_module(_AT_FIRST_USE[name]), name)

@@ -7,17 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from metashot.configs.limits import MAX_SEED, MAX_TASKS, MAX_WAY, check_choice, check_image_size, check_range
-from metashot.configs.overrides import check_all_have_effect, override
-from metashot.configs.presets import ALL_PRESETS, PRESETS, preset
-from metashot.configs.pretraining import PRETRAINING_PRESETS
-from metashot.configs.settings import RunSettings, Settings
 from metashot.data.catalogue import SOURCES, image_set_in
-from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import ALL, SPLITS
 from metashot.data.protocol import Protocol
-from metashot.data.sampling import TaskShape
-from metashot.learners.base import check_inductive
+from metashot.data.tasks import TaskShape
+from metashot.presets.catalogue import ALL_PRESETS, PRESETS, PRETRAINING_PRESETS, preset
+from metashot.presets.limits import MAX_SEED, MAX_TASKS, MAX_WAY, check_choice, check_image_size, check_range
+from metashot.presets.overrides import check_all_have_effect, override
+from metashot.presets.settings import RunSettings, Settings
 from metashot.runs.folder import open_trained
 from metashot.runs.inputs import load_inputs, read_inputs
 from metashot.training.train import start
@@ -169,6 +166,7 @@ def evaluate(
     from metashot.evaluation.papers import compare_with_paper
     from metashot.evaluation.scoring import Tasks, score, tuned
     from metashot.evaluation.subjects import head_subject, run_subject
+    from metashot.heads.predictor import check_inductive
     from metashot.training.devices import one_device
 
     devices, drawn, tuning = one_device(device), Tasks(split, tasks, seed, protocol), None
@@ -268,6 +266,8 @@ def episodes(
     the `support_rows` and `query_rows` that it was drawn from. Rows are uint8 images, or a `backbone`'s features.
     `settings` may give `image_size`, `class_split` and `split_seed`.
     """
+    from metashot.data.episodes import EpisodeSource
+
     protocol = _protocol(split, seed, imbalance, outliers)
     shape = {"way": way, "shot": shot, "query": query, "batch_size": batch_size}
     chosen = override(RunSettings(), {"dataset": dataset, **shape, **(settings or {})})

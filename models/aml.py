@@ -1,6 +1,6 @@
-"""AML's network: a ConvNet, channel attention, and an output layer. It sees one task's images at a time.
+"""AML's network, Eq. 1 and 2 of its paper: a CNN, channel attention, and a classifier. It sees one task at a time.
 
-Keras's `stateless_call` runs any of these layers on weights passed in.
+Without the attention it is MAML's stock network. Keras's `stateless_call` runs it on weights that are passed in.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,8 @@ class Affine(keras.layers.Layer):
 
     def __init__(self, units: int, deviation: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.units, self.deviation = units, deviation
+        self.units = units
+        self.deviation = deviation
 
     def build(self, x_shape: Shape) -> None:
         start = keras.initializers.RandomNormal(stddev=self.deviation) if self.deviation else "glorot_uniform"
@@ -32,11 +33,12 @@ class Affine(keras.layers.Layer):
         return linear(x, self.kernel) + self.bias
 
 
-class ChannelGate(Affine):
-    """The mask m of Eq. 2: [n,height,width,c] to [n,1,1,c]."""
+class ChannelAttention(Affine):
+    """The gate, Eq. 2: from features γ [n,height,width,c] to their mask m [n,1,1,c]."""
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.sigmoid(super().call(tf.reduce_mean(x, [1, 2], keepdims=True)))
+    def call(self, features: tf.Tensor) -> tf.Tensor:
+        pooled = tf.reduce_mean(features, [1, 2], keepdims=True)  # γ'
+        return tf.sigmoid(super().call(pooled))
 
 
 class PointwiseConv(Affine):
@@ -57,7 +59,10 @@ class Prediction(NamedTuple):
 
 
 class AmlNetwork(Network):
-    """`neck` is "gate" (AML), "conv" (OML) or "none". A ConvNet that does not pool ends in a spatial mean."""
+    """`neck` is "gate" (AML), "conv" (OML) or "none" (MAML). A CNN that does not pool ends in a spatial mean."""
+
+    attention_class: type[Affine] = ChannelAttention
+    batch_statistics = True  # its batch norm uses those of the rows at hand
 
     def __init__(
         self,
@@ -72,28 +77,29 @@ class AmlNetwork(Network):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.filters, self.pool, self.dropout_rate = filters, pool, dropout_rate
-        self.convnet = ConvNet(filters, pool, gain, padded, name="convnet")
-        self.gate = ChannelGate(filters, name="gate") if neck == "gate" else None
+        self.filters = filters
+        self.dropout_rate = dropout_rate
+        self.cnn = ConvNet(filters, pool, gain, padded, name="convnet")
+        self.attention = self.attention_class(filters, name="gate") if neck == "gate" else None
         self.pointwise = PointwiseConv(filters, name="pointwise") if neck == "conv" else None
         self.classifier = Affine(way, output_deviation, name="classifier")
 
     @property
     def body(self) -> keras.Layer:
-        return self.convnet
+        return self.cnn
 
     def build(self, images_shape: Any) -> None:
-        self.convnet.build(images_shape)
-        if neck := self.gate or self.pointwise:
+        self.cnn.build(images_shape)
+        if neck := self.attention or self.pointwise:
             neck.build((None, self.filters))
-        positions = self.convnet.positions(images_shape[1], images_shape[2])
+        positions = self.cnn.positions(images_shape[1], images_shape[2])
         self.classifier.build((None, positions * self.filters))
 
     def moments_of(self, images: tf.Tensor) -> list[Moments]:
-        return self.convnet(tf.cast(images, self.compute_dtype) / 255)[1]
+        return self.cnn(tf.cast(images, self.compute_dtype) / 255)[1]
 
-    def embed(self, images: tf.Tensor, moments: Sequence[Moments] | None = None) -> tf.Tensor:
-        return self.convnet(tf.cast(images, self.compute_dtype) / 255, moments=moments)[0]
+    def embed(self, images: tf.Tensor, moments: Sequence[Moments] | None = None, key: Any = None) -> tf.Tensor:
+        return self.cnn(tf.cast(images, self.compute_dtype) / 255, moments=moments)[0]
 
     def call(
         self,
@@ -103,12 +109,15 @@ class AmlNetwork(Network):
         embedded: bool = False,
         training: bool | None = None,
     ) -> Prediction:
-        """`images` are uint8 [n,height,width,channels], or with `embedded` their maps. `key` is one task's, [2]."""
-        x, probes = images if embedded else self.embed(images, moments), {}
-        if self.gate:
-            probes = {"gate_input": x, "gate": self.gate(x)}
-            x *= probes["gate"]
+        """Eq. 1. `images` are uint8 [n,height,width,channels], or with `embedded` their maps. `key` is one task's."""
+        features = images if embedded else self.embed(images, moments)  # γ
+        probes = {}
+        if self.attention:
+            mask = self.attention(features)  # m
+            probes = {"gate_input": features, "gate": mask}
+            features = features * mask  # γ_α
         if self.pointwise:
-            x = self.pointwise(x)
-        x = tf.reshape(x, [x.shape[0], -1]) if self.pool else tf.reduce_mean(x, [1, 2])
-        return Prediction(self.classifier(task_dropout(x, self.dropout_rate, drawn_key(key, training))), probes)
+            features = self.pointwise(features)
+        rows = tf.reshape(features, [features.shape[0], -1]) if self.cnn.pool else tf.reduce_mean(features, [1, 2])
+        rows = task_dropout(rows, self.dropout_rate, drawn_key(key, training))
+        return Prediction(self.classifier(rows), probes)

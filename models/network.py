@@ -1,12 +1,13 @@
 """What our Keras models share, and what metashot needs to know of anyone's."""
 
 import inspect
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import keras
 import tensorflow as tf
+
+from metashot.models.variables import numbered
 
 _STATISTICS = ("mean", "variance", "moving_mean", "moving_variance")
 
@@ -40,12 +41,8 @@ def drawn_key(key: tf.Tensor | None, training: bool | None, *tasks: int) -> tf.T
 
 
 def by_name(variables: Iterable[keras.Variable]) -> dict[str, keras.Variable]:
-    """By their paths. Keras lets two have the same one, so a repeat is numbered."""
-    seen, named = Counter[str](), {}
-    for variable in variables:
-        seen[variable.path] += 1
-        named[variable.path + (f"#{seen[variable.path]}" if seen[variable.path] > 1 else "")] = variable
-    return named
+    """By their Keras paths, as a backbone's file has them."""
+    return numbered([(variable.path, variable) for variable in variables])
 
 
 def is_statistic(variable: keras.Variable) -> bool:

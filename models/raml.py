@@ -1,4 +1,7 @@
-"""RAML's attention-augmented output (AAO) module, on any backbone's features."""
+"""RAML's network: a representation module, and the attention-augmented output (AAO) module on its features.
+
+In RAML the representation is frozen, so its features are computed once and the AAO module is all that runs here.
+"""
 
 from typing import Any
 
@@ -8,6 +11,7 @@ import tensorflow as tf
 from metashot.models.aml import Affine, PointwiseConv, Prediction, task_dropout
 from metashot.models.layers import Shape
 from metashot.models.network import Network, as_vectors, drawn_key, is_statistic
+from metashot.models.training_mode import noise_switched, seeds_from
 
 
 class FeatureScale(keras.layers.Layer):
@@ -23,9 +27,10 @@ class FeatureScale(keras.layers.Layer):
 
 
 class AaoModule(Network):
-    """Gate, multiply, dropout, dense. The gate commutes with the spatial mean, so pooled features are exact.
+    """Channel attention, dropout and a classifier. The attention commutes with the spatial mean, so it takes vectors.
 
-    `body` is a backbone that trains with it. With `batch_statistics`, its batch norm uses those of the rows at hand.
+    `representation` is a backbone that trains with it, as under MAML on any backbone but conv4. With
+    `batch_statistics`, that one's batch norm uses those of the rows at hand.
     """
 
     def __init__(
@@ -33,44 +38,36 @@ class AaoModule(Network):
         way: int,
         dropout_rate: float,
         neck: str = "gate",
-        body: keras.Model | None = None,
+        representation: keras.Model | None = None,
         batch_statistics: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.way, self.dropout_rate, self.neck = way, dropout_rate, neck
-        self.body, self.batch_statistics = body, batch_statistics
+        self.way = way
+        self.dropout_rate = dropout_rate
+        self.neck = neck
+        self.representation = representation
+        self.batch_statistics = batch_statistics
+
+    @property
+    def body(self) -> keras.Model | None:
+        return self.representation
 
     def build(self, rows_shape: Shape) -> None:
-        width = (self.body.output_shape if self.body else rows_shape)[-1]
+        width = (self.representation.output_shape if self.representation else rows_shape)[-1]
         assert width
         self.scale = FeatureScale(name="scale")
-        self.gate = Affine(width, name="gate") if self.neck == "gate" else None
+        self.attention = Affine(width, name="gate") if self.neck == "gate" else None
         self.pointwise = PointwiseConv(width, name="pointwise") if self.neck == "conv" else None
         self.classifier = Affine(self.way, name="classifier")
-        parts: list[Any] = [self.scale, self.gate, self.pointwise, self.classifier]
-        for layer in filter(None, parts):
-            layer.build((None, width))
+        for layer in (self.scale, self.attention, self.pointwise, self.classifier):
+            if layer:
+                layer.build((None, width))
 
-    def _run_body(self, images: tf.Tensor, statistics: list[tf.Tensor] | None, training: bool) -> tuple[Any, Any]:
-        """With these in place of its running statistics. It returns them as they have moved, and changes none."""
-        assert self.body
-        given, others = iter(statistics or ()), self.body.non_trainable_variables
-        values = [next(given) if statistics and is_statistic(variable) else variable.value for variable in others]
-        weights = [variable.value for variable in self.body.trainable_variables]
-        features, moved = self.body.stateless_call(weights, values, images, training=training)
-        return as_vectors(features), [new for new, old in zip(moved, others, strict=True) if is_statistic(old)]
-
-    def moments_of(self, images: tf.Tensor) -> list[tf.Tensor]:
-        """A running statistic moves linearly towards the batch's, so starting it at 0 and at 1 reveals that."""
-        running = list(filter(is_statistic, self.body.non_trainable_variables)) if self.body else []
-        zero, one = (
-            self._run_body(images, list(map(fill, running)), True)[1] for fill in (tf.zeros_like, tf.ones_like)
-        )
-        return [tf.math.divide_no_nan(low, 1 - (high - low)) for low, high in zip(zero, one, strict=True)]
-
-    def embed(self, rows: tf.Tensor, moments: list[tf.Tensor] | None = None) -> tf.Tensor:
-        return self._run_body(rows, moments, self.batch_statistics and not moments)[0] if self.body else rows
+    def mask(self, features: tf.Tensor) -> tf.Tensor:
+        """m of Eq. 2, for features [n,d] that are pooled already."""
+        assert self.attention
+        return tf.sigmoid(self.attention(features))
 
     def call(
         self,
@@ -80,11 +77,43 @@ class AaoModule(Network):
         embedded: bool = False,
         training: bool | None = None,
     ) -> Prediction:
-        """One task's features [n,d]; or its images, if there is a body and they are not yet `embedded`."""
-        x, probes = self.scale(rows if embedded else self.embed(rows, moments)), {}
-        if self.gate:
-            probes = {"gate_input": x, "gate": tf.sigmoid(self.gate(x))}
-            x *= probes["gate"]
+        """Takes one task's features [n,d]; or its images, if it has a representation and they are not `embedded`."""
+        key = drawn_key(key, training)
+        features = self.scale(rows if embedded else self.embed(rows, moments, key))
+        probes = {}
+        if self.attention:
+            mask = self.mask(features)
+            probes = {"gate_input": features, "gate": mask}
+            features = features * mask
         if self.pointwise:
-            x = self.pointwise(x)
-        return Prediction(self.classifier(task_dropout(x, self.dropout_rate, drawn_key(key, training))), probes)
+            features = self.pointwise(features)
+        return Prediction(self.classifier(task_dropout(features, self.dropout_rate, key)), probes)
+
+    def embed(self, rows: tf.Tensor, moments: list[tf.Tensor] | None = None, key: Any = None) -> tf.Tensor:
+        if not self.representation:
+            return rows
+        return self._represent(rows, moments, self.batch_statistics and not moments, key)[0]
+
+    def moments_of(self, images: tf.Tensor) -> list[tf.Tensor]:
+        """A running statistic moves linearly towards the batch's, so starting it at 0 and at 1 reveals that."""
+        assert self.representation
+        running = list(filter(is_statistic, self.representation.non_trainable_variables))
+        _, from_zero = self._represent(images, list(map(tf.zeros_like, running)), True)
+        _, from_one = self._represent(images, list(map(tf.ones_like, running)), True)
+        return [tf.math.divide_no_nan(low, 1 - (high - low)) for low, high in zip(from_zero, from_one, strict=True)]
+
+    def _represent(
+        self, images: tf.Tensor, statistics: list[tf.Tensor] | None, batch_statistics: bool, key: Any = None
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """The features, with `statistics` in place of the running ones; and those as they would have moved."""
+        assert self.representation
+        others = self.representation.non_trainable_variables
+        given = [] if key is None else seeds_from(key, others)
+        if statistics:
+            given += zip(filter(is_statistic, others), statistics, strict=True)
+        replaced = {id(variable): value for variable, value in given}
+        values = [replaced.get(id(variable), variable.value) for variable in others]
+        weights = [variable.value for variable in self.representation.trainable_variables]
+        with noise_switched(self.representation, on=key is not None):
+            features, moved = self.representation.stateless_call(weights, values, images, training=batch_statistics)
+        return as_vectors(features), [new for new, old in zip(moved, others, strict=True) if is_statistic(old)]

@@ -10,7 +10,7 @@ from hypothesis import settings
 
 import metashot
 from metashot.cli.main import main
-from metashot.learners.registry import LEARNERS
+from metashot.methods.catalogue import METHODS
 from tests.helpers import TINY, ToyLearner, write_features
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -49,7 +49,7 @@ def data_dir(tmp_path):
 @pytest.fixture
 def train_toy(monkeypatch, tmp_path, data_dir):
     """Runs the real loop on `ToyLearner`, in AWGIM's place."""
-    monkeypatch.setitem(LEARNERS, "awgim", ToyLearner)
+    monkeypatch.setitem(METHODS, "awgim", ToyLearner)
 
     def train(name="run", steps=8, data_dir=data_dir, **changes):
         return metashot.train(

@@ -12,16 +12,17 @@ import pytest
 import tensorflow as tf
 
 from metashot.backbones.backbone import Backbone, History
-from metashot.configs.presets import PRESETS, SETTINGS_CLASSES
 from metashot.data.catalogue import SOURCES
 from metashot.data.images.decoding import Crop, PixelFormat
 from metashot.data.labelled import SPLITS, LabelledSet
-from metashot.heads.base import HEADS
-from metashot.learners.base import Learner, Update, accuracy, cross_entropy
-from metashot.learners.registry import LEARNERS
+from metashot.heads.catalogue import HEADS
+from metashot.methods.base import Learner, Update
+from metashot.methods.catalogue import METHODS
 from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.models.backbones.representations import build_representation
 from metashot.models.layers import class_means
+from metashot.models.losses import accuracy, cross_entropy
+from metashot.presets.catalogue import PRESETS, ROLES, SETTINGS_CLASSES
 from metashot.runs.checkpoint import Checkpoint
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -174,6 +175,6 @@ def users_model():
 def own_register():
     """What is registered inside is forgotten afterwards."""
     with ExitStack() as stack:
-        for table in (ARCHITECTURES, PRESETS, SETTINGS_CLASSES, SOURCES, HEADS, LEARNERS):
+        for table in (ARCHITECTURES, PRESETS, ROLES, SETTINGS_CLASSES, SOURCES, HEADS, METHODS):
             stack.enter_context(mock.patch.dict(table))
         yield

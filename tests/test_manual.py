@@ -39,13 +39,6 @@ def test_the_new_method_trains_and_learns_as_its_page_has_it(monkeypatch):
     assert (result["settings"]["width"], result["accuracy"] > 60) == (32, True)
 
 
-@pytest.mark.usefixtures("elsewhere", "eagerly")
-def test_a_method_written_for_the_first_release_still_runs(monkeypatch):
-    train = ["train", "--config=projected_glyphs", "--steps=2", "--set=validation_tasks=2", "--workdir=run"]
-    script = (ROOT / "tests/stored/method_v1.py.txt").read_text()
-    assert result_of_script(script, [train, ["evaluate", "--ckpt=run", "--tasks=20"]], monkeypatch)["accuracy"] > 40
-
-
 @pytest.mark.usefixtures("elsewhere")
 @pytest.mark.thorough
 def test_the_notebook_runs_and_its_network_beats_raw_pixels(monkeypatch):

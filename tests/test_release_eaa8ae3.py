@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import metashot
-from metashot.configs.presets import ALL_PRESETS
+from metashot.presets.catalogue import ALL_PRESETS
 from tests.helpers import ROOT, assert_close, latest, own_register
 
 pytestmark = pytest.mark.usefixtures("eagerly")

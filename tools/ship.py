@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.folder import SHIPPED_FOLDER, open_trained
 
 _LARGE = 100_000  # numbers in an array
@@ -29,7 +28,7 @@ def ship(run: str, name: str) -> None:
         raise SystemExit(f"{run} has not finished, or has no best checkpoint.")
     weights = {key: _rounded(array) for key, array in best.arrays.items() if key.startswith("weights/")}
     path = SHIPPED_FOLDER / f"{name}.npz"
-    Checkpoint(path, replace(best.run, data_dir=""), trained.progress, weights).save()
+    replace(best, path=path, run=replace(best.run, data_dir=""), progress=trained.progress, arrays=weights).save()
     np.savez_compressed(path, **dict(np.load(path)))
 
 

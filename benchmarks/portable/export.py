@@ -13,11 +13,11 @@ from absl import app, flags
 from benchmarks.portable.programs import Program, lower, state_of
 from metashot import UserError
 from metashot.cli.common import setting_changes
-from metashot.configs.overrides import override
-from metashot.configs.presets import PRESETS, preset
 from metashot.data.resident import ResidentEpisodes
-from metashot.data.sampling import TaskShape
+from metashot.data.tasks import TaskShape
 from metashot.models.ops.products import precision
+from metashot.presets.catalogue import PRESETS, preset
+from metashot.presets.overrides import override
 from metashot.runs.checkpoint import Checkpoint, Progress, Run
 from metashot.runs.inputs import load_inputs
 from metashot.training.devices import Devices

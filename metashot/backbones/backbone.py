@@ -13,8 +13,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from metashot.backbones.architectures import build_architecture
 from metashot.data.images.decoding import Crop, PixelFormat
-from metashot.learners.building import build_architecture
 from metashot.models.backbones.hub import FUNCTIONS, RESNET, build_hub_model, features_of, stored_variables
 from metashot.models.network import as_backbone, as_vectors
 from metashot.models.ops.products import precision
@@ -69,7 +69,10 @@ class Backbone:
         else:
             model = build_architecture(name, self.architecture["filters"], (size, size, channels))
         if self.weights:
-            restore(stored_variables(model), self.weights)
+            variables = stored_variables(model)
+            # A user's architecture is built anew, with other made-up names, but in the order in which it was stored.
+            in_order = dict(zip(variables, self.weights.values(), strict=True))
+            restore(variables, self.weights if variables.keys() == self.weights.keys() else in_order)
         return model
 
     def build(self, folded: bool = False) -> keras.Model:

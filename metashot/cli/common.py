@@ -8,9 +8,9 @@ from typing import Any
 
 from absl import flags
 
-from metashot.configs.overrides import override
-from metashot.configs.presets import preset
-from metashot.configs.settings import RunSettings
+from metashot.presets.catalogue import preset
+from metashot.presets.overrides import override
+from metashot.presets.settings import RunSettings
 from metashot.utils.errors import UserError
 
 # TensorFlow and Keras load these if they find them, for features that no command uses. That is a third of their start.

@@ -4,19 +4,24 @@ For example: python evaluate.py --ckpt=runs/awgim_mini_1shot
          or: python evaluate.py --method=simpleshot --dataset=folder --data_dir=photos --backbone=trained://conv4_mini
 """
 
+import pkgutil
+
 from absl import flags
 
-from metashot import api
+from metashot import api, heads
 from metashot.cli.common import define_scoring_flags, define_set_flag, import_tensorflow_quietly, setting_changes
 from metashot.evaluation.summary import summarize
-from metashot.heads.base import HEADS
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import OutputFile, json_with, real
+
+# By their files, since their classes would load TensorFlow.
+_SHARED = ("base", "catalogue", "conditioning", "predictor")
+_HEADS = [module.name for module in pkgutil.iter_modules(heads.__path__) if module.name not in _SHARED]
 
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("ckpt", None, "A run folder, a checkpoint file, or trained://NAME.", flag_values=values)
-    flags.DEFINE_string("method", None, f"A head: {' '.join(sorted(HEADS))}.", flag_values=values)
+    flags.DEFINE_string("method", None, f"A head: {' '.join(_HEADS)}.", flag_values=values)
     flags.DEFINE_string(
         "dataset", None, "The data set; `folder` is --data_dir. Default: the run's.", flag_values=values
     )

@@ -15,7 +15,7 @@ from metashot.classifier.photos.folders import unlabelled_photos
 from metashot.classifier.photos.sources import check_choices, check_two_classes, classes_of, read_sources, read_test
 from metashot.classifier.request import Request, show
 from metashot.cli.common import define_device_flag, import_tensorflow_quietly
-from metashot.configs.limits import check_range
+from metashot.presets.limits import check_range
 from metashot.utils.errors import UserError
 from metashot.utils.files import read_archive
 from metashot.utils.outputs import check_apart

@@ -13,7 +13,7 @@ from metashot.cli.common import (
     print_provenance,
     setting_changes,
 )
-from metashot.configs.presets import ALL_PRESETS
+from metashot.presets.catalogue import ALL_PRESETS
 
 define_flags = define_preset_flags
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from absl import flags
 
 from metashot.cli.common import define_data_flags, define_device_flag, import_tensorflow_quietly, setting_changes
-from metashot.configs.limits import DEVICES, MAX_TASKS, check_choice, check_range
 from metashot.evaluation.papers import experiment, experiments
+from metashot.presets.limits import DEVICES, MAX_TASKS, check_choice, check_range
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import OutputFile, json_with
 

@@ -9,7 +9,7 @@ from absl import flags
 
 from metashot import api
 from metashot.cli.training import define_training_flags, list_or_train
-from metashot.configs.presets import PRESETS
+from metashot.presets.catalogue import PRESETS
 
 define_flags = define_training_flags
 

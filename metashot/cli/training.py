@@ -13,7 +13,7 @@ from metashot.cli.common import (
     import_tensorflow_quietly,
     setting_changes,
 )
-from metashot.configs.settings import RunSettings
+from metashot.presets.settings import RunSettings
 
 
 def define_training_flags(values: flags.FlagValues) -> None:

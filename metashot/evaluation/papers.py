@@ -7,9 +7,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from metashot.configs.presets import FOR_A_CPU, PRESETS
-from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.evaluation.results import settings_of
+from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS, role_of
 from metashot.utils.errors import UserError, did_you_mean
 
 
@@ -50,7 +49,7 @@ class Experiment:
         """Column after column."""
         for index, column in enumerate(self.columns):
             for row in self.rows:
-                preset = f"{row['preset']}_{column}" if "preset" in row else None
+                preset = row["presets"][index] if "presets" in row else None
                 paper = row["paper"][index] if "paper" in row else None
                 yield Cell(row["label"], column, preset, row.get("shuffle"), paper, row.get("keeps_backbone", False))
 
@@ -77,11 +76,11 @@ def paper_figures() -> dict[tuple[str | None, str | None], tuple[Experiment, Cel
 def papers_backbone(preset: str) -> str | None:
     """The pre-training preset under a preset's figure in its paper."""
     rows = (row for table in experiments().values() for row in table.rows if "backbone" in row)
-    return next((row["backbone"] for row in rows if preset.startswith(f"{row['preset']}_mini")), None)
+    return next((row["backbone"] for row in rows if role_of(preset).full_budget in row["presets"]), None)
 
 
 def compare_with_paper(result: Mapping[str, Any]) -> dict[str, Any] | None:
-    preset = result["preset"].removesuffix(FOR_A_CPU)
+    preset = role_of(result["preset"]).full_budget
     found = paper_figures().get((preset, result.get("shuffle")))
     if found is None:
         return None

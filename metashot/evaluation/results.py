@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from metashot.configs.presets import SETTINGS_CLASSES
 from metashot.data.labelled import PROVENANCE
+from metashot.presets.catalogue import SETTINGS_CLASSES
 from metashot.utils.errors import UserError
 from metashot.utils.files import check_fields
 from metashot.utils.statistics import mean_and_ci95

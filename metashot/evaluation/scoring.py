@@ -13,13 +13,13 @@ from metashot.data.episodes import EpisodeSource
 from metashot.data.extraction import source_pictures
 from metashot.data.labelled import LabelledSet
 from metashot.data.protocol import Protocol
-from metashot.data.sampling import TaskShape
+from metashot.data.tasks import TaskShape
 from metashot.evaluation.results import FORMAT_VERSION
 from metashot.evaluation.subjects import Subject
 from metashot.evaluation.tally import Listener, QueryTally, predictions_file
 from metashot.heads.base import Head
 from metashot.heads.centroid import Centroid
-from metashot.learners.base import Predictor
+from metashot.heads.predictor import Predictor
 from metashot.training.devices import Devices
 from metashot.training.evaluator import Evaluator
 from metashot.training.job import VALIDATION_SEED

@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from metashot.backbones.backbone import Backbone
-from metashot.configs.overrides import check_all_have_effect, override
-from metashot.configs.settings import DATA_SETTINGS, RunSettings, Settings
 from metashot.data.catalogue import dataset_name, why_missing
 from metashot.data.labelled import ALL
 from metashot.data.leaks import leak_caveats
-from metashot.heads.base import head_named
-from metashot.learners.base import Predictor
+from metashot.heads.catalogue import head_named
+from metashot.heads.predictor import Predictor
+from metashot.presets.overrides import check_all_have_effect, override
+from metashot.presets.settings import DATA_SETTINGS, RunSettings, Settings
 from metashot.runs.backbones import open_backbone
 from metashot.runs.folder import Trained
 from metashot.runs.inputs import DataDir, Inputs, data_root, inputs_of, read_inputs

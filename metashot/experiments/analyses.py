@@ -8,15 +8,15 @@ import tensorflow as tf
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
-from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes, EpisodeSource, labels_of
 from metashot.data.labelled import LabelledSet
-from metashot.data.sampling import TaskShape
+from metashot.data.tasks import TaskShape
 from metashot.experiments.plan import Request, Run
-from metashot.learners.base import Learner
-from metashot.learners.building import build_learner
-from metashot.learners.gradient import GradientLearner
 from metashot.methods.awgim import AwgimLearner
+from metashot.methods.base import Learner
+from metashot.methods.catalogue import build_learner
+from metashot.methods.gradient import GradientLearner
+from metashot.presets.settings import Settings
 from metashot.runs.folder import open_trained
 from metashot.runs.inputs import inputs_of
 from metashot.runs.restoring import restored_learner

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metashot import api
-from metashot.configs.limits import MAX_TASKS, check_range
-from metashot.configs.presets import PRESETS
-from metashot.configs.settings import DATA_SETTINGS
 from metashot.data.catalogue import SOURCES, dataset_name
 from metashot.data.labelled import ALL
 from metashot.evaluation.results import Result, read_result
 from metashot.experiments.leaderboard import Leaderboard, TableFiles
-from metashot.heads.base import HEADS
+from metashot.heads.catalogue import HEADS
+from metashot.presets.catalogue import PRESETS, role_of, sibling
+from metashot.presets.limits import MAX_TASKS, check_range
+from metashot.presets.settings import DATA_SETTINGS
 from metashot.runs.folder import SHIPPED, open_trained
 from metashot.runs.inputs import read_inputs
 from metashot.utils.console import say
@@ -121,14 +121,13 @@ class Benchmark:
             own = {name: value for name, value in self.settings.items() if name in self._settings_of(method)}
             takes_backbone = SOURCES[data["dataset"]].holds_images and (method in HEADS or method in PRESETS)
             for backbone in self.backbones if takes_backbone and self.backbones else [None]:
-                row = re.sub(r"_\d+shot", "", method) if method in PRESETS else method
+                row = role_of(method).row if method in PRESETS else method
                 row += f" on {backbone}" if backbone else ""
                 for seed in range(self.seeds if method in PRESETS and method not in HEADS else 1):
                     training: dict[str, Any] = {}
                     if method in HEADS:
                         scoring = {"method": method, "backbone": backbone, "tune": self.tune, "settings": own, **data}
                     elif method in PRESETS:
-                        of_shot = re.sub(r"_\d+shot", f"_{shot}shot", method)
                         settings = {
                             "dataset": data["dataset"],
                             **shape,
@@ -136,7 +135,7 @@ class Benchmark:
                             **({"backbone": backbone} if backbone else {}),
                         }
                         training |= {
-                            "config": of_shot if of_shot in PRESETS else method,
+                            "config": sibling(method, shot),
                             "seed": seed,
                             "settings": settings,
                         }

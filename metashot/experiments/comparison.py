@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
-from metashot.configs.settings import RunSettings
 from metashot.data.catalogue import SOURCES
 from metashot.evaluation.results import (
     Result,
@@ -16,6 +15,7 @@ from metashot.evaluation.results import (
     with_marks,
 )
 from metashot.experiments.formats import Grid, as_text
+from metashot.presets.settings import RunSettings
 from metashot.utils.errors import UserError
 from metashot.utils.statistics import mean_and_ci95
 

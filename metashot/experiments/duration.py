@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from metashot.configs.overrides import override
-from metashot.configs.presets import ALL_PRESETS
 from metashot.experiments import worker
 from metashot.experiments.plan import Request, Run
+from metashot.presets.catalogue import ALL_PRESETS
+from metashot.presets.overrides import override
 from metashot.runs.inputs import load_inputs
 from metashot.training.train import make_job
 from metashot.utils.errors import DataError, UserError

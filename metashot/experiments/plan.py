@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from metashot.configs.overrides import default_workdir, override
-from metashot.configs.presets import ALL_PRESETS, FOR_A_CPU, PRESETS
-from metashot.configs.settings import RunSettings
 from metashot.evaluation.papers import Cell, Experiment, papers_backbone
+from metashot.presets.catalogue import ALL_PRESETS, PRESETS, role_of
+from metashot.presets.overrides import default_workdir, override
+from metashot.presets.settings import RunSettings
 from metashot.runs.folder import RunFolder
 from metashot.utils.errors import UserError, did_you_mean
 
@@ -106,15 +106,14 @@ def plan(experiment: Experiment, request: Request) -> list[tuple[Cell, list[Run]
             raise UserError(f"--set: no row of {experiment.name} has a setting {name!r}.{did_you_mean(name, known)}")
     if not any(request.only in preset for _, preset in cells):
         raise UserError(f"--only: no preset of {experiment.name} contains {request.only!r}. One is {cells[0][1]}.")
-    suffix, planned = FOR_A_CPU if request.budget == "cpu" else "", []
+    on_a_cpu, planned = request.budget == "cpu", []
     for cell, preset in cells:
+        chosen = role_of(preset).on_a_cpu if on_a_cpu else preset
         if PRESETS[preset].is_baseline:
             planned.append((cell, [_run(experiment, cell, preset, 0, request)]))
-        elif preset + suffix in PRESETS:
-            planned.append(
-                (cell, [_run(experiment, cell, preset + suffix, seed, request) for seed in range(request.seeds)])
-            )
-    if suffix and not any(preset + suffix in PRESETS for _, preset in cells):
+        elif chosen:
+            planned.append((cell, [_run(experiment, cell, chosen, seed, request) for seed in range(request.seeds)]))
+    if on_a_cpu and not any(role_of(preset).on_a_cpu for _, preset in cells):
         raise UserError(
             f"--budget=cpu: no row of {experiment.name} has a preset for a CPU. Use --steps for a short run."
         )

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 from metashot.evaluation.results import marks, with_marks
 from metashot.experiments.outcome import Outcome
-from metashot.experiments.tables import task_name
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")  # told apart with any colour vision
 _MARKERS = "os^Dv"
@@ -27,7 +26,7 @@ def _curves(figure: Figure, outcome: Outcome) -> None:
         axes.fill_between(steps, mean - ci95, mean + ci95, color=colour, alpha=0.2, linewidth=0)
     batch_size = finding.results[0]["settings"]["batch_size"]
     axes.set(xlabel=f"steps of {batch_size} tasks", ylabel="validation accuracy (%), with its 95% interval")
-    axes.set_title(task_name(cell.column), fontsize=10)
+    axes.set_title(cell.column, fontsize=10)
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
 

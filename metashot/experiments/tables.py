@@ -2,20 +2,17 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from metashot.configs.presets import PRESETS
-from metashot.configs.settings import RunSettings
 from metashot.evaluation.papers import Cell
 from metashot.evaluation.results import Result, marks, per_task, reasons, seed_deviation, with_marks
 from metashot.experiments.formats import Grid
 from metashot.experiments.outcome import Finding, Outcome
+from metashot.presets.catalogue import PRESETS
+from metashot.presets.settings import RunSettings
 from metashot.utils.statistics import mean_and_ci95
-
-_DATA = {"mini": "miniImageNet", "tiered": "tieredImageNet", "omniglot": "Omniglot"}
 
 
 class Ours(NamedTuple):
@@ -23,11 +20,6 @@ class Ours(NamedTuple):
     ci95: float
     seed_deviation: float | None
     marks: list[str]
-
-
-def task_name(column: str) -> str:
-    data, *rest = column.split("_")
-    return f"{_DATA[data]}, " + " ".join(re.sub(r"^\d+", r"\g<0>-", part) for part in rest)
 
 
 def accuracy_of(results: Sequence[Result]) -> Ours:
@@ -61,9 +53,7 @@ def _grid(outcome: Outcome, column: str) -> Grid:
     if not any(row[1] for row in rows):
         header[2] = "test accuracy"
     shown = [index for index in range(len(header)) if any(row[index] for row in rows)]
-    return Grid(
-        task_name(column), [header[index] for index in shown], [[row[index] for index in shown] for row in rows]
-    )
+    return Grid(column, [header[index] for index in shown], [[row[index] for index in shown] for row in rows])
 
 
 def _counted(count: int, noun: str) -> str:
@@ -133,7 +123,7 @@ def as_csv(outcome: Outcome) -> str:
         ["row", "task", "preset", "paper", "paper_ci95", "ours", "ci95", "difference", "seed_sd", "marks"]
     ]
     for cell in outcome.experiment.cells():
-        line = [cell.label, task_name(cell.column), cell.preset, cell.papers_value, cell.papers_ci95]
+        line = [cell.label, cell.column, cell.preset, cell.papers_value, cell.papers_ci95]
         if ours := _ours(outcome.of(cell)):
             difference = None if cell.papers_value is None else ours.value - cell.papers_value
             figures = (ours.value, ours.ci95, difference, ours.seed_deviation)

@@ -1,1 +1,1 @@
-"""Classifiers on features, with nothing to train. One file each; `metashot.methods` loads them all."""
+"""Classifiers of features that have nothing to train, one to a file."""

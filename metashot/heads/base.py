@@ -1,18 +1,15 @@
 """What every head shares. B tasks, N ways, S support rows, Q queries, d features."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, dataclass_transform
 
-from metashot.configs.limits import check_choice, check_limits
+import tensorflow as tf
+
 from metashot.data.episodes import Episodes
 from metashot.data.labelled import LabelledSet
-from metashot.lazy import tf
-from metashot.learners.base import Predictor
-
-HEADS: dict[str, type[Head]] = {}
+from metashot.heads.predictor import Hints, Predictor
+from metashot.presets.limits import check_limits
 
 
 @dataclass_transform(kw_only_default=True)
@@ -27,7 +24,7 @@ class Head(Predictor):
     tuning: ClassVar[Mapping[str, Sequence[object]]] = {}  # the values of each setting that `--tune` tries
     needs_non_negative: ClassVar[bool] = False  # of its features
     needs_training_classes: ClassVar[bool] = False
-    tests_in_groups = True
+    hints = Hints(tests_in_groups=True)
     base_mean = None  # the mean feature of the training classes, where there are any
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -49,7 +46,7 @@ class Head(Predictor):
         raise NotImplementedError
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
-        return support, members_of(labels, way, support)
+        return support, one_hot_like(labels, way, support)
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
         support, members = adapted
@@ -57,16 +54,15 @@ class Head(Predictor):
 
     def logits(self, episodes: Episodes, way: int) -> tf.Tensor:
         """Where there is no backbone, the pixels are the features."""
-        support, query = (tf.cast(tf.reshape(x, [*x.shape[:2], -1]), tf.float32) for x in episodes[:3:2])
-        return self.predict(self.adapt(support, episodes.support_labels, way), query)
+        adapted = self.adapt(_flattened(episodes.support), episodes.support_labels, way)
+        return self.predict(adapted, _flattened(episodes.query))
 
 
-def head_named(name: str) -> type[Head]:
-    check_choice("--method", name, sorted(HEADS))
-    return HEADS[name]
+def _flattened(rows: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.reshape(rows, [*rows.shape[:2], -1]), tf.float32)
 
 
-def members_of(labels: tf.Tensor, way: int, like: tf.Tensor) -> tf.Tensor:
+def one_hot_like(labels: tf.Tensor, way: int, like: tf.Tensor) -> tf.Tensor:
     return tf.one_hot(labels, way, dtype=like.dtype)
 
 

@@ -1,15 +1,12 @@
 """Baseline++ (Chen et al., 2019): a cosine classifier with a gain for each class, fitted by SGD."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 import numpy as np
+import tensorflow as tf
 
-from metashot.configs.limits import within
-from metashot.heads.base import Head, dots, members_of, repeat, unit
-from metashot.lazy import tf
-from metashot.learners.registry import register
+from metashot.heads.base import Head, dots, one_hot_like, repeat, unit
+from metashot.presets.limits import within
 
 _BATCH, _MOMENTUM, _DAMPENING, _DECAY = 4, 0.9, 0.9, 1e-3
 
@@ -21,7 +18,6 @@ def start_and_batches(way: int, width: int, rows: int, epochs: int) -> tuple[np.
     return random.uniform(-1, 1, (way, width)) * width**-0.5, np.reshape(order, (-1, _BATCH))
 
 
-@register
 class BaselinePlus(Head):
     name = "baseline_plus"
     tuning: ClassVar = {"rate": (0.01, 0.1, 1.0)}
@@ -30,7 +26,7 @@ class BaselinePlus(Head):
     rate: float = within(0.01, 0)
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
-        rows, members, (tasks, count, width) = unit(support), members_of(labels, way, support), support.shape
+        rows, members, (tasks, count, width) = unit(support), one_hot_like(labels, way, support), support.shape
         start, batches = start_and_batches(way, width, count, self.epochs)
         directions = tf.broadcast_to(tf.constant(start, rows.dtype), [tasks, way, width])
         weights = [directions, tf.norm(directions, axis=-1, keepdims=True)]

@@ -1,13 +1,12 @@
 """BD-CSPN (Liu et al., 2020): shift the queries onto the support, then rebuild each class mean from both."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
-from metashot.configs.limits import within
+import tensorflow as tf
+
 from metashot.heads.base import Head, closeness, dots, squares, unit
-from metashot.lazy import layers, tf
-from metashot.learners.registry import register
+from metashot.models import layers
+from metashot.presets.limits import within
 
 
 def rectified(support: tf.Tensor, members: tf.Tensor, query: tf.Tensor, sharpness: float) -> tf.Tensor:
@@ -29,7 +28,6 @@ def rectified(support: tf.Tensor, members: tf.Tensor, query: tf.Tensor, sharpnes
     return closeness(query, centres) + 2 * dots(shift, centres)
 
 
-@register
 class BdCspn(Head):
     name = "bd_cspn"
     transductive = True

@@ -1,23 +1,19 @@
 """Distribution Calibration (Yang et al., 2021): each support row borrows the spread of the nearest training classes."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 import numpy as np
+import tensorflow as tf
 
-from metashot.configs.limits import within
 from metashot.data.labelled import LabelledSet
-from metashot.heads.base import Head, closeness, dots, members_of
+from metashot.heads.base import Head, closeness, dots, one_hot_like
 from metashot.heads.logistic import fit_with_intercept
-from metashot.lazy import tf
-from metashot.learners.registry import register
+from metashot.presets.limits import within
 from metashot.utils.errors import UserError
 
 _MOST_BYTES, _CURVATURE_A_ROW = 4 * 2**30, 0.05
 
 
-@register
 class Calibration(Head):
     name = "calibration"
     needs_non_negative = needs_training_classes = True
@@ -66,7 +62,7 @@ class Calibration(Head):
         flat = tf.reshape(self.noise, [-1, width])
         noise = tf.add_n([tf.gather(flat, self.draws * one[..., None] + places) for one in tf.unstack(nearest, axis=2)])
         drawn = tf.reshape(centres[:, :, None] + noise / self.neighbours**0.5, [tasks, -1, width])
-        members = members_of(tf.concat([labels, tf.repeat(labels, each, 1)], 1), way, rows)
+        members = one_hot_like(tf.concat([labels, tf.repeat(labels, each, 1)], 1), way, rows)
         return fit_with_intercept(tf.concat([rows, drawn], 1), members, 1.0, tolerance=1e-3, metric=self.metric)
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:

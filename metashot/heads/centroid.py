@@ -1,22 +1,20 @@
 """The nearest centroid, by cosine: the baseline that every result stands beside."""
 
-from __future__ import annotations
-
 from typing import Any
 
-from metashot.heads.base import Head, centred_dots, members_of, unit
-from metashot.lazy import layers, tf
-from metashot.learners.registry import register
+import tensorflow as tf
+
+from metashot.heads.base import Head, centred_dots, one_hot_like, unit
+from metashot.models import layers
 
 
-@register
 class Centroid(Head):
     name = "centroid"
     gives_similarities = True
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         centre = self.centre(support)
-        return centre, unit(layers.class_means(unit(support - centre), members_of(labels, way, support)))
+        return centre, unit(layers.class_means(unit(support - centre), one_hot_like(labels, way, support)))
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
         centre, centroids = adapted

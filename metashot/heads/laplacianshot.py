@@ -1,17 +1,15 @@
 """LaplacianShot (Ziko et al., 2020): neighbouring queries are encouraged to share a label."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
-from metashot.configs.limits import within
+import tensorflow as tf
+
 from metashot.heads.base import Head, closeness, dots, repeat, unit
 from metashot.heads.bd_cspn import rectified
-from metashot.lazy import layers, tf
-from metashot.learners.registry import register
+from metashot.models import layers
+from metashot.presets.limits import within
 
 
-@register
 class LaplacianShot(Head):
     name = "laplacianshot"
     transductive = True

@@ -1,13 +1,12 @@
 """Logistic regression on normalised features (Tian et al., 2020)."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
-from metashot.configs.limits import one_of, within
-from metashot.heads.base import Head, dots, members_of, repeat, squares, unit
-from metashot.lazy import layers, tf
-from metashot.learners.registry import register
+import tensorflow as tf
+
+from metashot.heads.base import Head, dots, one_hot_like, repeat, squares, unit
+from metashot.models import layers
+from metashot.presets.limits import one_of, within
 
 _MOST_ITERATIONS, _LINE_STEPS = 1000, 4
 
@@ -80,7 +79,6 @@ def fit_with_intercept(
     return kernel, constant * tf.linalg.matrix_transpose(bias) - dots(mean, kernel)
 
 
-@register
 class Logistic(Head):
     name = "logistic"
     tuning: ClassVar = {"penalty": (1.0, 0.01, 0.1, 10.0), "centring": ("none", "base")}
@@ -93,7 +91,7 @@ class Logistic(Head):
     balanced: bool = False  # whether every class weighs the same, however many rows it has
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
-        members, zero = members_of(labels, way, support), tf.zeros((), support.dtype)
+        members, zero = one_hot_like(labels, way, support), tf.zeros((), support.dtype)
         before = self.centre(support) if self.centring == "base" else zero
         rows, after, scale = unit(support - before), zero, 1
         if self.centring == "classes":

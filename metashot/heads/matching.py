@@ -1,16 +1,13 @@
 """Matching Networks' attention over the support (Vinyals et al., 2016), as Chen et al. (2019) wrote it."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
-from metashot.configs.limits import within
+import tensorflow as tf
+
 from metashot.heads.base import Head, dots, unit
-from metashot.lazy import tf
-from metashot.learners.registry import register
+from metashot.presets.limits import within
 
 
-@register
 class Matching(Head):
     name = "matching"
     tuning: ClassVar = {"sharpness": (100.0, 3.0, 10.0, 30.0)}

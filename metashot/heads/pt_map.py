@@ -1,13 +1,11 @@
 """PT-MAP (Hu et al., 2021): make features Gaussian, then share the queries out evenly by optimal transport."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
-from metashot.configs.limits import within
+import tensorflow as tf
+
 from metashot.heads.base import Head, closeness_to_mixtures, dots, repeat, shares, unit
-from metashot.lazy import tf
-from metashot.learners.registry import register
+from metashot.presets.limits import within
 
 
 def _evenly(logits: tf.Tensor) -> tf.Tensor:
@@ -28,7 +26,6 @@ def _evenly(logits: tf.Tensor) -> tf.Tensor:
     return tf.linalg.matrix_transpose(tf.while_loop(goes_on, scale, start)[1])
 
 
-@register
 class PtMap(Head):
     name = "pt_map"
     transductive = True

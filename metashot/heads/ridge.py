@@ -1,16 +1,13 @@
 """Ridge regression to one-hot labels, in closed form (R2-D2; Bertinetto et al., 2019)."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
-from metashot.configs.limits import within
-from metashot.heads.base import Head, dots, members_of, unit
-from metashot.lazy import tf
-from metashot.learners.registry import register
+import tensorflow as tf
+
+from metashot.heads.base import Head, dots, one_hot_like, unit
+from metashot.presets.limits import within
 
 
-@register
 class Ridge(Head):
     name = "ridge"
     tuning: ClassVar = {"penalty": (50.0, 0.003, 0.03, 0.3, 3.0), "normalize": (False, True)}
@@ -22,7 +19,7 @@ class Ridge(Head):
         return tf.pad(unit(rows) if self.normalize else rows, [[0, 0], [0, 0], [0, 1]], constant_values=1)
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
-        rows, members = self._rows(support), members_of(labels, way, support)
+        rows, members = self._rows(support), one_hot_like(labels, way, support)
         count, width = rows.shape[1:]
 
         def solve(gram: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:

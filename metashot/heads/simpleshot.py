@@ -3,17 +3,15 @@
 With `transform=UN` it is the head of Prototypical Networks.
 """
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
-from metashot.configs.limits import one_of
-from metashot.heads.base import Head, centred_dots, closeness, members_of, squares, unit
-from metashot.lazy import layers, tf
-from metashot.learners.registry import register
+import tensorflow as tf
+
+from metashot.heads.base import Head, centred_dots, closeness, one_hot_like, squares, unit
+from metashot.models import layers
+from metashot.presets.limits import one_of
 
 
-@register
 class SimpleShot(Head):
     name = "simpleshot"
     gives_similarities = True
@@ -26,7 +24,7 @@ class SimpleShot(Head):
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         centre = self.centre(support)
-        return centre, layers.class_means(self.transformed(support, centre), members_of(labels, way, support))
+        return centre, layers.class_means(self.transformed(support, centre), one_hot_like(labels, way, support))
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
         centre, means = adapted

@@ -1,16 +1,13 @@
 """Soft k-means (as in EASY; Bendou et al., 2022): the queries pull each class mean towards themselves."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
-from metashot.configs.limits import within
+import tensorflow as tf
+
 from metashot.heads.base import Head, closeness_to_mixtures, dots, repeat, shares, unit
-from metashot.lazy import tf
-from metashot.learners.registry import register
+from metashot.presets.limits import within
 
 
-@register
 class SoftKMeans(Head):
     name = "soft_kmeans"
     transductive = True

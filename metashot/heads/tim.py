@@ -1,17 +1,15 @@
 """TIM (Boudiaf et al., 2020) and α-TIM (Veilleux et al., 2021): make each query sure, and the classes even."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from metashot.configs.limits import within
+import tensorflow as tf
+
 from metashot.heads.base import Head, closeness, repeat, unit
-from metashot.lazy import layers, tf
-from metashot.learners.registry import register
+from metashot.models import layers
+from metashot.presets.limits import within
 
 
-@register
 class Tim(Head):
     name = "tim"
     transductive = True
@@ -49,17 +47,3 @@ class Tim(Head):
         start = layers.class_means(rows[:, :count], members)
         centres = repeat(self.steps, adam, (start, tf.zeros_like(start), tf.zeros_like(start)))[0]
         return self.temperature / 2 * closeness(rows[:, count:], centres)
-
-
-@register
-class AlphaTim(Tim):
-    name = "alpha_tim"
-    tuning: ClassVar = {"alpha": (2.0, 3.0, 5.0, 7.0, 10.0)}
-
-    alpha: float | None = within(None, 1.001, 100)  # none: 2 at one shot, 7 from five on, and 5 between
-    support_weight: float = within(1.0, 0)
-    query_weight: float = within(1.0, 0)
-
-    def entropy_slope(self, chances: tf.Tensor, shot: float) -> tf.Tensor:
-        alpha = self.alpha or (2 if shot == 1 else 7 if shot >= 5 else 5)
-        return -alpha / (alpha - 1) * chances ** (alpha - 1)

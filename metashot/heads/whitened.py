@@ -1,16 +1,14 @@
 """The cosine to each class mean, after discounting the directions in which a class's own rows differ."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
-from metashot.configs.limits import within
-from metashot.heads.base import Head, dots, members_of, squares, unit
-from metashot.lazy import layers, tf
-from metashot.learners.registry import register
+import tensorflow as tf
+
+from metashot.heads.base import Head, dots, one_hot_like, squares, unit
+from metashot.models import layers
+from metashot.presets.limits import within
 
 
-@register
 class Whitened(Head):
     name = "whitened"
     gives_similarities = True
@@ -20,7 +18,7 @@ class Whitened(Head):
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         """The inverse covariance is a multiple of I − discountᵀ · discount, so no d×d matrix is needed."""
-        centre, members = self.centre(support), members_of(labels, way, support)
+        centre, members = self.centre(support), one_hot_like(labels, way, support)
         rows = unit(support - centre)
         means = layers.class_means(rows, members)
         residuals, (count, width) = rows - members @ means, rows.shape[1:]

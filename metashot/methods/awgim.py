@@ -1,46 +1,20 @@
 """AWGIM (Guo and Cheung, 2020): attention generates classifier weights for each query. `models/awgim.py` has them."""
 
-from __future__ import annotations
+from typing import Any
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+import keras
+import tensorflow as tf
 
-from metashot.configs.feature_settings import FEATURE_TASKS, ON_A_CPU, FeatureSettings
-from metashot.configs.limits import check_choice, one_of, within
-from metashot.configs.settings import AdamSettings
 from metashot.data.episodes import Episodes
-from metashot.lazy import keras, noise, tf
-from metashot.learners.base import EpisodicLearner, Predictor, accuracy, cross_entropy
-from metashot.learners.registry import register
-from metashot.utils.errors import UserError
-
-if TYPE_CHECKING:
-    from metashot.models.awgim import Context
+from metashot.heads.predictor import Predictor
+from metashot.methods.episodic import EpisodicLearner
+from metashot.models import noise
+from metashot.models.awgim import Awgim, Context
+from metashot.models.losses import accuracy, cross_entropy
+from metashot.presets.limits import check_choice
+from metashot.presets.method_settings import AwgimSettings
 
 _SHUFFLED_AXES = {"between_classes": 1, "in_class": 2}  # of the queries, seen as [B,N,L]
-
-
-@dataclass(frozen=True, kw_only=True)
-class AwgimSettings(FeatureSettings, AdamSettings):
-    method: ClassVar[str] = "awgim"
-
-    encoding: str = one_of("attention", "support_only", "mlp")
-    normalize: bool = True
-    hidden: int = within(128, 1, 4096)
-    heads: int = within(4, 1, 4096)
-    dropout: float = within(0.3, 0, 0.99)
-    lambda1: float = within(1.0, 0)  # support cross-entropy
-    lambda2: float = within(0.001, 0)  # support reconstruction
-    lambda3: float = within(0.001, 0)  # query reconstruction
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.hidden % self.heads:
-            raise UserError(f"hidden={self.hidden} does not divide among heads={self.heads}. Make it a multiple.")
-
-    @property
-    def is_transductive(self) -> bool:
-        return self.encoding == "attention" and not self.inductive
 
 
 def _reconstruction_error(rebuilt: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
@@ -48,11 +22,10 @@ def _reconstruction_error(rebuilt: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
 
 
 class AwgimLearner(EpisodicLearner):
+    name = "awgim"
     settings_class = AwgimSettings
 
     def __init__(self, settings: AwgimSettings, row_shape: tuple[int, ...]) -> None:
-        from metashot.models.awgim import Awgim
-
         self.settings = settings
         self.transductive = settings.is_transductive
         self.model = Awgim(
@@ -116,6 +89,7 @@ class Shuffled(Predictor):
     """
 
     transductive = True
+    needs_sorted_queries = True
 
     def __init__(self, learner: AwgimLearner, axis: int) -> None:
         self._learner, self._axis = learner, axis
@@ -137,43 +111,3 @@ class Shuffled(Predictor):
         )
         shuffled = tf.gather(by_class, tf.argsort(tf.cast(bits, tf.int64)), axis=self._axis, batch_dims=1)
         return learner.model.classify(context, tf.reshape(shuffled, codes.shape), query)
-
-
-_NO_IM = {"lambda1": 0.0, "lambda2": 0.0, "lambda3": 0.0}
-# Table 3
-_ROWS: dict[str, dict[str, Any]] = {
-    "awgim": {},
-    "awgim_support_only": {"encoding": "support_only", **_NO_IM},
-    "awgim_support_im": {"encoding": "support_only", "lambda3": 0.0},
-    "awgim_mlp_no_im": {"encoding": "mlp", **_NO_IM},
-    "awgim_mlp": {"encoding": "mlp"},
-    "awgim_no_im": _NO_IM,
-    "awgim_no_lambda12": {"lambda1": 0.0, "lambda2": 0.0},
-    "awgim_no_lambda3": {"lambda3": 0.0},
-    "awgim_no_lambda1": {"lambda1": 0.0},
-    "awgim_no_lambda23": {"lambda2": 0.0, "lambda3": 0.0},
-}
-_FIVE_SHOTS: dict[str, Any] = {"batch_size": 32, "learning_rate": 1e-3}
-
-register(
-    AwgimLearner,
-    **{
-        f"{row}_{column}": AwgimSettings(**task, **changes, **(_FIVE_SHOTS if task["shot"] == 5 else {}))
-        for column, task in FEATURE_TASKS.items()
-        for row, changes in _ROWS.items()
-    },
-    **{
-        f"{row}_mini_1shot_cpu": AwgimSettings(**ON_A_CPU, **_ROWS[row])
-        for row in ("awgim", "awgim_no_im", "awgim_mlp")
-    },
-    awgim_glyphs=AwgimSettings(
-        dataset="glyphs_features",
-        hidden=64,
-        steps=1_000,
-        batch_size=16,
-        learning_rate=2e-3,
-        decay_every=800,
-        validate_every=100,
-        validation_tasks=600,
-    ),
-)

@@ -1,44 +1,22 @@
 """AWGIM-plus, which is ours and in neither paper. `models/awgim_plus.py` has its equations."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
-
 import numpy as np
+import tensorflow as tf
 
-from metashot.configs.feature_settings import FEATURE_TASKS, FeatureSettings
-from metashot.configs.limits import within
-from metashot.configs.settings import AdamSettings
 from metashot.data.episodes import Episodes
 from metashot.data.labelled import LabelledSet
-from metashot.lazy import layers, tf
-from metashot.learners.base import EpisodicLearner, accuracy, cross_entropy
-from metashot.learners.registry import register
-
-if TYPE_CHECKING:
-    from metashot.models.awgim_plus import Support
-
-
-@dataclass(frozen=True, kw_only=True)
-class AwgimPlusSettings(FeatureSettings, AdamSettings):
-    method: ClassVar[str] = "awgim_plus"
-
-    steps: int = within(100, 1)
-    batch_size: int = within(8, 1, 4096)
-    learning_rate: float = within(5e-3, 0)
-    validate_every: int = within(20, 1)
-
-    centring: float = within(0.75, 0, 1)  # the share of the training split's mean direction to subtract
-    memories: int = within(64, 1, 100_000)  # training classes whose means it keeps, spread evenly if there are more
+from metashot.methods.episodic import EpisodicLearner
+from metashot.models import layers
+from metashot.models.awgim_plus import AwgimPlus, Support
+from metashot.models.losses import accuracy, cross_entropy
+from metashot.presets.method_settings import AwgimPlusSettings
 
 
 class AwgimPlusLearner(EpisodicLearner):
+    name = "awgim_plus"
     settings_class = AwgimPlusSettings
 
     def __init__(self, settings: AwgimPlusSettings, row_shape: tuple[int, ...]) -> None:
-        from metashot.models.awgim_plus import AwgimPlus
-
         self.settings, self.model = settings, AwgimPlus(settings.memories, name="awgim_plus")
         self.model.build((None, None, *row_shape))
 
@@ -69,12 +47,3 @@ class AwgimPlusLearner(EpisodicLearner):
         support = self.model.encode_support(episodes.support, members, hidden=self._own_means(episodes))
         logits = self.predict(support, episodes.query)
         return {"loss/total": cross_entropy(logits, labels), "accuracy/query": accuracy(logits, labels)}
-
-
-register(
-    AwgimPlusLearner,
-    **{
-        f"awgim_plus_{column}": AwgimPlusSettings(**task, memories=64 if column.startswith("mini") else 351)
-        for column, task in FEATURE_TASKS.items()
-    },
-)

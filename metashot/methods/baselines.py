@@ -1,46 +1,20 @@
 """The centroid and logistic heads as runs, whose steps try one setting after another on validation."""
 
-from __future__ import annotations
-
 import copy
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from metashot.configs.feature_settings import FEATURE_TASKS, FeatureSettings
-from metashot.configs.limits import within
 from metashot.data.labelled import LabelledSet
 from metashot.heads.centroid import Centroid
 from metashot.heads.logistic import Logistic
-from metashot.lazy import tf
-from metashot.learners.base import Search
-from metashot.learners.registry import register
-
-
-@dataclass(frozen=True, kw_only=True)
-class CentroidSettings(FeatureSettings):
-    method: ClassVar[str] = "centroid"
-    is_baseline: ClassVar[bool] = True
-
-    steps: int = within(1, 1)
-    batch_size: int = within(1, 1, 4096)
-
-
-@dataclass(frozen=True, kw_only=True)
-class LogisticSettings(CentroidSettings):
-    """Step n tries the penalty first_penalty / 10^(n · learning_rate), so the best checkpoint has the best penalty."""
-
-    method: ClassVar[str] = "logistic"
-
-    steps: int = within(8, 1, 100)
-    learning_rate: float = within(0.5, 0, 2)
-    first_penalty: float = within(100.0, 1e-6)
-    validate_every: int = within(1, 1)
-    log_every: int = within(1, 1)
+from metashot.methods.episodic import Search
+from metashot.presets.method_settings import CentroidSettings, LogisticSettings
 
 
 class CentroidRun(Search):
+    name = "centroid"
     settings_class = CentroidSettings
 
     def __init__(self, settings: CentroidSettings, row_shape: tuple[int, ...]) -> None:
@@ -56,6 +30,7 @@ class CentroidRun(Search):
 
 
 class LogisticRun(CentroidRun):
+    name = "logistic"
     settings_class = LogisticSettings
 
     def _make_head(self) -> Any:
@@ -69,8 +44,3 @@ class LogisticRun(CentroidRun):
         head: Any = copy.copy(self.head)
         head.penalty = self.settings.first_penalty * 10 ** tf.convert_to_tensor(self._exponent)
         return head.adapt(support, labels, way)
-
-
-for _column, _task in FEATURE_TASKS.items():
-    register(CentroidRun, **{f"centroid_{_column}": CentroidSettings(**_task)})
-    register(LogisticRun, **{f"logistic_{_column}": LogisticSettings(**_task)})

@@ -1,30 +1,20 @@
 """FEAT (Ye et al., 2020): one attention block adapts the class means to each other."""
 
-from __future__ import annotations
+from typing import Any
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+import keras
+import tensorflow as tf
 
-from metashot.configs.limits import within
-from metashot.configs.presets import TWENTY_WAY, beside_aml
-from metashot.configs.settings import EpisodicSettings
 from metashot.data.episodes import Episodes
-from metashot.heads.base import closeness, dots, members_of
-from metashot.lazy import keras, layers, noise, tf
-from metashot.learners.base import EpisodicLearner, cross_entropy
-from metashot.learners.registry import register
-
-
-@dataclass(frozen=True, kw_only=True)
-class FeatSettings(EpisodicSettings):
-    method: ClassVar[str] = "feat"
-
-    temperature: float = within(64.0, 1e-6)
-    contrastive_temperature: float = within(16.0, 1e-6)
-    contrastive_weight: float = within(1.0, 0)
+from metashot.heads.base import closeness, dots, one_hot_like
+from metashot.methods.episodic import EpisodicLearner
+from metashot.models import layers, noise
+from metashot.models.losses import cross_entropy
+from metashot.presets.method_settings import FeatSettings
 
 
 class Feat(EpisodicLearner):
+    name = "feat"
     settings_class = FeatSettings
 
     def __init__(self, settings: FeatSettings, row_shape: tuple[int, ...]) -> None:
@@ -42,7 +32,7 @@ class Feat(EpisodicLearner):
         return self.model.norm(rows + noise.dropout(mixed, 0.5, noise.fork(key, "mixed")))
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int, key: tf.Tensor | None = None) -> tf.Tensor:
-        return self._attended(layers.class_means(support, members_of(labels, way, support)), key)
+        return self._attended(layers.class_means(support, one_hot_like(labels, way, support)), key)
 
     def predict(self, adapted: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
         return closeness(query, adapted) / self.settings.temperature
@@ -52,9 +42,10 @@ class Feat(EpisodicLearner):
 
     def measure(self, episodes: Episodes) -> dict[str, tf.Tensor]:
         """The second term passes each class's own rows through the block, and classifies all rows by their means."""
-        rows, labels = (tf.concat(halves, 1) for halves in (episodes[:3:2], episodes[1:4:2]))
+        rows = tf.concat([episodes.support, episodes.query], 1)
+        labels = tf.concat([episodes.support_labels, episodes.query_labels], 1)
         attended = self._attended(rows, noise.fork(episodes.key, "classes"), labels[:, None] == labels[..., None])
-        centres = layers.class_means(attended, members_of(labels, self.settings.training_shape[0], rows))
+        centres = layers.class_means(attended, one_hot_like(labels, self.settings.training_shape[0], rows))
         contrastive = cross_entropy(closeness(rows, centres) / self.settings.contrastive_temperature, labels)
         plain = super().measure(episodes)
         terms = {
@@ -62,11 +53,3 @@ class Feat(EpisodicLearner):
             "loss/contrastive": (self.settings.contrastive_weight, contrastive),
         }
         return plain | self.losses(terms)
-
-
-_FEAT = {"batch_size": 1, "steps": 20_000, "decay_every": 2_000}
-_presets = beside_aml(
-    "feat", _FEAT, mini={"backbone": "trained://conv4_mini", "learning_rate": 1e-4}, cpu=TWENTY_WAY | {"steps": 800}
-)
-_presets["feat_mini_5shot"] |= {"temperature": 32.0, "contrastive_temperature": 64.0, "contrastive_weight": 0.1}
-register(Feat, **_presets)

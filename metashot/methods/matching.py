@@ -1,29 +1,18 @@
 """Matching Networks (Vinyals et al., 2016): attention over the support, after LSTMs have put each row in context."""
 
-from __future__ import annotations
+from typing import Any
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+import keras
+import tensorflow as tf
 
-from metashot.configs.limits import within
-from metashot.configs.presets import TWENTY_WAY, beside_aml
-from metashot.configs.settings import EpisodicSettings
 from metashot.heads.base import dots
 from metashot.heads.matching import Matching
-from metashot.lazy import keras, tf
-from metashot.learners.base import EpisodicLearner
-from metashot.learners.registry import register
-
-
-@dataclass(frozen=True, kw_only=True)
-class MatchingSettings(EpisodicSettings):
-    method: ClassVar[str] = "matching"
-
-    full_context: bool = True
-    decay_factor: float = within(1.0, 0, 1)
+from metashot.methods.episodic import EpisodicLearner
+from metashot.presets.method_settings import MatchingSettings
 
 
 class MatchingNetwork(EpisodicLearner):
+    name = "matching"
     settings_class = MatchingSettings
     head = Matching()
 
@@ -55,6 +44,3 @@ class MatchingNetwork(EpisodicLearner):
             output, (_, memory) = self.model.cells[2](both, [tf.reshape(hidden, flat), memory])
             hidden = tf.reshape(output, query.shape) + query
         return super().predict(adapted, hidden)
-
-
-register(MatchingNetwork, **beside_aml("matching", {"batch_size": 1, "steps": 60_000}, cpu=TWENTY_WAY | {"steps": 800}))

@@ -1,13 +1,10 @@
 """Meta-Curvature (Park and Oliva, 2019): MAML that learns a matrix for each axis of each gradient."""
 
-from __future__ import annotations
-
+import keras
 import numpy as np
+import tensorflow as tf
 
-from metashot.configs.presets import beside_aml
-from metashot.lazy import keras, tf
-from metashot.learners.gradient import GradientLearner
-from metashot.learners.registry import register
+from metashot.methods.gradient import GradientLearner
 
 
 class MetaCurvature(GradientLearner):
@@ -27,8 +24,3 @@ class MetaCurvature(GradientLearner):
         bent = inputs @ tf.reshape(gradient, [-1, *gradient.shape[-2:]]) @ outputs
         bent = taps[0] @ tf.reshape(bent, [bent.shape[0], -1]) if taps else bent
         return super().step(tf.reshape(bent, gradient.shape))
-
-
-_ONE_STEP = {"inner_steps": 1, "test_inner_steps": 0}
-_OMNIGLOT = {"filters": 64, "downsample": "stride", "inner_rate": 0.4, "steps": 60_000}
-register(MetaCurvature, **beside_aml("metacurvature", _ONE_STEP, _OMNIGLOT, cpu={"steps": 1_600, "inner_rate": 0.1}))

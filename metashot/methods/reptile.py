@@ -1,47 +1,20 @@
 """Reptile (Nichol et al., 2018): move the initial weights towards those that a few Adam steps reach on each task."""
 
-from __future__ import annotations
-
 import math
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from metashot.configs.limits import MAX_ROWS_A_CLASS, check_annealing, within
-from metashot.configs.presets import MINI_TASKS
+import keras
+import tensorflow as tf
+
 from metashot.data.episodes import Episodes
-from metashot.lazy import keras, noise, tf
-from metashot.learners.base import Update, accuracy, cross_entropy
-from metashot.learners.gradient import GradientLearner, NetworkSettings, Weights
-from metashot.learners.registry import register
-from metashot.methods.maml import with_and_without_attention
+from metashot.methods.base import Update
+from metashot.methods.gradient import GradientLearner, Weights
+from metashot.models import noise
+from metashot.models.losses import accuracy, cross_entropy
+from metashot.presets.method_settings import ReptileSettings
 
 _BETA2, _EPSILON = 0.999, 1e-8
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReptileSettings(NetworkSettings):
-    method: ClassVar[str] = "reptile"
-
-    steps: int = within(100_000, 1)
-    batch_size: int = within(5, 1, 4096)
-    learning_rate: float = within(1.0, 0)
-    anneal_steps: int = within(100_000, 1)  # apart from `steps`, so that extending a run changes no earlier step
-    validate_every: int = within(5_000, 1)
-
-    train_shot: int = within(15, 1, MAX_ROWS_A_CLASS)
-    inner_rate: float = within(1e-3, 0)
-    inner_steps: int = within(8, 1, 10_000)
-    inner_batch: int = within(10, 1, 4096)
-    test_inner_steps: int = within(50, 1, 10_000)
-    test_inner_batch: int = within(5, 1, 4096)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_annealing(self.steps, self.anneal_steps)
-
-    @property
-    def training_shape(self) -> tuple[int, int, int]:
-        return self.way, self.train_shot, 1  # the queries only feed the training curves
 
 
 class Inner(NamedTuple):
@@ -61,16 +34,17 @@ def mini_batches(rows: int, batch_size: int, count: int, key: tf.Tensor) -> tf.T
 
 
 class Reptile(GradientLearner):
+    name = "reptile"
     settings_class = ReptileSettings
     has_gain = True
-    is_sequential = True  # the inner Adam's state goes on from each task to the next
 
     def __init__(self, settings: ReptileSettings, row_shape: tuple[int, ...], backbone: Any) -> None:
         super().__init__(settings, row_shape, backbone)
+        self.hints = replace(self.hints, is_sequential=True)  # the inner Adam's state goes on from task to task
         with keras.name_scope("inner_adam"):
             self._steps = keras.Variable(0, dtype="int64", trainable=False, name="steps")
             self._squares = [
-                keras.Variable(tf.zeros_like(variable), trainable=False, name=variable.path.replace("/", "."))
+                keras.Variable(tf.zeros_like(variable), trainable=False, name=self.flat_name(variable))
                 for variable in self.model.trainable_variables
             ]
 
@@ -81,10 +55,13 @@ class Reptile(GradientLearner):
         squares = [tf.convert_to_tensor(square) for square in self._squares]
         return Inner(self.initial_weights(), squares, tf.convert_to_tensor(self._steps))
 
-    def inner_step(self, inner: Inner, rows: tf.Tensor, labels: tf.Tensor) -> Inner:
+    def inner_step(self, inner: Inner, rows: tf.Tensor, labels: tf.Tensor, key: Any = None) -> Inner:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(inner.weights)
-            loss = cross_entropy(self.run(inner.weights, rows).logits, labels)
+            loss = cross_entropy(self.run(inner.weights, rows, key=key).logits, labels)
+            for variable, weight in zip(self.model.trainable_variables, inner.weights, strict=True):
+                if variable.regularizer:  # of a user's backbone; Reptile has no outer loss to add it to
+                    loss += variable.regularizer(weight)
         rate = self.settings.inner_rate * tf.sqrt(1 - _BETA2 ** tf.cast(inner.steps + 1, loss.dtype))
         weights, squares = [], []
         for weight, square, gradient in zip(
@@ -94,13 +71,16 @@ class Reptile(GradientLearner):
             weights.append(weight - rate * gradient / (tf.sqrt(squares[-1]) + _EPSILON))
         return Inner(weights, squares, inner.steps + 1)
 
-    def _descend(self, support: tf.Tensor, labels: tf.Tensor, batch_size: int, steps: int, key: tf.Tensor) -> Inner:
+    def _descend(
+        self, support: tf.Tensor, labels: tf.Tensor, batch_size: int, steps: int, key: tf.Tensor, training: bool = False
+    ) -> Inner:
         batches = mini_batches(support.shape[0], batch_size, steps, key)
         pixels = tf.cast(support, self.model.compute_dtype)  # a GPU would send uint8 rows to the host to gather them
 
         def take_step(step: tf.Tensor, inner: Inner) -> tuple[tf.Tensor, Inner]:
             rows = batches[step]
-            return step + 1, self.inner_step(inner, tf.gather(pixels, rows), tf.gather(labels, rows))
+            dropout_key = key + tf.cast(step, tf.uint32) if training else None
+            return step + 1, self.inner_step(inner, tf.gather(pixels, rows), tf.gather(labels, rows), dropout_key)
 
         return tf.while_loop(lambda step, _: step < steps, take_step, (0, self.inner_start()))[1]
 
@@ -117,7 +97,9 @@ class Reptile(GradientLearner):
 
     def update_task(self, task: Episodes) -> Update:
         settings = self.settings
-        inner = self._descend(task.support, task.support_labels, settings.inner_batch, settings.inner_steps, task.key)
+        inner = self._descend(
+            task.support, task.support_labels, settings.inner_batch, settings.inner_steps, task.key, training=True
+        )
         for variable, value in zip((self._steps, *self._squares), (inner.steps, *inner.squares), strict=True):
             variable.assign(value)
         logits = self.run_queries(self.ready_for_queries(inner.weights, task.support), task.query).logits
@@ -126,8 +108,3 @@ class Reptile(GradientLearner):
             "accuracy/query": accuracy(logits, task.query_labels),
         }
         return Update([start - end for start, end in zip(self.initial_weights(), inner.weights, strict=True)], metrics)
-
-
-for _column, _task in MINI_TASKS.items():
-    _settings = ReptileSettings(**_task, test_inner_batch=5 if _task["shot"] == 1 else 15)
-    register(Reptile, **with_and_without_attention("reptile", _column, _settings))

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from metashot.configs.presets import SETTINGS_CLASSES, in_full
-from metashot.configs.settings import RunSettings
 from metashot.data.labelled import PROVENANCE
-from metashot.models.backbones.catalogue import ARCHITECTURES
-from metashot.utils.errors import UserError
+from metashot.presets.catalogue import ALL_PRESETS, SETTINGS_CLASSES, role_of
+from metashot.presets.settings import RunSettings
+from metashot.runs import upgrade
+from metashot.utils.errors import UserError, some_of
 from metashot.utils.files import UNREADABLE_ARCHIVE, check_fields, is_keras_file, read_archive, restore, write_archive
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PRETRAINING_OUTPUT = "head"  # the name of the dense layer that only pre-training uses
 _MISREAD = (
     " If these are the same files: version 0.1 misread 12-bit and white-is-zero images, links back into the folder "
@@ -54,7 +54,7 @@ class Run:
 
     def shortfall(self, steps: int, name: str = "short run") -> list[str]:
         """A caveat if `steps` of this run are less than its preset's full budget."""
-        full = in_full(self.preset, self.settings)
+        full = ALL_PRESETS.get(role_of(self.preset).full_budget, self.settings)
         size, unit = self.settings.batch_size, self.settings.unit
         caveat = (
             f"{name}: {steps:,} steps of {size} {unit}, where the full budget is {full.steps:,} of {full.batch_size}"
@@ -110,9 +110,11 @@ class Checkpoint:
     run: Run
     progress: Progress
     arrays: dict[str, np.ndarray]
+    has_keras_names: bool = False  # see `upgrade.renamed`
 
     def save(self) -> None:
-        write_archive(self.path, {**self.run.to_json(), "progress": asdict(self.progress)}, self.arrays)
+        record = {**self.run.to_json(), "progress": asdict(self.progress), "has_keras_names": self.has_keras_names}
+        write_archive(self.path, record, self.arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
@@ -134,21 +136,31 @@ class Checkpoint:
                     "Upgrade metashot, or open it through that method's script."
                 )
             check_fields(record, _RECORD)
-            if "backbone" in record["data"] and record["settings"].get("backbone") in ARCHITECTURES:
-                record["settings"]["backbone"] = f"./{record['settings']['backbone']}"  # a folder of that name
+            record = upgrade.checkpoint(record)
             run = Run(record["preset"], kind(**record["settings"]), record["data"], record["data_dir"])
-            return cls(path, run, Progress(**record["progress"]), arrays)
+            return cls(path, run, Progress(**record["progress"]), arrays, record["has_keras_names"])
         except UNREADABLE_ARCHIVE as error:
             raise UserError(
                 f"{path} is damaged, or not a metashot checkpoint ({error}). Copy it again. If its run has another "
                 "checkpoint, remove this one, and the other will be used."
             ) from None
 
+    def arrays_for(self, group: str, variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The stored value of each of these variables."""
+        stored = self.group(group)
+        if self.has_keras_names:
+            return upgrade.renamed(stored, variables)
+        if unmatched := sorted(stored.keys() ^ variables.keys()):
+            raise ValueError(f"only one of it and the model has the variables {some_of(unmatched, 3)}")
+        return stored
+
     def restore(self, group: str, variables: Mapping[str, Any]) -> None:
         try:
-            restore(variables, self.group(group))
+            restore(variables, self.arrays_for(group, variables))
         except ValueError as error:
-            raise UserError(f"{self.path} is damaged: {error}. Copy it again.") from None
+            raise UserError(
+                f"{self.path} is damaged, or its method has changed: {error}. Copy it again, or train anew."
+            ) from None
 
     def group(self, name: str) -> dict[str, np.ndarray]:
         return {key.partition("/")[2]: array for key, array in self.arrays.items() if key.startswith(f"{name}/")}

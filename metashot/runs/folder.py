@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import filelock
 
-from metashot.configs.overrides import differences
-from metashot.configs.settings import Settings
+from metashot.presets.overrides import differences
+from metashot.presets.settings import Settings
 from metashot.runs.checkpoint import Checkpoint, Progress, Run
 from metashot.utils.errors import UserError, did_you_mean
 from metashot.utils.files import PARTIAL, write_json

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from metashot.configs.pretraining import PretrainSettings
-from metashot.configs.settings import RunSettings, Settings
 from metashot.data.catalogue import SOURCES, load_dataset
 from metashot.data.extraction import Unchanged, extracted
 from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.data.leaks import leak_caveats
 from metashot.data.locations import default_data_root
+from metashot.presets.method_settings import PretrainSettings
+from metashot.presets.settings import RunSettings, Settings
 from metashot.runs.checkpoint import Run
 from metashot.runs.folder import BACKBONE_FILE, Trained
 from metashot.utils.errors import UserError

@@ -10,14 +10,16 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.backbones.backbone import Backbone
-from metashot.configs.presets import SETTINGS_CLASSES
-from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes
 from metashot.data.images.decoding import PixelFormat
 from metashot.data.images.resizing import to_pixels
-from metashot.learners.building import build_learner
+from metashot.methods.base import HELD
+from metashot.methods.catalogue import build_learner
 from metashot.models.network import as_vectors, drawn_key
 from metashot.models.ops import batching
+from metashot.presets.catalogue import SETTINGS_CLASSES
+from metashot.presets.settings import Settings
+from metashot.runs import upgrade
 from metashot.runs.folder import Trained
 from metashot.runs.restoring import stored_backbone
 from metashot.utils.errors import UserError
@@ -38,6 +40,7 @@ class FewShotModel(keras.Model):
         row_shape: Sequence[int],
         backbone: dict[str, Any] | None,
         way: int | None = None,
+        flat: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -48,7 +51,14 @@ class FewShotModel(keras.Model):
         assert isinstance(chosen, Settings)
         self.way, self._described = way or chosen.way, _Untracked(method, settings, list(row_shape), backbone)
         self.learner = build_learner(chosen, tuple(row_shape), stored.build if stored else None)
-        self.learned = list(self.learner.variables.values())
+        self._flat = flat  # see `upgrade.keras_config`
+        self.parts = [] if flat else self.learner.layers
+        in_parts = {id(variable) for layer in self.parts for variable in layer.variables}
+        self.learned = [
+            variable
+            for name, variable in self.learner.variables.items()
+            if id(variable) not in in_parts and not (flat and name.startswith(HELD))
+        ]
         self.frozen = stored.build() if stored and not chosen.trains_backbone else None
         if self.frozen:
             self.frozen.trainable = False
@@ -57,12 +67,17 @@ class FewShotModel(keras.Model):
         self.built = True
 
     def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, "way": self.way, "run": json.dumps(self._described.arguments)}
+        return {"name": self.name, "way": self.way, "flat": self._flat, "run": json.dumps(self._described.arguments)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "FewShotModel":
+        config = upgrade.keras_config(config)
         method, settings, row_shape, backbone = json.loads(config["run"])
-        return cls(method, settings, row_shape, backbone, config["way"], name=config["name"])
+        return cls(method, settings, row_shape, backbone, config["way"], config["flat"], name=config["name"])
+
+    def summary(self, *arguments: Any, **named: Any) -> None:
+        """Lists the learner's layers, also those inside others."""
+        super().summary(*arguments, **{"expand_nested": True} | named)
 
     def _rows(self, rows: tf.Tensor) -> tf.Tensor:
         """One task's, with a batch axis."""
@@ -89,7 +104,12 @@ class FewShotModel(keras.Model):
             unknown = tf.zeros(queries.shape[:2], tf.int32)
             episodes = Episodes(rows, task[1][None], queries, unknown, drawn_key(None, training, 1))
             with batching.tasks(vectorized=False):
-                return (self.learner.training_logits if training else self.learner.logits)(episodes, way)[0]
+                if not training:
+                    return self.learner.logits(episodes, way)[0]
+                with self.learner.training_mode(episodes.key[0]) as layers:
+                    logits = self.learner.training_logits(episodes, way)[0]
+                self.learner.track(layers.statistics())
+                return logits
 
         of_task = tf.autograph.experimental.do_not_convert(of_task)
         logits = tf.TensorSpec([query.shape[1], way], self.compute_dtype)

@@ -7,14 +7,16 @@ from functools import cache
 import numpy as np
 
 from metashot.backbones.backbone import Backbone, History
-from metashot.configs.overrides import differences
-from metashot.configs.pretraining import PRETRAINING_PRESETS, PretrainSettings
-from metashot.configs.settings import Settings
 from metashot.data.features import LEO_ORIGIN
 from metashot.data.images.decoding import PixelFormat
-from metashot.learners.base import Learner
-from metashot.learners.building import build_learner
+from metashot.methods.base import Learner
+from metashot.methods.catalogue import build_learner
 from metashot.models.backbones.hub import weights_of
+from metashot.models.variables import SEED_STATE
+from metashot.presets.catalogue import PRETRAINING_PRESETS
+from metashot.presets.method_settings import PretrainSettings
+from metashot.presets.overrides import differences
+from metashot.presets.settings import Settings
 from metashot.runs.checkpoint import PRETRAINING_OUTPUT, Checkpoint, Run
 from metashot.runs.folder import BACKBONE_FILE, SHIPPED, Trained, open_trained
 from metashot.utils.errors import UserError
@@ -76,7 +78,7 @@ def _pretrained(trained: Trained) -> Backbone:
     weights = {
         name: array
         for name, array in checkpoint.group("weights").items()
-        if not name.startswith(f"{PRETRAINING_OUTPUT}/")
+        if not name.startswith(f"{PRETRAINING_OUTPUT}/") and SEED_STATE not in name
     }
     return Backbone({"name": settings.architecture, "filters": settings.filters}, pixels_of(run), history, weights)
 

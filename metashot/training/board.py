@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
 from metashot.data.episodes import Episodes
-from metashot.learners.base import Inspection
+from metashot.methods.base import Inspection
 from metashot.runs.checkpoint import Run
 from metashot.training.episode_picture import draw_episode
 from metashot.utils.errors import UserError

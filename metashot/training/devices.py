@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from metashot.configs.limits import DEVICES, check_choice
 from metashot.models.ops.products import precision
+from metashot.presets.limits import DEVICES, check_choice
 from metashot.utils import environment
 from metashot.utils.errors import UserError
 

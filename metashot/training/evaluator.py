@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.data.episodes import Episodes, EpisodeSource
-from metashot.learners.base import Predictor
+from metashot.heads.predictor import Predictor
 from metashot.training.plan import Plan, plan_for
 
 

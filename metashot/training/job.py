@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
+from metashot.runs.checkpoint import Run
 from metashot.training.board import Board
 from metashot.training.devices import Devices
 
@@ -22,6 +23,10 @@ class Job(ABC):
     state: Mapping[str, Mapping[str, Any]]  # all that a checkpoint stores: variables by group and name
     selects_best = True  # otherwise its last checkpoint counts
     validation_remark = ""
+
+    def start_from_another_run(self, run: Run) -> list[dict[str, Any]]:
+        """Takes the first weights from any run that the settings name. Returns the runs behind them, oldest first."""
+        return []
 
     @abstractmethod
     def batches(self, first: int) -> tf.data.Dataset:

@@ -16,7 +16,6 @@ from metashot.runs.folder import RunFolder
 from metashot.training.board import Board
 from metashot.training.job import Job
 from metashot.training.signals import deferred_signals
-from metashot.training.warm_start import warm_start
 from metashot.utils.console import ProgressDisplay, say
 from metashot.utils.errors import Interrupted, UserError
 
@@ -36,7 +35,7 @@ class Trainer:
             signal_number = self._lead() if self.job.devices.is_chief else self._follow()
         except FloatingPointError as error:
             saved = f", of step {self._saved_step}," if self.job.devices.is_chief else ""
-            rates = ["inner_rate"] if hasattr(self.settings, "inner_rate") else []
+            rates = list(self.settings.inner_rates)
             if self.progress.step > 1 or not rates:  # the outer rate has had no effect on the first step
                 rates.append("learning_rate")
             raise UserError(
@@ -74,8 +73,8 @@ class Trainer:
             self.progress = checkpoint.progress
             for group, variables in self.job.state.items():
                 checkpoint.restore(group, variables)
-        elif getattr(self.settings, "start_from", ""):
-            self.progress.started_from = warm_start(self.run, self.job.state["weights"])
+        else:
+            self.progress.started_from = self.job.start_from_another_run(self.run)
         self._saved_step, self._saved_time = self.progress.step, time.monotonic()
         self._saved_processor_time = time.process_time()
         own = {

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import psutil
 
-from metashot.configs.settings import RunSettings
 from metashot.models.backbones.catalogue import ARCHITECTURES, BuiltIn
+from metashot.presets.settings import RunSettings
 from metashot.utils.errors import UserError
 
 

@@ -5,24 +5,27 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import Dataset
 from metashot.data.resident import ResidentEpisodes, fits_on_a_device
-from metashot.data.sampling import TaskShape
+from metashot.data.tasks import TaskShape
 from metashot.heads.centroid import Centroid
-from metashot.learners.base import Search
-from metashot.learners.building import MakeBackbone, build_learner
+from metashot.methods.base import MakeBackbone
+from metashot.methods.catalogue import build_learner
+from metashot.presets.settings import Settings
+from metashot.runs.checkpoint import Run
 from metashot.training.board import Board
 from metashot.training.devices import Devices
 from metashot.training.evaluator import Evaluator
 from metashot.training.job import VALIDATION_SEED, Job
 from metashot.training.plan import plan_for
 from metashot.training.step import ResidentSteps, SearchStep, TrainingStep, group_size
+from metashot.training.warm_start import warm_start
 from metashot.utils.errors import UserError
 from metashot.utils.statistics import mean_and_ci95
 
@@ -49,12 +52,12 @@ class MetaTraining(Job):
         with self.devices.replicating():
             self.learner = learner = build_learner(settings, dataset.row_shape, pretrained)
             learner.calibrate(pools[0])
-            if not (learner.trainable_variables or isinstance(learner, Search)):
+            if learner.descends and not learner.trainable_variables:
                 raise UserError(
                     f"{settings.method} has no weights of its own, so on fixed features it has nothing to train. Add "
                     "--set=freeze_backbone=false, or score a head with no run: evaluate.py --method=simpleshot"
                 )
-            kind = SearchStep if isinstance(learner, Search) else TrainingStep
+            kind = TrainingStep if learner.descends else SearchStep
             self.step = kind(learner, settings, dataset.row_shape, self.devices)
         self.resident = None
         if self.step.is_fused and fits_on_a_device(pools):
@@ -82,6 +85,9 @@ class MetaTraining(Job):
             / source.shape.way
             / source.shape.query
         )
+
+    def start_from_another_run(self, run: Run) -> list[dict[str, Any]]:
+        return warm_start(run, self.learner) if self.settings.start_from else []
 
     def batches(self, first: int) -> tf.data.Dataset:
         settings, devices = self.settings, self.devices

@@ -1,13 +1,12 @@
 """The outer optimisers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import keras
 import tensorflow as tf
 
-from metashot.configs.settings import AdamSettings, Settings
-from metashot.learners.base import Learner
-from metashot.models.network import by_name
+from metashot.methods.base import Learner
+from metashot.presets.settings import AdamSettings, Settings
 
 _BETA1, _BETA2, _EPSILON, _MOMENTUM = 0.9, 0.999, 1e-8, 0.9
 
@@ -32,11 +31,13 @@ class Optimizer:
 
     def __init__(
         self,
-        trainable: Sequence[keras.Variable],
+        variables: Mapping[str, keras.Variable],
         settings: AdamSettings,
         stacks_tensors: Callable[[keras.Variable], bool] = lambda _: False,
     ) -> None:
-        self._trainable, self._settings, self._stacks_tensors = by_name(trainable), settings, stacks_tensors
+        self._trainable = {name: variable for name, variable in variables.items() if variable.trainable}
+        self._settings = settings
+        self._stacks_tensors = stacks_tensors
         self._schedule = _schedule(settings)
         self.variables = {"step": tf.Variable(0, dtype=tf.int64)}
         for name, variable in self._trainable.items():
@@ -93,7 +94,7 @@ class Sgd:
 
 def build_optimizer(learner: Learner, settings: Settings) -> Optimizer | Sgd:
     if isinstance(settings, AdamSettings):
-        return Optimizer(learner.trainable_variables, settings, learner.stacks_tensors)
+        return Optimizer(learner.variables, settings, learner.stacks_tensors)
     last = getattr(settings, "anneal_steps", 0)  # where a rate that falls linearly reaches zero
     rate = settings.learning_rate
     return Sgd(learner, keras.optimizers.schedules.PolynomialDecay(rate, last or 1, 0 if last else rate))

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from metashot.learners.base import Predictor
+from metashot.heads.predictor import Predictor
 from metashot.models.ops import batching
 
 _NUMBERS_IN_CACHE, _NUMBERS_NEAR_A_CORE, _MOST_IN_A_GROUP = 2_000_000, 220_000, 16
@@ -41,25 +41,25 @@ def plan_for(
     way, shot, query = shape
     row = math.prod(row_shape)
     numbers = max(predictor.numbers_a_task(way, shot, query), way * (shot + query) * row)
-    if predictor.convolves:  # on a CPU, oneDNN's convolutions are up to four times as fast as XLA's
+    if predictor.hints.convolves:  # on a CPU, oneDNN's convolutions are up to four times as fast as XLA's
         group, tested = 2 if way * query * row <= _NUMBERS_FOR_TWO_CORES else 1, 2
-    elif predictor.loops_over_tasks:
+    elif predictor.hints.loops_over_tasks:
         group, tested = 4, 2
     else:
         group = min(max(_NUMBERS_IN_CACHE // numbers, 1), _MOST_IN_A_GROUP)
         tested = 32
-    is_vectorized = bool(vectorize) and predictor.can_vectorize and not predictor.is_sequential
+    is_vectorized = bool(vectorize) and predictor.hints.can_vectorize and not predictor.hints.is_sequential
     if is_vectorized:
         group, tested = vectorize, max(tested, min(tasks_per_group or vectorize, vectorize))
     together = tested = max(1, min(tested, _MOST_LOGITS // (way * way * (shot + query))))
-    if predictor.tests_in_groups and not is_vectorized:
+    if predictor.hints.tests_in_groups and not is_vectorized:
         together = min(max(_NUMBERS_NEAR_A_CORE // numbers, 1), tested)
         tested = together * max(1, min(4 * tested, 4 * _NUMBERS_IN_CACHE // numbers) // together)
     return Plan(
         tasks_per_group or group,
         tested,
         together,
-        1 if predictor.is_sequential or predictor.keeps_inner_steps else 2,
-        is_vectorized or (predictor.jit_compile and not predictor.convolves),
+        1 if predictor.hints.is_sequential or predictor.hints.keeps_inner_steps else 2,
+        is_vectorized or (predictor.jit_compile and not predictor.hints.convolves),
         is_vectorized,
     )

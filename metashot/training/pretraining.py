@@ -6,20 +6,21 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
-from metashot.configs.pretraining import PretrainSettings
+from metashot.backbones.architectures import build_architecture
 from metashot.data.augmentation import Augmentation
 from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import Dataset, LabelledSet
-from metashot.data.sampling import TaskShape
 from metashot.data.supervised import ImageBatch, ImageBatches, held_out
+from metashot.data.tasks import TaskShape
 from metashot.heads.base import unit
 from metashot.heads.centroid import Centroid
-from metashot.learners.base import accuracy, cross_entropy
-from metashot.learners.building import build_architecture
 from metashot.models.aml import Affine
 from metashot.models.backbones.convnet import over_replicas
-from metashot.models.network import as_vectors, by_name
+from metashot.models.losses import accuracy, cross_entropy
+from metashot.models.network import as_vectors
 from metashot.models.noise import dropout, fork
+from metashot.models.variables import named_variables
+from metashot.presets.method_settings import PretrainSettings
 from metashot.runs.checkpoint import PRETRAINING_OUTPUT
 from metashot.training.board import Board
 from metashot.training.devices import Devices
@@ -67,8 +68,8 @@ class Pretraining(Job):
             self.head = Affine(len(train.classes), name=PRETRAINING_OUTPUT)
             self.head.build(self.model.output_shape)
             self.trainable = [*self.model.trainable_variables, *self.head.trainable_variables]
-            self._optimizer = Optimizer(self.trainable, settings)
-        weights = by_name([*self.model.variables, *self.head.variables])
+            weights = named_variables(self.model, "model") | named_variables(self.head, "head")
+            self._optimizer = Optimizer(weights, settings)
         self.state = {"weights": weights, "optimizer": self._optimizer.variables}
         self.step = tf.function(lambda batch: devices.run(self._step, devices.split(batch)), autograph=False)
         self._represent = tf.function(lambda images: as_vectors(self.model(images)), autograph=False)
@@ -107,7 +108,7 @@ class Pretraining(Job):
             loss = cross_entropy(logits, batch.labels)
             kernels = [variable.value for variable in self.trainable if variable.name == "kernel"]
             penalty = 2 * self.settings.l2 * tf.add_n(list(map(tf.nn.l2_loss, kernels)))  # l2_loss halves its sum
-            total = loss + penalty
+            total = loss + penalty + sum(self.model.losses)
         metrics = {
             "loss/total": total,
             "loss/cross_entropy": loss,

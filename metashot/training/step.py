@@ -4,10 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from metashot.configs.settings import Settings
 from metashot.data.episodes import Episodes
 from metashot.data.resident import ResidentEpisodes
-from metashot.learners.base import Learner, Search, Update
+from metashot.methods.base import Learner, Update
+from metashot.methods.episodic import Search
+from metashot.presets.settings import Settings
 from metashot.training.devices import Devices
 from metashot.training.optimizer import build_optimizer
 from metashot.training.plan import plan_for
@@ -32,7 +33,7 @@ class TrainingStep:
         self, learner: Learner, settings: Settings, row_shape: tuple[int, ...], devices: Devices | None = None
     ) -> None:
         self.devices = devices = devices or Devices()
-        if learner.is_sequential and devices.count > 1:
+        if learner.hints.is_sequential and devices.count > 1:
             raise UserError(
                 f"{type(learner).__name__} takes its tasks one after another, so it cannot use {devices.count} "
                 "devices. Unset TF_CONFIG, and choose one GPU with CUDA_VISIBLE_DEVICES."

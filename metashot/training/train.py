@@ -6,11 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from metashot.configs.overrides import check_all_have_effect, default_workdir, override
-from metashot.configs.presets import preset
-from metashot.configs.settings import RunSettings, Settings
-from metashot.data.sampling import TaskShape, check_possible
-from metashot.learners.base import check_inductive
+from metashot.data.tasks import TaskShape, check_possible
+from metashot.presets.catalogue import preset
+from metashot.presets.overrides import check_all_have_effect, default_workdir, override
+from metashot.presets.settings import RunSettings, Settings
 from metashot.runs.checkpoint import Run
 from metashot.runs.folder import BACKBONE_FILE, RunFolder
 from metashot.runs.inputs import DataDir, Inputs, load_inputs
@@ -71,6 +70,7 @@ def start(
     check_all_have_effect(chosen, changed)
 
     from metashot.backbones.backbone import Backbone
+    from metashot.heads.predictor import check_inductive
     from metashot.runs.backbones import open_backbone
     from metashot.training.devices import all_devices
     from metashot.training.loop import Trainer

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from metashot.configs.settings import Settings
+from metashot.methods.base import Learner
+from metashot.presets.settings import Settings
 from metashot.runs.checkpoint import Checkpoint, Run
 from metashot.runs.folder import open_trained
 from metashot.utils.errors import UserError
-from metashot.utils.files import paired, restore
+from metashot.utils.files import restore
 
 
 def _classes_seen(run: Run) -> list[str | None]:
@@ -21,29 +22,16 @@ def _for_another_way(run: Run, earlier: Checkpoint, variables: Mapping[str, Any]
     """An output layer has a column for each class of a task, and those classes are interchangeable."""
     assert isinstance(run.settings, Settings)
     ways, fitted = ((earlier.run.settings.way,), (run.settings.way,)), {}
-    for path, variable, stored in paired(variables, earlier.group("weights")):
-        is_by_class = run.settings.fixed_way and (stored.shape[-1:], tuple(variable.shape[-1:])) == ways
+    for path, stored in earlier.arrays_for("weights", variables).items():
+        is_by_class = run.settings.fixed_way and (stored.shape[-1:], tuple(variables[path].shape[-1:])) == ways
         fitted[path] = stored.take(np.arange(run.settings.way), -1, mode="wrap") if is_by_class else stored
     return fitted
 
 
-def _with_pretrained_blocks(earlier: Checkpoint, variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """A gradient learner's blocks have no gain. ReLU lets each gain move into the next kernel; the last is dropped."""
-    stored, fitted = earlier.group("weights"), {path: variable.numpy() for path, variable in variables.items()}
-    before = np.ones(1, np.float32)
-    for block in (f"convnet/block{number}" for number in range(1, 5)):
-        if f"conv4/{block}/gain" not in stored or f"network/{block}/kernel" not in fitted:
-            raise ValueError("only a gradient learner on conv4 can start from a pre-trained conv4")
-        kernel, offset, gain = (stored[f"conv4/{block}/{part}"] for part in ("kernel", "offset", "gain"))
-        fitted[f"network/{block}/kernel"] = kernel * before[:, None] * np.sign(gain)
-        fitted[f"network/{block}/offset"], before = offset / np.abs(gain), np.abs(gain)
-    return fitted
-
-
-def warm_start(run: Run, variables: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Sets the variables from `start_from`, and returns the runs that made those weights, oldest first."""
+def warm_start(run: Run, learner: Learner) -> list[dict[str, Any]]:
+    """Sets the learner's variables from `start_from`, and returns the runs that made those weights, oldest first."""
     assert isinstance(run.settings, Settings)
-    name = run.settings.start_from
+    name, variables = run.settings.start_from, learner.variables
     trained = open_trained(name, "start_from")
     checkpoint, earlier = trained.checkpoint, trained.checkpoint.run
     trained_on_val = isinstance(earlier.settings, Settings) and earlier.settings.train_on_val
@@ -56,7 +44,7 @@ def warm_start(run: Run, variables: Mapping[str, Any]) -> list[dict[str, Any]]:
         if isinstance(earlier.settings, Settings):
             restore(variables, _for_another_way(run, checkpoint, variables))
         else:
-            restore(variables, _with_pretrained_blocks(checkpoint, variables))
+            restore(variables, learner.weights_from_pretraining(checkpoint.group("weights")))
     except ValueError as error:
         raise UserError(f"start_from: {name} has another network: {error}.") from None
     made = {

@@ -121,16 +121,8 @@ def is_keras_file(path: Path) -> bool:
     return False
 
 
-def paired(variables: Mapping[str, Any], stored: Mapping[str, np.ndarray]) -> Iterator[tuple[str, Any, np.ndarray]]:
-    """By name; or by order where the names differ, as those that Keras makes up do from one process to the next."""
-    if len(variables) != len(stored):
-        raise ValueError(f"it has {len(stored)} variables, where the model has {len(variables)}")
-    arrays = [stored[name] for name in variables] if variables.keys() == stored.keys() else stored.values()
-    return zip(variables, variables.values(), arrays, strict=True)
-
-
 def restore(variables: Mapping[str, Any], stored: Mapping[str, np.ndarray]) -> None:
-    for name, variable, array in paired(variables, stored):
-        if array.shape != tuple(variable.shape):
+    for name, variable in variables.items():
+        if stored[name].shape != tuple(variable.shape):
             raise ValueError(f"{name} has another shape")
-        variable.assign(array)
+        variable.assign(stored[name])

@@ -1,6 +1,7 @@
 """Process-wide choices of speed, memory and loading. None needs TensorFlow to be loaded."""
 
 import ctypes
+import importlib
 import os
 import platform
 from typing import Any
@@ -32,17 +33,20 @@ def keep_freed_memory() -> None:
 
 
 class _OnDemand:
-    """Stands in Keras's register for `FewShotModel`, whose import would load TensorFlow."""
+    """Stands in Keras's register for one of our classes, whose import would load TensorFlow."""
 
-    @staticmethod
-    def from_config(config: dict[str, Any]) -> object:
-        from metashot.runs.keras_model import FewShotModel
+    def __init__(self, module: str, name: str) -> None:
+        self._module, self._name = module, name
 
-        return FewShotModel.from_config(config)
+    def from_config(self, config: dict[str, Any]) -> object:
+        return getattr(importlib.import_module(self._module), self._name).from_config(config)
 
 
-def let_keras_load_our_models() -> None:
-    """Whichever of metashot and Keras is imported first."""
-    wrapt.register_post_import_hook(
-        lambda keras: keras.saving.get_custom_objects().setdefault("metashot>FewShotModel", _OnDemand), "keras"
-    )
+def let_keras_load(module: str, *classes: str) -> None:
+    """Lets Keras open a file that holds these classes, whichever of metashot and Keras is imported first."""
+
+    def register(keras: Any) -> None:
+        for name in classes:
+            keras.saving.get_custom_objects().setdefault(f"metashot>{name}", _OnDemand(module, name))
+
+    wrapt.register_post_import_hook(register, "keras")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from metashot.lazy import keras
+if TYPE_CHECKING:  # the settings ask for these names, and need no TensorFlow
+    import keras
 
 
 class Architecture(ABC):

@@ -14,8 +14,8 @@ from metashot.backbones.backbone import Backbone
 from metashot.cli.main import main
 from metashot.data.catalogue import load_dataset
 from metashot.data.episodes import EpisodeSource
-from metashot.data.sampling import TaskShape
-from metashot.learners.building import build_learner
+from metashot.data.tasks import TaskShape
+from metashot.methods.catalogue import build_learner
 from metashot.methods.raml import Raml
 from metashot.runs.backbones import open_backbone
 from metashot.runs.folder import open_trained

@@ -56,7 +56,7 @@ def test_it_learns_and_the_result_file_states_its_protocol(project):
     result = json.loads((project / "out/result.json").read_text())
     assert result["accuracy"] > 60
     expected = {
-        **{"format_version": 1, "preset": "awgim_glyphs", "tasks": 200, "way": 5, "shot": 1, "query": 15},
+        **{"format_version": 2, "preset": "awgim_glyphs", "tasks": 200, "way": 5, "shot": 1, "query": 15},
         **{"split": "test", "seed": 0, "transductive": True, "steps_trained": 120, "trained_on": ["train"]},
         **{"short_run": True, "paper": None},
     }

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from metashot import DataError
 from metashot.data.episodes import EpisodeSource
-from metashot.data.sampling import TaskSampler, TaskShape
+from metashot.data.sampling import TaskSampler
+from metashot.data.tasks import TaskShape
 from tests.helpers import numbered_set
 
 SHAPE = TaskShape(way=3, shot=2, query=2)

@@ -9,7 +9,7 @@ import metashot
 from metashot import UserError
 from metashot.data.episodes import EpisodeSource
 from metashot.data.protocol import Protocol
-from metashot.data.sampling import TaskShape
+from metashot.data.tasks import TaskShape
 from metashot.utils.statistics import auroc
 from tests.classifier.photos import write_photos
 from tests.helpers import ROOT, TINY, latest, numbered_set, random_backbone, users_model

@@ -3,7 +3,7 @@ import pytest
 
 from metashot.data.catalogue import load_dataset
 from metashot.data.episodes import EpisodeSource
-from metashot.data.sampling import TaskShape
+from metashot.data.tasks import TaskShape
 from metashot.heads.centroid import Centroid
 from metashot.training.evaluator import Evaluator
 from metashot.utils.statistics import mean_and_ci95

@@ -2,8 +2,8 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from metashot.configs.presets import PRESETS
 from metashot.evaluation.papers import compare_with_paper
+from metashot.presets.catalogue import PRESETS
 
 
 def result(settings=None, **changes):

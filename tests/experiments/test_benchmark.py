@@ -10,13 +10,13 @@ import metashot
 from metashot import api
 from metashot.cli.main import main
 from metashot.experiments.leaderboard import Leaderboard
-from metashot.learners.registry import LEARNERS
+from metashot.methods.catalogue import METHODS
 from tests.helpers import ToyLearner, write_features
 
 
 @pytest.fixture
 def benchmark(tmp_path, data_dir, capsys, monkeypatch, eagerly):
-    monkeypatch.setitem(LEARNERS, "awgim", ToyLearner)
+    monkeypatch.setitem(METHODS, "awgim", ToyLearner)
     given = ["--datasets=mini_features", f"--data_dir={data_dir}", f"--workdir={tmp_path / 'my table'}", "--tasks=8"]
 
     def run(methods, *flags):

@@ -10,7 +10,7 @@ from metashot.cli.main import main
 from metashot.evaluation.papers import experiments
 from metashot.experiments import analyses, worker
 from metashot.experiments.outcome import Outcome
-from metashot.learners.registry import LEARNERS
+from metashot.methods.catalogue import METHODS
 from tests.helpers import TINY, ToyLearner, as_flags, latest, random_backbone, write_features
 
 SMALL = as_flags({name: TINY[name] for name in ("batch_size", "query", "way", "validation_tasks")})
@@ -32,7 +32,7 @@ def reproduce(tmp_path, data_dir, capsys):
 def trained(monkeypatch, eagerly):
     """The presets that were handed to `train`. `ToyLearner` stands in for all."""
     for method in ("awgim", "leo", "centroid", "logistic"):
-        monkeypatch.setitem(LEARNERS, method, ToyLearner)
+        monkeypatch.setitem(METHODS, method, ToyLearner)
     monkeypatch.setattr(worker, "apart", lambda function, *arguments, **named: function(*arguments, **named))
     presets, train = [], api.train
     monkeypatch.setattr(api, "train", lambda name, **given: presets.append(name) or train(name, **given))
@@ -145,7 +145,7 @@ def test_inference_is_timed_with_no_training(reproduce, monkeypatch):
 
 @pytest.mark.thorough
 def test_each_run_has_a_process_of_its_own_and_the_forecast_times_a_few_steps(reproduce, monkeypatch):
-    monkeypatch.setitem(LEARNERS, "leo", lambda *_: pytest.fail("built in this process"))
+    monkeypatch.setitem(METHODS, "leo", lambda *_: pytest.fail("built in this process"))
     printed = reproduce("awgim_table3", "--only=leo_generator_mini_1", steps=30)
     assert "Expect roughly a minute" in printed
     assert "30 steps of 2 tasks" in printed

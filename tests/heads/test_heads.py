@@ -5,7 +5,7 @@ import tensorflow as tf
 import metashot
 from metashot import UserError
 from metashot.data.labelled import LabelledSet
-from metashot.heads.base import HEADS
+from metashot.heads.catalogue import HEADS
 from tests.heads import plain
 from tests.helpers import assert_close, write_features
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.models.backbones.representations import Conv, build_representation
+from metashot.presets.catalogue import PRETRAINING_PRESETS
 from tests.helpers import assert_close
 
 

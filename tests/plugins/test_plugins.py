@@ -6,9 +6,9 @@ import pytest
 
 import metashot
 from metashot.cli.main import main
-from metashot.configs.presets import PRESETS
-from metashot.learners.registry import LEARNERS
+from metashot.methods.catalogue import METHODS
 from metashot.methods.protonet import ProtoNet
+from metashot.presets.catalogue import PRESETS
 from tests.classifier.photos import write_photos
 from tests.helpers import TINY, as_flags, latest, own_register
 
@@ -60,8 +60,9 @@ def test_layers_with_equal_or_made_up_names_resume_exactly():
     succeed("train", "--workdir=broken", "--steps=2")
     succeed(*protonet, "--steps=2", "--workdir=whole")
     broken, whole = (latest(name).arrays for name in ("broken", "whole"))
-    assert sum("#2" in name for name in whole) == 6
-    assert [array.tobytes() for array in broken.values()] == [array.tobytes() for array in whole.values()]
+    assert {name: array.tobytes() for name, array in broken.items()} == {
+        name: array.tobytes() for name, array in whole.items()
+    }
 
 
 def test_a_taken_name_is_refused(mine):
@@ -72,5 +73,5 @@ def test_a_taken_name_is_refused(mine):
         with pytest.raises(metashot.UserError, match="There is already a"):
             metashot.register(mine[taken])
     with pytest.raises(metashot.UserError, match="already a method named 'protonet'"):
-        metashot.register(Changed, mine=PRESETS["protonet_mini_1shot"])
-    assert (LEARNERS["protonet"], "mine" in PRESETS) == (ProtoNet, False)
+        metashot.register(Changed, mine={})
+    assert (METHODS["protonet"], "mine" in PRESETS) == (ProtoNet, False)

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import metashot
-from metashot.configs.presets import ALL_PRESETS
+from metashot.presets.catalogue import ALL_PRESETS
 from tests.helpers import ROOT, latest
 from tools.long_runs import stages
 from tools.long_runs.runs import read_runs
+
+KERNEL = "weights/model.layers.0.kernel"
 
 
 def test_each_run_is_a_preset_and_waits_only_for_earlier_ones():
@@ -38,10 +40,8 @@ def test_a_run_goes_on_from_a_stage_with_its_schedule_and_its_step_sizes(train_t
     replace(halfway, arrays=at_rest).save()
     unbroken = latest(metashot.train(workdir=first, steps=24))
 
-    assert np.load(tmp_path / "stage.npz")["weights/toy/d/kernel"].dtype == np.float16
+    assert np.load(tmp_path / "stage.npz")[KERNEL].dtype == np.float16
     assert staged.progress.validations[0] == halfway.progress.validations[0]
     assert staged.progress.core_hours > halfway.progress.core_hours
-    moved, expected = (
-        run.arrays["weights/toy/d/kernel"] - halfway.arrays["weights/toy/d/kernel"] for run in (staged, unbroken)
-    )
+    moved, expected = (run.arrays[KERNEL] - halfway.arrays[KERNEL] for run in (staged, unbroken))
     assert np.linalg.norm(moved - expected) < 0.3 * np.linalg.norm(expected)

@@ -14,8 +14,8 @@ import metashot
 from benchmarks.portable.adopt import adopt
 from benchmarks.portable.export import export
 from metashot import UserError
-from metashot.configs.overrides import override
-from metashot.configs.presets import PRESETS
+from metashot.presets.catalogue import PRESETS
+from metashot.presets.overrides import override
 from metashot.runs.inputs import load_inputs
 from metashot.training import meta_training
 from metashot.training.devices import Devices
@@ -53,13 +53,13 @@ COMMAND = """
 import sys
 import metashot, tensorflow as tf
 from metashot.cli.main import main
-from metashot.learners.registry import LEARNERS
+from metashot.methods.catalogue import METHODS
 from tests.helpers import ToyLearner
 devices, learner, *arguments = sys.argv[1:]
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * int(devices))
 if learner == "toy":
-    LEARNERS["awgim"] = ToyLearner
+    METHODS["awgim"] = ToyLearner
 sys.exit(main(arguments))
 """
 

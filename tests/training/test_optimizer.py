@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metashot.methods.awgim import AwgimSettings
+from metashot.presets.method_settings import AwgimSettings
 from metashot.training.optimizer import Optimizer
 from metashot.training.step import group_size
 from tests.helpers import ToyLearner, assert_close

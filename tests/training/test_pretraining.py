@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from metashot.configs.pretraining import PRETRAINING_PRESETS
 from metashot.data.labelled import Dataset
+from metashot.presets.catalogue import PRETRAINING_PRESETS
 from metashot.runs.checkpoint import Run
 from metashot.runs.folder import RunFolder
 from metashot.training.loop import Trainer

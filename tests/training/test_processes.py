@@ -10,9 +10,9 @@ SETTINGS = {**TINY, "steps": 80, "validate_every": 10, "checkpoint_seconds": 0}
 TRAIN_TOY = """
 import sys
 from metashot.cli.main import main
-from metashot.learners.registry import LEARNERS
+from metashot.methods.catalogue import METHODS
 from tests.helpers import ToyLearner
-LEARNERS["awgim"] = ToyLearner
+METHODS["awgim"] = ToyLearner
 sys.exit(main(["train", *sys.argv[1:]]))
 """
 

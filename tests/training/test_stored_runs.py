@@ -10,8 +10,7 @@ import metashot
 from metashot.data.catalogue import load_dataset
 from metashot.experiments.outcome import Outcome
 from metashot.experiments.tables import laid_out
-from metashot.learners.building import build_learner
-from metashot.learners.registry import LEARNERS
+from metashot.methods.catalogue import METHODS, build_learner
 from metashot.runs.backbones import open_backbone
 from metashot.runs.checkpoint import Checkpoint
 from metashot.training.optimizer import build_optimizer
@@ -21,7 +20,7 @@ from tests.helpers import ROOT, assert_close, latest
 STORED = ROOT / "tests" / "stored"
 
 
-@pytest.mark.parametrize("method", LEARNERS)
+@pytest.mark.parametrize("method", METHODS)
 def test_a_stored_checkpoint_opens_whole(method):
     checkpoint, task = Checkpoint.load(STORED / f"{method}_v1.npz"), np.load(STORED / f"{method}_v1_task.npz")
     settings = checkpoint.run.settings

@@ -9,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.backbones.public import DEFAULT, PREFIX
-from metashot.heads.base import Head, head_named
-from metashot.learners.base import Predictor
+from metashot.heads.base import Head
+from metashot.heads.catalogue import head_named
+from metashot.heads.predictor import Predictor
 from metashot.utils.errors import UserError
 
 Logits = Callable[[tf.Tensor], tf.Tensor]  # rows [n,…] to [n,N]

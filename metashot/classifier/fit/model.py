@@ -9,10 +9,11 @@ import tensorflow as tf
 from metashot.backbones.backbone import Backbone
 from metashot.backbones.public import DEFAULT
 from metashot.classifier.fit.heads import Fitter, HeadChoice, head_for
-from metashot.configs.limits import MAX_WAY
-from metashot.configs.settings import Settings
 from metashot.data.images.decoding import PixelFormat
-from metashot.learners.base import Learner, check_inductive
+from metashot.heads.predictor import check_inductive
+from metashot.methods.base import Learner
+from metashot.presets.limits import MAX_WAY
+from metashot.presets.settings import Settings
 from metashot.runs.backbones import open_backbone
 from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.folder import open_trained

@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 
 from metashot.classifier.photos.folders import Listing, labelled_photos
-from metashot.configs.limits import check_choice, check_range
 from metashot.data.images.decoding import Picture
 from metashot.data.images.list_files import SUFFIXES, Entry, parts_of, read_list
 from metashot.data.names import composed, folded
+from metashot.presets.limits import check_choice, check_range
 from metashot.utils.errors import DataError, some_of
 from metashot.utils.text import from_cell, plain
 

@@ -9,7 +9,7 @@ import metashot
 from metashot import DataError
 from metashot.data import catalogue
 from metashot.data.episodes import EpisodeSource
-from metashot.data.sampling import TaskShape
+from metashot.data.tasks import TaskShape
 from tests.data.images import samples
 from tests.data.images.samples import CHARACTERS, CLASSES, content, images, load, write
 

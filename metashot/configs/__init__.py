@@ -1,1 +1,0 @@
-"""Typed settings, and the presets that name them. Nothing here imports TensorFlow."""

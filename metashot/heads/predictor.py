@@ -1,0 +1,65 @@
+"""What heads and learners share: all that is needed to score one."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from metashot.data.episodes import Episodes
+from metashot.data.labelled import LabelledSet
+from metashot.utils.errors import UserError
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the execution plan needs to know of a predictor's work. They change its speed, and no result."""
+
+    convolves: bool = False
+    can_vectorize: bool = True  # whether all tasks can go through single operations
+    is_sequential: bool = False  # whether each training task depends on the one before
+    tests_in_groups: bool = False  # whether testing passes over a task many times, so that it should stay in cache
+    loops_over_tasks: bool = False  # whether it is written for one task, so that each of a batch adds to its graph
+    keeps_inner_steps: bool = False  # whether it holds the activations of several steps at once
+
+
+class Predictor(ABC):
+    """Classifies the queries of a batch of tasks. It never sees their labels, and changes no variable."""
+
+    name: ClassVar[str]
+    transductive: bool = False  # whether a query's logits depend on the other queries of its task
+    gives_similarities: ClassVar[bool] = False  # whether a logit means something without those of the other classes
+    needs_sorted_queries = False  # only for an analysis that uses their classes on purpose
+    jit_compile = True  # whether XLA can compile it
+    hints = Hints()
+
+    @abstractmethod
+    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
+        """Returns all that `predict` needs to know of the support sets: rows [B,S,…] with labels [B,S] below `way`."""
+
+    @abstractmethod
+    def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
+        """Returns the logits [B,Q,N] of the queries [B,Q,…]."""
+
+    def logits(self, episodes: Episodes, way: int) -> tf.Tensor:
+        return self.predict(self.adapt(episodes.support, episodes.support_labels, way), episodes.query)
+
+    def familiarity(self, logits: tf.Tensor) -> tf.Tensor:
+        """Higher for a query that is likelier to be of one of the task's classes."""
+        return tf.reduce_max(logits if self.gives_similarities else tf.nn.log_softmax(logits), -1)
+
+    def calibrate(self, train: LabelledSet) -> None:  # noqa: B027
+        """Takes any statistics of the training classes, before the first task."""
+
+    def numbers_a_task(self, way: int, shot: int, query: int) -> int:
+        """The size of a task's largest tensor, if that is much larger than its rows."""
+        return 0
+
+    def shuffled(self, how: str) -> "Predictor":
+        """The same predictor, but each query gets the classifier that was made for another."""
+        raise UserError("--shuffle: this run generates no weights for each query. It takes an AWGIM run.")
+
+
+def check_inductive(predictor: Predictor, flag: str) -> None:
+    if predictor.transductive:
+        raise UserError(f"{flag}: this method has no inductive mode. Its queries always see each other.")

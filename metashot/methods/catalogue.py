@@ -1,0 +1,24 @@
+"""Every method by name, and the way from settings to its learner."""
+
+from typing import Any
+
+import keras
+
+from metashot import methods
+from metashot.backbones.architectures import build_architecture
+from metashot.methods.base import Learner, MakeBackbone
+from metashot.presets.settings import Settings
+from metashot.utils.discovery import named_classes
+from metashot.utils.randomness import private_randomness
+
+METHODS: dict[str, Any] = {learner.name: learner for learner in named_classes(methods, Learner)}
+
+
+def build_learner(settings: Settings, row_shape: tuple[int, ...], pretrained: MakeBackbone | None = None) -> Learner:
+    """A learner whose initial weights depend only on the settings, and on any pre-trained backbone that it trains."""
+
+    def backbone() -> keras.Model:
+        return pretrained() if pretrained else build_architecture(settings.backbone, settings.filters, row_shape)
+
+    with private_randomness(settings.seed):
+        return METHODS[settings.method].create(settings, row_shape, backbone if settings.trains_backbone else None)

@@ -1,0 +1,264 @@
+"""Gradient learners: a network, which of its weights adapt to a task, and how a gradient becomes a step.
+
+`aml.py` shows the two loops of such a learner side by side. This class knows the network only through
+`stateless_call`: rows in, a `Prediction` out.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from metashot.data.episodes import Episodes
+from metashot.data.labelled import LabelledSet
+from metashot.heads.predictor import Hints
+from metashot.methods import conv4_weights
+from metashot.methods.base import Inspection, Learner, MakeBackbone, Update
+from metashot.models import noise
+from metashot.models.aml import AmlNetwork, Prediction
+from metashot.models.losses import accuracy, cross_entropy
+from metashot.models.network import is_statistic
+from metashot.models.raml import AaoModule
+from metashot.models.training_mode import call_context
+from metashot.models.variables import named_variables
+from metashot.presets.settings import GradientSettings, Settings
+
+Weights = list[tf.Tensor]  # in the order of the network's trainable variables
+_OF_NORMS = ("offset", "gain", "beta", "gamma")
+
+
+class Adapted(NamedTuple):
+    weights: Weights
+    moments: list[Any]  # the support set's batch statistics in the inductive mode; otherwise empty
+
+
+class GradientLearner(Learner):
+    """Adapts a network to each task by gradient steps, and learns where to start. As it stands, it is MAML.
+
+    A method changes `adapts`, to choose the weights; or `step` and `step_weights`, to transform their gradients.
+    """
+
+    settings_class: ClassVar[type[Settings]] = GradientSettings
+    conv4_network: ClassVar[type[AmlNetwork]] = AmlNetwork  # the whole network, where the backbone is conv4
+    output_module: ClassVar[type[AaoModule]] = AaoModule  # on any other backbone, or on features
+    has_gain: ClassVar[bool] = False  # whether conv4's batch norm has one
+    can_be_inspected = True
+
+    def __init__(self, settings: Any, row_shape: tuple[int, ...], backbone: MakeBackbone | None) -> None:
+        self.settings = settings
+        self.model = self._make_conv4() if settings.has_conv4 else self._make_output_module(backbone)
+        self.model.build((None, *row_shape))
+        self.transductive = self.model.batch_statistics and not settings.inductive
+        convolves = self.model.body is not None
+        self.hints = Hints(
+            convolves=convolves,
+            can_vectorize=settings.has_conv4 or not convolves,
+            loops_over_tasks=True,
+            keeps_inner_steps=convolves and settings.inner_steps > 1,
+        )
+        self._names = {id(weight): name for name, weight in named_variables(self.model, "model").items()}
+        # By position among the network's weights: those that adapt, each with what is learned about its step.
+        self.adapted: dict[int, list[keras.Variable]] = {}
+        self._adapts_body = False
+        for index, weight in enumerate(self.model.trainable_variables):
+            part = self._part_of(weight)
+            if self.adapts(part, weight):
+                self.adapted[index] = self.step_weights(weight)
+                self._adapts_body |= part == "body"
+
+    @classmethod
+    def create(cls, settings: Settings, row_shape: tuple[int, ...], backbone: MakeBackbone | None) -> Learner:
+        return cls(settings, row_shape, backbone)
+
+    def _make_conv4(self) -> AmlNetwork:
+        settings = self.settings
+        return self.conv4_network(
+            settings.way,
+            settings.filters,
+            pool=settings.downsample != "stride",
+            gain=self.has_gain,
+            neck=settings.neck,
+            dropout_rate=getattr(settings, "dropout", 0.0),
+            padded=settings.downsample == "padded_pool",
+            output_deviation=settings.output_deviation,
+            name="network",
+        )
+
+    def _make_output_module(self, backbone: MakeBackbone | None) -> AaoModule:
+        settings, body = self.settings, backbone() if backbone else None
+        # A pre-trained backbone keeps its running statistics; a new one has none worth keeping.
+        batch_statistics = body is not None and body.is_new and any(map(is_statistic, body.variables))
+        dropout = getattr(settings, "dropout", 0.0)
+        return self.output_module(settings.way, dropout, settings.neck, body, batch_statistics, name="aao")
+
+    def _part_of(self, weight: keras.Variable) -> str:
+        for part, layer in (("body", self.model.body), ("head", self.model.classifier)):
+            if layer is not None and any(weight is own for own in layer.weights):
+                return part
+        return "neck"
+
+    # What a method may change.
+
+    def adapts(self, part: str, weight: keras.Variable) -> bool:
+        """Whether a weight of the `body`, the `neck` or the `head` changes in the inner loop."""
+        return weight.name not in _OF_NORMS
+
+    def step_weights(self, weight: keras.Variable) -> list[keras.Variable]:
+        """Returns new variables, which the outer loop learns and `step` is given for this weight."""
+        return []
+
+    def step(self, gradient: tf.Tensor, *learned: keras.Variable) -> tf.Tensor:
+        """Returns what an inner step subtracts from a weight."""
+        return self.settings.inner_rate * gradient
+
+    def learned_for(self, weight: keras.Variable, group: str, start: Any) -> keras.Variable:
+        """Returns a variable for `step_weights`, with the value `start`."""
+        with keras.name_scope(group):
+            return keras.Variable(np.asarray(start), dtype=weight.dtype, name=self.flat_name(weight))
+
+    # The network, on weights that are passed in.
+
+    def flat_name(self, weight: keras.Variable) -> str:
+        """A name for a variable that goes with this weight."""
+        return self._names[id(weight)].replace("/", ".")
+
+    def other_variables(self) -> list[keras.Variable]:
+        return [variable for learned in self.adapted.values() for variable in learned]
+
+    def calibrate(self, train: LabelledSet) -> None:
+        """One gradient step on non-negative features favours the classes of large norm; scaling removes that."""
+        if self.model.body is not None or self.settings.feature_scale == "raw":
+            return
+        mean = train.mean_row() if self.settings.feature_scale == "centred" else np.zeros(train.rows.shape[1:])
+        self.model.scale.mean.assign(mean)
+        norms = sum(np.linalg.norm(rows - mean, axis=1).sum() for rows in train.rows_by_class())
+        self.model.scale.norm.assign(norms / len(train.order))
+
+    def initial_weights(self) -> Weights:
+        return [tf.convert_to_tensor(variable) for variable in self.model.trainable_variables]
+
+    def run(self, weights: Weights, rows: tf.Tensor, **options: Any) -> Prediction:
+        """The network has its dropout only where the options give it a `key`."""
+        frozen = [variable.value for variable in self.model.non_trainable_variables]
+        with call_context(training=False):
+            return self.model.stateless_call(weights, frozen, rows, **options)[0]
+
+    def ready_for_queries(self, weights: Weights, support: tf.Tensor) -> Adapted:
+        if self.transductive or not self.model.batch_statistics:
+            return Adapted(weights, [])
+        with keras.StatelessScope(list(zip(self.model.trainable_variables, weights, strict=True))):
+            return Adapted(weights, self.model.moments_of(support))
+
+    def run_queries(self, adapted: Adapted, query: tf.Tensor, key: tf.Tensor | None = None) -> Prediction:
+        return self.run(adapted.weights, query, moments=adapted.moments or None, key=key)
+
+    def loss(self, logits: tf.Tensor, labels: tf.Tensor, support_rows: int) -> tf.Tensor:
+        """The cross-entropy, summed over rows and divided by the shot: the scale that the rates assume."""
+        return cross_entropy(logits, labels) * (labels.shape[-1] * self.settings.way / support_rows)
+
+    def metrics(self, logits: tf.Tensor, task: Episodes) -> dict[str, tf.Tensor]:
+        """The outer loss, its terms, and the accuracy."""
+        l1, l2 = self.settings.l1, self.settings.l2
+        penalised = [weight.value for weight in self.model.trainable_variables if weight.name not in _OF_NORMS]
+        penalty = tf.add_n([l1 * tf.reduce_sum(tf.abs(w)) + l2 * tf.reduce_sum(tf.square(w)) for w in penalised])
+        query_loss = self.loss(logits, task.query_labels, task.support_labels.shape[-1])
+        return {
+            "loss/total": query_loss + penalty,
+            "loss/query_ce": query_loss,
+            "loss/penalty": penalty,
+            "accuracy/query": accuracy(logits, task.query_labels),
+        }
+
+    # The inner loop. A body that does not adapt sees the support once.
+
+    def _inner_rows(self, support: tf.Tensor, key: Any = None) -> tf.Tensor:
+        if self._adapts_body:
+            return support
+        with call_context(training=False):
+            return self.model.embed(support, key=key)
+
+    def _inner_step(self, weights: Weights, rows: tf.Tensor, labels: tf.Tensor, key: Any = None) -> Weights:
+        adapted = {index: weights[index] for index in self.adapted}
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(adapted)
+            logits = self.run(weights, rows, key=key, embedded=not self._adapts_body).logits
+            loss = self.loss(logits, labels, labels.shape[0])
+        for index, gradient in tape.gradient(loss, adapted, unconnected_gradients="zero").items():
+            gradient = tf.stop_gradient(gradient) if self.settings.first_order else gradient
+            adapted[index] -= self.step(gradient, *self.adapted[index])
+        return [adapted.get(index, weight) for index, weight in enumerate(weights)]
+
+    # Training.
+
+    def _task_logits(self, task: Episodes) -> tf.Tensor:
+        weights = self.initial_weights()
+        rows = self._inner_rows(task.support, noise.fork(task.key, "support"))
+        for step in range(self.settings.inner_steps):
+            weights = self._inner_step(weights, rows, task.support_labels, noise.fork(task.key, f"inner {step}"))
+        adapted = self.ready_for_queries(weights, task.support)
+        return self.run_queries(adapted, task.query, noise.fork(task.key, "query")).logits
+
+    def training_logits(self, episodes: Episodes, way: int) -> tf.Tensor:
+        return self.for_each_task(self._task_logits, episodes)
+
+    def update_task(self, task: Episodes) -> Update:
+        """`update` for one task, whose tensors have no batch axis."""
+        with tf.GradientTape() as tape, self.training_mode(task.key) as layers:
+            metrics = layers.with_losses(self.metrics(self._task_logits(task), task))
+        return Update(self.gradients(tape, metrics["loss/total"]), metrics, layers.statistics())
+
+    def update(self, episodes: Episodes) -> Update:
+        return self.mean_over_tasks(self.update_task, episodes)
+
+    # Testing.
+
+    def fine_tune(self, support: tf.Tensor, labels: tf.Tensor) -> Weights:
+        """The weights of each task of a batch, at test time. It changes no variable, and keeps no tape across steps."""
+        rows = support if self.model.body is None else self.for_each_task(self._inner_rows, support)
+        return tf.while_loop(
+            lambda step, _: step < (self.settings.test_inner_steps or self.settings.inner_steps),
+            lambda step, weights: (step + 1, self.for_each_task(self._inner_step, weights, rows, labels)),
+            (0, [tf.broadcast_to(weight, [labels.shape[0], *weight.shape]) for weight in self.initial_weights()]),
+        )[1]
+
+    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Adapted:
+        weights = self.fine_tune(support, labels)
+        if self.transductive or not self.model.batch_statistics:
+            return Adapted(weights, [])
+        return self.for_each_task(self.ready_for_queries, weights, support)
+
+    def predict(self, adapted: Adapted, query: tf.Tensor) -> tf.Tensor:
+        return self.for_each_task(self.run_queries, adapted, query).logits
+
+    def inspect(self, episodes: Episodes) -> Inspection:
+        unadapted = self.ready_for_queries(self.initial_weights(), episodes.support[0])
+        before = self.run_queries(unadapted, episodes.query[0]).logits
+        adapted = self.adapt(episodes.support, episodes.support_labels, self.settings.way)
+        after = self.for_each_task(self.run_queries, adapted, episodes.query)
+        scalars = {
+            "accuracy/before_adaptation": accuracy(before, episodes.query_labels),
+            "accuracy/after_adaptation": accuracy(after.logits, episodes.query_labels),
+        }
+        return Inspection(after.logits, scalars, after.probes)
+
+    # To and from a backbone.
+
+    def weights_from_pretraining(self, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if not self.settings.has_conv4:
+            return super().weights_from_pretraining(stored)
+        first = {name: variable.numpy() for name, variable in self.variables.items()}
+        return first | conv4_weights.from_backbone(stored)
+
+    def learned_backbone(self, images: Callable[[], np.ndarray]) -> tuple[str | None, keras.Model] | None:
+        body, architecture = self.model.body, None
+        if body is None:
+            return None
+        if self.settings.has_conv4:
+            architecture, body = conv4_weights.as_backbone(body, self.settings, images().shape[1:])
+        if self.model.batch_statistics:
+            moments = tf.nest.flatten(self.model.moments_of(tf.constant(images())))
+            for statistic, value in zip(filter(is_statistic, body.weights), moments, strict=True):
+                statistic.assign(value)
+        return architecture, body
