@@ -1,4 +1,4 @@
-"""The same as `metashot train`. --help lists the flags."""
+"""The same as `metashot pretrain`. --help lists the flags."""
 
 import sys
 

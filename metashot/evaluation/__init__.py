@@ -1,1 +1,1 @@
-"""The protocol: scores on fixed tasks, and their statistics."""
+"""From a run or a head to a result: what is scored on what, its figures, and its caveats."""

@@ -1,4 +1,7 @@
-"""Baseline++ (Chen et al., 2019): a cosine classifier with a gain for each class, fitted by SGD."""
+"""Baseline++, of "A Closer Look at Few-shot Classification" (Chen et al., 2019).
+
+It fits a cosine classifier, with a gain for each class, by SGD on the support's cross-entropy.
+"""
 
 from typing import Any, ClassVar
 

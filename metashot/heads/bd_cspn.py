@@ -1,4 +1,7 @@
-"""BD-CSPN (Liu et al., 2020): shift the queries onto the support, then rebuild each class mean from both."""
+"""BD-CSPN: "Prototype Rectification for Few-Shot Learning" (Liu et al., 2020).
+
+It shifts the queries onto the support, and then rebuilds each class mean from both.
+"""
 
 from typing import ClassVar
 

@@ -1,4 +1,8 @@
-"""Distribution Calibration (Yang et al., 2021): each support row borrows the spread of the nearest training classes."""
+""" "Free Lunch for Few-shot Learning: Distribution Calibration" (Yang et al., 2021).
+
+Each support row borrows the spread of the nearest training classes, and a logistic regression is fitted to rows that
+are drawn from there.
+"""
 
 from typing import Any, ClassVar
 

@@ -1,4 +1,7 @@
-"""Matching Networks' attention over the support (Vinyals et al., 2016), as Chen et al. (2019) wrote it."""
+"""The head of "Matching Networks for One Shot Learning" (Vinyals et al., 2016), as Chen et al. (2019) wrote it.
+
+A query attends to the support rows by their cosines, and takes their labels in those shares.
+"""
 
 from typing import ClassVar
 

@@ -1,4 +1,7 @@
-"""PT-MAP (Hu et al., 2021): make features Gaussian, then share the queries out evenly by optimal transport."""
+"""PT-MAP: "Leveraging the Feature Distribution in Transfer-based Few-Shot Learning" (Hu et al., 2021).
+
+It makes the features more Gaussian, and then shares the queries out evenly among the classes by optimal transport.
+"""
 
 from typing import Any, ClassVar
 

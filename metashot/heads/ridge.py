@@ -1,4 +1,7 @@
-"""Ridge regression to one-hot labels, in closed form (R2-D2; Bertinetto et al., 2019)."""
+"""The head of R2-D2: "Meta-learning with differentiable closed-form solvers" (Bertinetto et al., 2019).
+
+It is ridge regression to one-hot labels: the squared error plus λ times the squared weights, solved in closed form.
+"""
 
 from typing import Any, ClassVar
 

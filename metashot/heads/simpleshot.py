@@ -1,6 +1,7 @@
-"""SimpleShot (Wang et al., 2019): centre, normalise, and take the nearest class mean.
+""" "SimpleShot: Revisiting Nearest-Neighbor Classification for Few-Shot Learning" (Wang et al., 2019).
 
-With `transform=UN` it is the head of Prototypical Networks.
+It centres and normalises the features, and takes the nearest class mean. With `transform=UN` it is the head of
+Prototypical Networks.
 """
 
 from typing import Any, ClassVar

@@ -1,4 +1,7 @@
-"""ANIL (Raghu et al., 2020): MAML in which only the output layer adapts."""
+"""ANIL, of "Rapid Learning or Feature Reuse? Towards Understanding the Effectiveness of MAML" (Raghu et al., 2020).
+
+Its claim: MAML mostly reuses its features, so only the output layer needs to adapt.
+"""
 
 import keras
 

@@ -1,4 +1,9 @@
-"""AWGIM (Guo and Cheung, 2020): attention generates classifier weights for each query. `models/awgim.py` has them."""
+"""AWGIM: "Attentive Weights Generation for Few Shot Learning via Information Maximization" (Guo and Cheung, 2020).
+
+Its claim: a classifier that is generated for each query, by attention over the support, beats one for the whole task,
+provided that its weights are made to keep information about both. `models/awgim.py` generates them, and `measure` below
+has the loss, Eq. 13.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""BOIL (Oh et al., 2021): MAML in which everything adapts but the output layer."""
+""" "BOIL: Towards Representation Change for Few-shot Learning" (Oh et al., 2021).
+
+Its claim: MAML does better if everything adapts but the output layer, since the features must then change.
+"""
 
 import keras
 

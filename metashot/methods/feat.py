@@ -1,4 +1,7 @@
-"""FEAT (Ye et al., 2020): one attention block adapts the class means to each other."""
+"""FEAT: "Few-Shot Learning via Embedding Adaptation with Set-to-Set Functions" (Ye et al., 2020).
+
+Its claim: class means are easier to tell apart once one attention block has adapted them to each other.
+"""
 
 from typing import Any
 

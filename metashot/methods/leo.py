@@ -1,4 +1,8 @@
-"""LEO (Rusu et al., 2019): its loss and presets. `models/leo.py` has its two inner loops."""
+"""LEO: "Meta-Learning with Latent Embedding Optimization" (Rusu et al., 2019).
+
+Its claim: a few examples are better used by descending in a small code, from which a classifier is decoded, than in the
+classifier itself. `models/leo.py` has the two inner loops, and `measure` below has the outer loss.
+"""
 
 from typing import Any
 

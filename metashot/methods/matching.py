@@ -1,4 +1,7 @@
-"""Matching Networks (Vinyals et al., 2016): attention over the support, after LSTMs have put each row in context."""
+""" "Matching Networks for One Shot Learning" (Vinyals et al., 2016).
+
+A query attends to the support, after LSTMs have put each row in the context of the others.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Meta-Baseline (Chen et al., 2021): tune a pre-trained backbone through the cosine to each class mean."""
+""" "Meta-Baseline: Exploring Simple Meta-Learning for Few-Shot Learning" (Chen et al., 2021).
+
+It tunes a pre-trained backbone through the cosine to each class mean.
+"""
 
 import tensorflow as tf
 

@@ -1,4 +1,7 @@
-"""Meta-Curvature (Park and Oliva, 2019): MAML that learns a matrix for each axis of each gradient."""
+""" "Meta-Curvature" (Park and Oliva, 2019).
+
+Its claim: MAML adapts better if it also learns a matrix for each axis of each gradient.
+"""
 
 import keras
 import numpy as np

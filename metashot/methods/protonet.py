@@ -1,4 +1,7 @@
-"""Prototypical Networks (Snell et al., 2017): the squared distance to each class's mean, in a learned space."""
+""" "Prototypical Networks for Few-shot Learning" (Snell et al., 2017).
+
+Its claim: in a learned space, the squared distance to each class's mean is all the classifier that a task needs.
+"""
 
 import tensorflow as tf
 

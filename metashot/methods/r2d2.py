@@ -1,4 +1,7 @@
-"""R2-D2 (Bertinetto et al., 2019): train a backbone through a ridge regression on each support set."""
+"""R2-D2: "Meta-learning with differentiable closed-form solvers" (Bertinetto et al., 2019).
+
+It trains a backbone through a ridge regression on each support set.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""The Relation Network (Sung et al., 2018): a small ConvNet scores each pair of a query and a class."""
+""" "Learning to Compare: Relation Network for Few-Shot Learning" (Sung et al., 2018).
+
+A small ConvNet scores each pair of a query and a class. Its loss is the squared error of those scores.
+"""
 
 import tensorflow as tf
 

@@ -1,4 +1,7 @@
-"""Reptile (Nichol et al., 2018): move the initial weights towards those that a few Adam steps reach on each task."""
+"""Reptile, of "On First-Order Meta-Learning Algorithms" (Nichol et al., 2018).
+
+Its claim: it is enough to move the first weights towards those that a few steps reach on each task.
+"""
 
 import math
 from dataclasses import replace

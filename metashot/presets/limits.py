@@ -48,7 +48,10 @@ def check_annealing(steps: int, anneal_steps: int) -> None:
 
 
 def check_limits(settings: Any) -> None:
-    """Of a dataclass whose fields were made by `within` and `one_of`."""
+    """Of a dataclass whose fields were made by `within` and `one_of`.
+
+    They stay plain dataclasses, and no library's models, because users subclass them.
+    """
     for setting in fields(settings):
         value = getattr(settings, setting.name)
         if "range" in setting.metadata and value is not None:
