@@ -11,7 +11,8 @@ from absl import app, flags
 
 import metashot
 from metashot.data.features import file_name
-from metashot.evaluation.results import paired_difference
+from metashot.evaluation.result import Result
+from metashot.evaluation.seeds import paired_difference
 from metashot.presets.catalogue import PRESETS
 from metashot.runs.inputs import load_inputs
 from metashot.utils import environment
@@ -42,7 +43,7 @@ def _centroid(data: Path) -> dict[str, Any]:
 
 
 def _beside(result: Mapping[str, Any], centroid: Mapping[str, Any]) -> dict[str, float]:
-    gain, ci95 = paired_difference([result], [centroid])
+    gain, ci95 = paired_difference([Result.from_json(result)], [Result.from_json(centroid)])
     return {"accuracy": result["accuracy"], "over_centroid": gain, "over_centroid_ci95": ci95}
 
 

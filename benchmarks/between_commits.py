@@ -3,6 +3,7 @@
 python benchmarks/between_commits.py OTHER_CHECKOUT [RESULT.json]
 """
 
+import importlib
 import json
 import os
 import statistics
@@ -38,9 +39,13 @@ def _work(kind: str, preset: str, shape: tuple[int, ...], batch_size: int) -> Ca
     from metashot.backbones.backbone import Backbone, History
     from metashot.data.images.decoding import PixelFormat
     from metashot.data.labelled import Dataset, LabelledSet
-    from metashot.presets.catalogue import ALL_PRESETS
     from metashot.training.meta_training import MetaTraining
     from metashot.training.pretraining import Pretraining
+
+    try:
+        from metashot.presets.catalogue import ALL_PRESETS
+    except ImportError:  # the other checkout may be of 0.1
+        ALL_PRESETS = importlib.import_module("metashot.configs.presets").ALL_PRESETS
 
     def split(seed: int) -> LabelledSet:
         rows = np.random.default_rng(seed).integers(256, size=(320, *shape), dtype=np.uint8)

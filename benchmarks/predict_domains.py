@@ -19,9 +19,10 @@ from metashot.backbones.public import ACCURATE, DEFAULT, SMALL
 from metashot.classifier.fit.fitted import Fitted, fit
 from metashot.classifier.fit.model import Model, open_model
 from metashot.classifier.fit.support import Support
-from metashot.classifier.photos.folders import labelled_photos
+from metashot.classifier.photos.duplicates import find_copies
 from metashot.classifier.photos.reading import Photo, read_photos
 from metashot.data.images.decoding import Picture
+from metashot.data.images.photo_folders import labelled_photos
 from metashot.utils.runtime import keep_freed_memory
 from metashot.utils.statistics import mean_and_ci95
 
@@ -71,7 +72,10 @@ def _draws(pool: Classes, queries: Classes | None) -> Iterator[tuple[Classes, Cl
 def _fit(model: Model, classes: Classes, method: str | None = None) -> Fitted:
     names, digests, _, thumbnails, _ = map(list, zip(*(photo for photos in classes for photo in photos), strict=True))
     rows, labels = _rows(classes)
-    return fit(model, Support(list(range(len(classes))), labels, names, digests, rows, thumbnails), method)
+    numbers = list(range(len(classes)))
+    return fit(
+        model, Support(numbers, labels, names, digests, rows, thumbnails, names, find_copies(thumbnails)), method
+    )
 
 
 def _closed_set(model: Model, method: str | None, draws: list[tuple[Classes, Classes]], script: list[float]) -> Row:

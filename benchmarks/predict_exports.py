@@ -15,20 +15,19 @@ from absl import app, flags
 
 from benchmarks.rows import Row, record
 from metashot.backbones.public import ACCURATE, DEFAULT, SMALL
-from metashot.classifier.photos.folders import labelled_photos
+from metashot.data.images.photo_folders import labelled_photos
 
 GROCERY = flags.DEFINE_string("grocery", None, "The groceries' folder, with train and test.", required=True)
 ONNX = flags.DEFINE_string("onnx_python", sys.executable, "A Python that has ONNX Runtime, NumPy and Pillow.")
 LITERT = flags.DEFINE_string("litert_python", sys.executable, "A Python that has LiteRT, NumPy and Pillow.")
-RELEASE = flags.DEFINE_string("release", None, "A checkout of an earlier release, whose SavedModel is timed too.")
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")
 _ROOT = Path(__file__).resolve().parents[1]
 _EVERY = 8  # of the test photos
 
 
-def _predict(*options: str, checkout: str | Path = _ROOT) -> None:
+def _predict(*options: str) -> None:
     subprocess.run(
-        [sys.executable, "-m", "metashot", "predict", *options], cwd=checkout, check=True, stdout=subprocess.DEVNULL
+        [sys.executable, "-m", "metashot", "predict", *options], cwd=_ROOT, check=True, stdout=subprocess.DEVNULL
     )
 
 
@@ -70,17 +69,6 @@ def _measure(folder: Path) -> Iterator[Row]:
         for name, python, model in (("ONNX", ONNX.value, onnx), ("LiteRT", LITERT.value, lite)):
             yield {"backbone": backbone, "format": name, **_serve(python, model, _labels(labels))}
         yield {"backbone": backbone, "format": "SavedModel", **_serve(sys.executable, saved, _labels(labels, 10))}
-    if RELEASE.value:
-        few = shutil.copytree(
-            folder / "train", folder / "few", ignore=lambda at, names: names[3:] * (Path(at).name == "train")
-        )
-        old = folder / "old"
-        _predict(f"--support={few}", f"--query={few}", f"--csv={labels}", f"--export={old}", checkout=RELEASE.value)
-        yield {
-            "backbone": DEFAULT,
-            "format": "the release's SavedModel",
-            **_serve(sys.executable, old, _labels(labels, 10)),
-        }
 
 
 def main(_: list[str]) -> None:

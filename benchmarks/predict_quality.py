@@ -89,7 +89,8 @@ def main(_: list[str]) -> None:
     photos = [photo for photo in read_photos(model, list(source_pictures(images))) if isinstance(photo, Photo)]
     rows, thumbnails = np.array([photo.row for photo in photos]), [photo.thumbnail for photo in photos]
     features = replace(images, rows=rows, order=np.arange(len(rows)), quarter_turns=False)
-    caveats = [*model.caveats, *leak_caveats(model.backbone.history.trained_on, images.classes)]
+    leaks = leak_caveats(model.backbone.history.seen, images, SPLIT.value, "extractor")
+    caveats = [*model.caveats, *(one.text for one in leaks)]
     print(f"{model}, on the {SPLIT.value} classes", *caveats, sep="\nNote: ")
     measured = []
     for shot in map(int, SHOTS.value):

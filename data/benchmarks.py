@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from importlib.resources import files
 
+from metashot.data.caveats import Caveat, Kind
 from metashot.data.labelled import LabelledSet
 from metashot.utils.errors import DataError
 
@@ -11,7 +12,7 @@ def standard_classes(benchmark: str, split: str) -> list[str]:
     return (files(__package__) / "splits" / f"{benchmark.lower()}-{split}.txt").read_text("utf-8").split()
 
 
-def check_test_classes(benchmark: str, splits: Mapping[str, LabelledSet]) -> list[str]:
+def check_test_classes(benchmark: str, splits: Mapping[str, LabelledSet]) -> list[Caveat]:
     """Refuse swapped splits, and return a caveat if the test classes are not the standard ones."""
     standard = set(standard_classes(benchmark, "test"))
     for name in ("train", "val"):
@@ -21,5 +22,5 @@ def check_test_classes(benchmark: str, splits: Mapping[str, LabelledSet]) -> lis
                 "swapped: swap them back."
             )
     if set(splits["test"].classes) != standard:
-        return [f"the test classes are not named as {benchmark}'s standard ones"]
+        return [Caveat(Kind.NOT_STANDARD, f"the test classes are not named as {benchmark}'s standard ones")]
     return []

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from metashot.data.copies import counted_once, with_splits_checked
 from metashot.data.embeddings import Embeddings
 from metashot.data.glyphs import Glyphs
 from metashot.data.images.form import is_hidden
@@ -71,7 +72,8 @@ def load_dataset(name: str, root: Path, download: bool = False, **options: Any) 
         folder = source.find(root)
     if folder is None:
         raise DataError(_not_found(name, root))
-    dataset = source.read(name, folder, Reading(**options))
+    reading = Reading(**options)
+    dataset = with_splits_checked(counted_once(source.read(name, folder, reading)), reading.refuses_copies)
     if options.get("class_split") != ALL or ALL in dataset.splits:
         return dataset
     return replace(dataset, splits={ALL: joined(list(dataset.splits.values()), f"all classes of {name}")}, images=None)

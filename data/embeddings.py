@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metashot.data.download import downloads
-from metashot.data.features import file_name, read_features
+from metashot.data.features import OWN_FEATURES, file_name, read_features
 from metashot.data.labelled import SPLITS, Dataset
 from metashot.data.locations import descend
 from metashot.data.source import Reading, Source
@@ -38,7 +38,7 @@ class Embeddings(Source):
 
     def by_hand(self, root: Path) -> str:
         expected = root / "embeddings" / self.benchmark / self.view / file_name("{train,val,test}")
-        return f"To place the files by hand, unzip {URL} to get {expected}."
+        return f"To place the files by hand, unzip {URL} to get {expected}. {OWN_FEATURES}"
 
     def read(self, name: str, folder: Path, options: Reading) -> Dataset:
         for benchmark, view in set(_PUBLISHED) - {(self.benchmark, self.view)}:

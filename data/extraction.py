@@ -17,15 +17,17 @@ from metashot.data.labelled import LabelledSet
 from metashot.data.progress import image_bar
 from metashot.utils.cache import cache_root, writing_to_cache
 from metashot.utils.errors import DataError
+from metashot.utils.reuse import reuse_key
 
 _BATCH = 32
+EXTRACTING_CODE = ("data/images", "models/backbones", "models/ops", "backbones")
 
 
 class Extractor(Protocol):
     @property
     def pixels(self) -> PixelFormat: ...
     @property
-    def digest(self) -> str: ...  # changes whenever its features would
+    def identity(self) -> str: ...  # changes whenever its features would
     def __call__(self, images: np.ndarray) -> np.ndarray: ...
 
 
@@ -50,7 +52,7 @@ class Unchanged(NamedTuple):
     pixels: PixelFormat
 
     @property
-    def digest(self) -> str:
+    def identity(self) -> str:
         return repr(self)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
@@ -87,8 +89,14 @@ def extracted(images: LabelledSet, extractor: Extractor) -> LabelledSet:
     """The same classes, order and digests, so the same tasks, with features for rows."""
     is_pixels, (size, channels) = isinstance(extractor, Unchanged), extractor.pixels[:2]
     order = np.searchsorted(np.sort(images.order), images.order)
-    key = hashlib.sha256("".join([extractor.digest, *images.class_digests]).encode() + order.tobytes())
-    path = cache_root() / "features" / f"{key.hexdigest()[:32]}.{'u8' if is_pixels else 'f32'}"
+    digests = np.empty(len(order), np.uint64)
+    digests[order] = images.digests
+    key = reuse_key(
+        EXTRACTING_CODE,
+        extractor=extractor.identity,
+        images=[images.class_digests, hashlib.sha256(digests.tobytes() + order.tobytes()).hexdigest()],
+    )
+    path = cache_root() / "features" / f"{key}.{'u8' if is_pixels else 'f32'}"
     with writing_to_cache():
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -108,4 +116,5 @@ def extracted(images: LabelledSet, extractor: Extractor) -> LabelledSet:
         known_digests=images.class_digests,
         quarter_turns=images.quarter_turns and is_pixels,
         pictures=None,
+        row_digests=digests,
     )

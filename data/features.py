@@ -2,19 +2,26 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 import numpy as np
 
 from metashot.data.benchmarks import check_test_classes
+from metashot.data.caveats import Caveat, Kind, caveats_from_json
 from metashot.data.labelled import SPLITS, Dataset, LabelledSet
-from metashot.data.leaks import leak_caveats
+from metashot.data.leaks import Seen
 from metashot.data.names import in_one_spelling
 from metashot.data.safe_pickle import as_text, load_pickle
 from metashot.utils.errors import DataError, some_of
 
 LEO_ORIGIN = "LEO's WRN-28-10 embeddings"
+OWN_FEATURES = (
+    "For features of your own, write train_embeddings.pkl, val_embeddings.pkl and test_embeddings.pkl with "
+    "pickle.dump. Each is one array [classes, rows, width], or a dict with 'embeddings' [rows, width] and 'keys' "
+    "[rows], where a key reads <number>-<class>-<file name>."
+)
 _LEO_WIDTH = 640
 _LEO_CLASSES = {"miniImageNet": [64, 16, 20], "tieredImageNet": [351, 97, 160]}
 _LEO_ROWS = {"miniImageNet": [38_400, 9_600, 12_000], "tieredImageNet": [448_695, 124_261, 206_209]}
@@ -61,24 +68,20 @@ def _parse_keys(keys: object, rows: int, path: Path) -> tuple[list[str], list[st
     return in_one_spelling([decoded[name] for name in class_names]), row_names
 
 
-def read_split(path: Path, split: str) -> tuple[LabelledSet, bool]:
-    """One pickle as a labelled set, and whether it names its classes."""
+def read_split(path: Path, split: str) -> LabelledSet:
     content = load_pickle(path)
     if isinstance(content, np.ndarray) and content.ndim == 3:  # the AWGIM authors' repacking
         classes, per_class, width = content.shape
         rows = _checked_rows(content.reshape(classes * per_class, width), path)
         names = tuple(f"{split}-{number:04d}" for number in range(classes))
-        return LabelledSet(rows, names, np.full(classes, per_class), np.arange(len(rows)), str(path)), False
+        return LabelledSet(rows, names, np.full(classes, per_class), np.arange(len(rows)), str(path), has_names=False)
     if not isinstance(content, dict) or not {"embeddings", "keys"} <= content.keys():
-        raise DataError(
-            f"{path} is not a feature file. Save a dict with 'embeddings' [rows, width] and 'keys' [rows], "
-            "or one array [classes, rows, width]."
-        )
+        raise DataError(f"{path} is not a feature file. {OWN_FEATURES}")
     rows = _checked_rows(content["embeddings"], path)
-    return LabelledSet.from_names(rows, *_parse_keys(content["keys"], len(rows), path), str(path)), True
+    return LabelledSet.from_names(rows, *_parse_keys(content["keys"], len(rows), path), str(path))
 
 
-def _read_provenance(path: Path) -> tuple[str, set[str] | None, list[str], dict[str, str] | None]:
+def _read_provenance(path: Path) -> tuple[str, Seen, list[Caveat], dict[str, str] | None]:
     """The extractor, the classes that it was trained on, further caveats, and the fingerprints of the images."""
     try:
         stated = json.loads(path.read_bytes())
@@ -86,7 +89,8 @@ def _read_provenance(path: Path) -> tuple[str, set[str] | None, list[str], dict[
         if not (isinstance(extractor, str) and isinstance(trained_on, list | None) and isinstance(caveats, list)):
             raise TypeError("a field has the wrong type")
         images = stated["images"] if isinstance(stated.get("images"), dict) else None
-        return extractor, None if trained_on is None else set(map(str, trained_on)), list(map(str, caveats)), images
+        seen = Seen(None if trained_on is None else list(map(str, trained_on)))
+        return extractor, seen, caveats_from_json(stated), images
     except (ValueError, TypeError, KeyError) as error:
         raise DataError(
             f'{path} cannot be read ({error}). Write it as {{"extractor": "text", "trained_on": ["class", …]}}.'
@@ -102,20 +106,29 @@ def _has_leo_size(benchmark: str, splits: dict[str, LabelledSet]) -> bool:
 
 
 def read_features(name: str, benchmark: str, files: dict[str, Path]) -> Dataset:
-    splits, named = {}, {}
-    for split, path in files.items():
-        splits[split], named[split] = read_split(path, split)
-    caveats, images = list[str](), None
+    splits = {split: read_split(path, split) for split, path in files.items()}
+    has_leo_size, seen, images = _has_leo_size(benchmark, splits), None, None
     provenance_file = files["train"].with_name("provenance.json")
     if provenance_file.exists():
-        origin, trained_on, caveats, images = _read_provenance(provenance_file)
-        caveats.insert(0, f"stand-in features ({origin.removeprefix('stand-in: ')})")
-        caveats += leak_caveats(trained_on, splits["test"].classes if named["test"] else None)
-    elif _has_leo_size(benchmark, splits):
-        origin = LEO_ORIGIN
+        origin, seen, caveats, images = _read_provenance(provenance_file)
+        caveats.insert(0, Caveat(Kind.STAND_IN, f"stand-in features ({origin.removeprefix('stand-in: ')})"))
+    elif has_leo_size:
+        origin, seen, caveats = LEO_ORIGIN, Seen(list(splits["train"].classes)), []
     else:
         origin = "an unknown extractor"
-        caveats.append("features of unknown origin: not the size of LEO's, and with no provenance.json")
-    if named["test"]:
+        text = "features of unknown origin: not the size of LEO's, and with no provenance.json"
+        caveats = [Caveat(Kind.NOT_STANDARD, text)]
+    if splits["test"].has_names:
         caveats += check_test_classes(benchmark, splits)
-    return Dataset(name, splits, origin, caveats, folder=files["train"].parent, images=images)
+    if origin == LEO_ORIGIN:  # its splits are known to be apart, so numbers serve as well as names
+        splits = {split: replace(labelled, has_names=True) for split, labelled in splits.items()}
+    return Dataset(
+        name,
+        splits,
+        origin,
+        caveats,
+        folder=files["train"].parent,
+        images=images,
+        is_whole_benchmark=has_leo_size,
+        extractor_saw=seen,
+    )

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from metashot.data.caveats import Caveat, Kind
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.data.source import Reading, Source
 
@@ -69,7 +70,7 @@ def glyphs(name: str, size: int, as_features: bool) -> Dataset:
         rows = pixels.reshape(len(pixels), -1) / np.float32(255) if as_features else pixels
         counts = np.full(len(characters), len(FONTS) * _DRAWINGS_A_FONT)
         splits[split] = LabelledSet(rows, tuple(characters), counts, np.arange(len(rows)), f"glyphs' {split} split")
-    caveats = ["glyphs is a demonstration, not a benchmark"]
+    caveats = [Caveat(Kind.NOT_STANDARD, "glyphs is a demonstration, not a benchmark")]
     return Dataset(name, splits, "characters drawn in matplotlib's fonts", caveats, f"{_RECIPE} {size} {as_features}")
 
 

@@ -6,24 +6,43 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 import numpy as np
 import xxhash
 
+from metashot.data.caveats import Caveat, caveats_to_json
 from metashot.data.names import composed
 from metashot.utils.errors import DataError, some_of
 
 if TYPE_CHECKING:
     from metashot.data.images.decoding import Picture
+    from metashot.data.leaks import Seen
 
 SPLITS = ("train", "val", "test")
 ALL = "all"  # as a split: every class, whatever its split is
-# What a stored provenance must have.
-PROVENANCE = {
-    **{"name": str, "origin": str, "caveats": [str], "row_shape": [int]},
-    "splits": {"*": {"classes": int, "rows": int, "fingerprint": str}},
-}
+
+
+class SplitRecord(TypedDict):
+    classes: int
+    rows: int
+    fingerprint: str
+
+
+class BackboneRecord(TypedDict):
+    name: str
+    image_size: int
+
+
+class Provenance(TypedDict):
+    """What a stored provenance must have."""
+
+    name: str
+    origin: str
+    caveats: list[str]
+    row_shape: list[int]
+    splits: dict[str, SplitRecord]
+    backbone: NotRequired[BackboneRecord]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +58,8 @@ class LabelledSet:
     known_digests: tuple[str, ...] = ()  # a cache keeps them, to spare reading every row
     pictures: "Callable[[np.ndarray], Iterator[Picture]] | None" = None  # the sources of rows, by rising row number
     row_names: Sequence[str] = ()  # of features, by row number
+    row_digests: np.ndarray | None = None  # of the images that the rows were made from, by row number
+    has_names: bool = True  # otherwise its classes are only numbered
 
     @classmethod
     def from_names(
@@ -80,6 +101,22 @@ class LabelledSet:
         for numbers in np.split(self.order, np.cumsum(self.counts)[:-1]):
             yield self.rows[numbers]
 
+    def names_of_rows(self, numbers: np.ndarray) -> list[str]:
+        """The file of each of these rows, as far as it is known."""
+        if self.pictures:
+            distinct = np.unique(numbers)
+            names = dict(zip(distinct, (picture.name for picture in self.pictures(distinct)), strict=True))
+            return [names[number] for number in numbers]
+        return [self.row_names[number] if self.row_names else f"row {number}" for number in numbers]
+
+    @cached_property
+    def digests(self) -> np.ndarray:
+        """One number for each entry of `order`, which is equal for copies."""
+        if self.row_digests is not None:
+            return self.row_digests[self.order]
+        rows = np.ascontiguousarray(self.rows)
+        return np.fromiter((xxhash.xxh3_64_intdigest(rows[number].data) for number in self.order), np.uint64)
+
     @cached_property
     def class_digests(self) -> tuple[str, ...]:
         # Features are hashed at every start, and SHA-256 takes longer than reading them.
@@ -89,6 +126,7 @@ class LabelledSet:
 def joined(sets: Sequence[LabelledSet], source: str) -> LabelledSet:
     """The classes of all, in one set."""
     starts = np.cumsum([0, *(len(one.rows) for one in sets)])
+    digests = [one.row_digests for one in sets if one.row_digests is not None]
 
     def pictures(rows: np.ndarray) -> "Iterator[Picture]":
         for one, start in zip(sets, starts, strict=False):
@@ -102,6 +140,8 @@ def joined(sets: Sequence[LabelledSet], source: str) -> LabelledSet:
         source,
         pictures=pictures if sets[0].pictures else None,
         row_names=[name for one in sets for name in one.row_names],
+        row_digests=np.concatenate(digests) if len(digests) == len(sets) else None,
+        has_names=all(one.has_names for one in sets),
     )
 
 
@@ -117,7 +157,7 @@ class Dataset:
     name: str
     splits: dict[str, LabelledSet]
     origin: str
-    caveats: list[str] = field(default_factory=list)  # each way in which it is not the published benchmark
+    caveats: list[Caveat] = field(default_factory=list)  # each way in which it is not the published benchmark
     recipe: str | None = None  # identifies generated data, whose pixels may vary with the font renderer
     lists_classes: bool = False  # for splits that no standard defines
     backbone: dict[str, Any] | None = None  # the provenance of what turned its images into features
@@ -125,6 +165,9 @@ class Dataset:
     images: dict[str, str] | None = None  # of feature files: each split's fingerprint as images
     class_split: str | None = None  # of images: in words, how their classes were divided
     uses_split_seed: bool = False
+    uses_columns: bool = False
+    is_whole_benchmark: bool = False
+    extractor_saw: "Seen | None" = None  # of feature files that say what made them
 
     def __post_init__(self) -> None:
         for first, second in combinations(self.splits.values(), 2):
@@ -136,7 +179,7 @@ class Dataset:
             if shared := set(map(composed, first.classes)) & set(map(composed, second.classes)):
                 raise DataError(
                     f"{first.source} and {second.source} share classes: {some_of(sorted(shared))}. "
-                    "Keep each class in one split only."
+                    "Keep each class in one split only, or divide the classes anew with --set=class_split=random."
                 )
             names = dict(zip(second.class_digests, second.classes, strict=True))
             pairs = zip(first.classes, first.class_digests, strict=True)
@@ -171,7 +214,7 @@ class Dataset:
         return {
             "name": self.name,
             "origin": self.origin,
-            "caveats": self.caveats,
+            **caveats_to_json(self.caveats),
             "row_shape": list(self.row_shape),
             "splits": {name: describe(split) for name, split in self.splits.items()},
             **({"backbone": self.backbone} if self.backbone else {}),

@@ -1,23 +1,77 @@
-"""Whether whatever made some features has seen the classes that they are tested on."""
+"""Whether a model has seen the classes that it is scored on, by their names or by their images."""
 
+import base64
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
+import numpy as np
+
+from metashot.data.caveats import Caveat, Kind
+from metashot.data.labelled import LabelledSet
 from metashot.data.names import composed
+
+FEW = 0.005  # a smaller share of copied rows cannot move a figure by more than its interval
+_MOST_DIGESTS = 8_192
+
+
+class Seen(NamedTuple):
+    """What a model was trained on. None means unknown."""
+
+    classes: list[str] | None
+    images: str | None = None  # as `sample_of` gives them
 
 
 def is_wordnet_id(name: str) -> bool:
     return bool(re.fullmatch(r"n\d{8}", name))
 
 
-def leak_caveats(trained_on: Collection[str] | None, test_classes: Collection[str] | None) -> list[str]:
-    """None means unknown."""
-    unknown = "whether the extractor saw the test classes is unknown"
-    if trained_on is None or test_classes is None:
-        return [unknown]
-    if seen := set(map(composed, trained_on)) & set(map(composed, test_classes)):
-        return [f"leak: the extractor was trained on {len(seen)} of the test classes"]
+def _encoded(digests: Iterable[np.ndarray]) -> str:
+    lowest = np.unique(np.concatenate([np.zeros(0, np.uint64), *digests]))[:_MOST_DIGESTS]
+    return base64.b64encode(lowest.astype("<u8").tobytes()).decode()
+
+
+def _decoded(sample: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(sample), "<u8")
+
+
+def sample_of(splits: Iterable[LabelledSet]) -> str:
+    """The lowest digests of these rows, as text. That is all of a small set, and a fair sample of a large one."""
+    return _encoded(split.digests for split in splits)
+
+
+def together(parts: Collection[Seen]) -> Seen:
+    lists = [part.classes for part in parts if part.classes is not None]
+    samples = [_decoded(part.images) for part in parts if part.images]
+    classes = sorted({name for names in lists for name in names}) if len(lists) == len(parts) else None
+    return Seen(classes, _encoded(samples) if samples else None)
+
+
+def classes_with_seen_images(seen: Seen, scored: LabelledSet) -> list[str]:
+    """Those that hold any of the sampled images, unless such copies are few in all."""
+    if not seen.images:
+        return []
+    sample = _decoded(seen.images)
+    is_copy = np.isin(scored.digests, sample)
+    could_match = len(scored.order) if len(sample) < _MOST_DIGESTS else np.sum(scored.digests <= sample[-1])
+    if is_copy.sum() < max(1, FEW * could_match):
+        return []
+    return [scored.classes[label] for label in np.unique(scored.labels[is_copy])]
+
+
+def leak_caveats(seen: Seen, scored: LabelledSet, split: str, what: str) -> list[Caveat]:
+    """`what` is the model or the extractor, as the sentence is to call it."""
+    classes = "these classes" if split == "all" else f"the {split} classes"
+    if by_name := set(map(composed, seen.classes or ())) & set(map(composed, scored.classes)):
+        return [Caveat(Kind.LEAK, f"leak: the {what} was trained on {len(by_name)} of {classes}")]
+    if by_content := classes_with_seen_images(seen, scored):
+        text = f"leak: the {what} was trained on images of {len(by_content)} of {classes}"
+        return [Caveat(Kind.LEAK, text)]
+    unknown = f"whether the {what} saw {classes} is unknown"
+    if seen.classes is None or not scored.has_names:
+        return [Caveat(Kind.MAY_LEAK, unknown)]
     # "golden retriever" is one of ImageNet's classes, but no comparison of names would show it.
-    if any(map(is_wordnet_id, trained_on)) and not all(map(is_wordnet_id, test_classes)):
-        return [f"{unknown}: it was trained on ImageNet's classes, and these are not named by WordNet ids"]
+    if any(map(is_wordnet_id, seen.classes)) and not all(map(is_wordnet_id, scored.classes)):
+        reason = "it was trained on ImageNet's classes, and these are not named by WordNet ids"
+        return [Caveat(Kind.MAY_LEAK, f"{unknown}: {reason}")]
     return []

@@ -8,10 +8,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from metashot.data.images.decoding import Picture, decode_in_parallel
+from metashot.data.images.decoding import Picture, decode_with_digests, depth_of_set
 from metashot.data.labelled import SPLITS, Dataset, LabelledSet
 from metashot.data.source import Reading, Source
 from metashot.utils.errors import DataError
+
+
+def _picture(number: int, image: Any) -> Picture:
+    return Picture(str(image), Path(image)) if isinstance(image, str | Path) else Picture(f"{number}.png", image)
 
 
 class DataSource(Source):
@@ -27,23 +31,23 @@ class DataSource(Source):
     def examples(self, data_dir: Path) -> Iterable[tuple[str, Any, Any]]:
         """Each row as (split, class name, image), in a fixed order. An image is a path, a PIL image or an array."""
 
-    def _labelled(self, examples: list[tuple[str, Any]], source: str, size: int) -> LabelledSet:
+    def _labelled(self, examples: list[tuple[str, Any]], source: str, size: int, bits: int) -> LabelledSet:
         names, numbers = [name for name, _ in examples], list(map(str, range(len(examples))))
         if not self.holds_images:
             return LabelledSet.from_names(np.array([row for _, row in examples], np.float32), names, numbers, source)
-        contents = (Path(row) if isinstance(row, str) else row for _, row in examples)
-        pictures = [
-            Picture(str(row), row) if isinstance(row, Path) else Picture(f"{number}.png", row)
-            for number, row in enumerate(contents)
-        ]
-        rows = list(decode_in_parallel(pictures, self.pixels(size)))
-        if faults := [(one, row) for one, row in zip(pictures, rows, strict=True) if not isinstance(row, np.ndarray)]:
-            raise DataError(f"Cannot read {faults[0][1] or faults[0][0].name} of {source}. Give an image.")
+        pictures = [_picture(number, row)._replace(bits=bits) for number, (_, row) in enumerate(examples)]
+        rows, digests = [], []
+        for picture, found in zip(pictures, decode_with_digests(pictures, self.pixels(size)), strict=True):
+            if not isinstance(found, tuple):
+                raise DataError(f"Cannot read {found or picture.name} of {source}. Give an image.")
+            rows.append(found[0])
+            digests.append(found[1])
 
         def sources(wanted: np.ndarray) -> Iterator[Picture]:
             return (pictures[number] for number in np.sort(wanted))
 
-        return replace(LabelledSet.from_names(np.array(rows), names, numbers, source), pictures=sources)
+        labelled = LabelledSet.from_names(np.array(rows), names, numbers, source)
+        return replace(labelled, pictures=sources, row_digests=np.array(digests, np.uint64))
 
     def read(self, name: str, folder: Path, options: Reading) -> Dataset:
         by_split: dict[str, list[tuple[str, Any]]] = {split: [] for split in SPLITS}
@@ -51,8 +55,10 @@ class DataSource(Source):
             if split not in by_split:
                 raise DataError(f"The data set {name} gives the split {split!r}. Give train, val or test.")
             by_split[split].append((str(label), row))
+        images = [row for examples in by_split.values() for _, row in examples] if self.holds_images else []
+        bits = depth_of_set([_picture(number, image) for number, image in enumerate(images)])
         splits = {
-            split: self._labelled(examples, f"the {split} split of {name}", options.image_size)
+            split: self._labelled(examples, f"the {split} split of {name}", options.image_size, bits)
             for split, examples in by_split.items()
             if examples
         }

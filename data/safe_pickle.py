@@ -81,6 +81,11 @@ def load_pickle(path: Path) -> Any:
     with path.open("rb") as file:
         if file.peek().lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
             raise DataError(f"{path} is an HTML page, as a failed download leaves, not a pickle. Download it again.")
+        if file.peek().startswith(b"PK\3\4"):
+            raise DataError(
+                f"{path} is a zip, as torch.save and numpy.savez write, and not a pickle. "
+                "Load it as it was saved, and write its NumPy arrays with pickle.dump."
+            )
         try:
             content = _Unpickler(file, encoding="bytes").load()
         except _Forbidden as error:

@@ -1,7 +1,7 @@
 """What the rest of metashot asks of a data set."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,10 @@ class Reading(NamedTuple):
     image_size: int = 0  # 0: the set's usual size
     class_split: str = "standard"
     split_seed: int = 0
-    ignores_lists: bool = False  # as version 0.1 did, whose runs must find their split again
+    path_column: str = ""  # of a list of photos, where its header leaves them open
+    label_column: str = ""
+    recorded_split: Mapping[str, Sequence[str]] | None = None  # each split's classes, in place of `class_split`
+    refuses_copies: bool = True  # of a class in another split; a run that is trained already gets a caveat
 
 
 class Source(ABC):

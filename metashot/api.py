@@ -2,17 +2,15 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from metashot.data.catalogue import SOURCES, image_set_in
-from metashot.data.labelled import ALL, SPLITS
-from metashot.data.protocol import Protocol
+from metashot.data.labelled import ALL
 from metashot.data.tasks import TaskShape
+from metashot.evaluation.request import Evaluation, checked_protocol
 from metashot.presets.catalogue import ALL_PRESETS, PRESETS, PRETRAINING_PRESETS, preset
-from metashot.presets.limits import MAX_SEED, MAX_TASKS, MAX_WAY, check_choice, check_image_size, check_range
+from metashot.presets.limits import check_image_size
 from metashot.presets.overrides import check_all_have_effect, override
 from metashot.presets.settings import RunSettings, Settings
 from metashot.runs.folder import open_trained
@@ -20,7 +18,7 @@ from metashot.runs.inputs import load_inputs, read_inputs
 from metashot.training.train import start
 from metashot.utils.errors import UserError
 from metashot.utils.files import is_keras_file
-from metashot.utils.outputs import OutputFile, PathLike, holds
+from metashot.utils.outputs import PathLike
 from metashot.utils.randomness import private_randomness
 
 
@@ -28,22 +26,28 @@ def _given(**values: object) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _protocol(split: str, seed: int, imbalance: float | None, outliers: int) -> Protocol:
-    check_choice("--split", split, (*SPLITS, ALL))
-    check_range("--seed", seed, 0, MAX_SEED)
-    check_range("--imbalance", 1 if imbalance is None else imbalance, 0.01, 1e6)
-    check_range("--outliers", outliers, 0, MAX_WAY)
-    return Protocol(imbalance, outliers)
-
-
 @private_randomness()
 def prepare(
     config: str, *, data_dir: PathLike | None = None, settings: Mapping[str, object] | None = None
 ) -> dict[str, Any]:
-    """Downloads, checks and caches a preset's data, and its backbone's features. Returns the data's provenance."""
+    """Downloads, checks and caches a preset's data and its backbone's features, so that training needs no network.
+
+    Args:
+        config: The preset.
+        data_dir: The data root, or one data set's own folder. By default it is `$METASHOT_DATA`, or else in the cache.
+        settings: Changes to the preset's settings, by name.
+
+    Returns:
+        The data's provenance, as a result file has it under `data`.
+
+    Example:
+        metashot.prepare("aml_omniglot_5way_1shot", data_dir="data")
+    """
     chosen = override(preset(config, ALL_PRESETS), settings or {})
     inputs = load_inputs(chosen, data_dir, download_anywhere=True)
-    check_all_have_effect(chosen, set(settings or ()) & {"class_split", "split_seed"}, inputs.files)
+    check_all_have_effect(
+        chosen, set(settings or ()) & {"class_split", "split_seed", "path_column", "label_column"}, inputs.files
+    )
     return inputs.dataset.provenance()
 
 
@@ -60,9 +64,24 @@ def train(
     backbone: Any = None,
     device: str = "auto",
 ) -> Path:
-    """Meta-trains the preset `config`, or goes on with the run in `workdir`. Returns the run folder.
+    """Meta-trains a preset. The same call again resumes the run.
 
-    `settings` changes the preset's by name. `backbone` is the setting of that name, and may also be a Keras model.
+    Args:
+        config: The preset. Leave it out to go on with the run in `workdir`, with that run's own settings.
+        workdir: The run folder. By default it is `runs/PRESET`, with a suffix for each change.
+        data_dir: The data root, or one data set's own folder. By default it is `$METASHOT_DATA`, or else in the cache.
+        steps: The step to train up to. A larger one extends a run.
+        batch_size: The tasks of one step.
+        seed: It sets the first weights, the batches and the noise.
+        settings: Changes to the preset's settings, by name.
+        backbone: The setting of that name, which here may also be a Keras model.
+        device: `"auto"`, `"cpu"` or `"gpu"`.
+
+    Returns:
+        The run folder.
+
+    Example:
+        run = metashot.train("aml_glyphs", steps=100, settings={"dropout": 0.1})
     """
     varied = {**(settings or {}), **_given(seed=seed, backbone=backbone)}
     return start(config, PRESETS, workdir, data_dir, _given(steps=steps, batch_size=batch_size), varied, device)
@@ -80,7 +99,24 @@ def pretrain(
     settings: Mapping[str, object] | None = None,
     device: str = "auto",
 ) -> Path:
-    """Pre-trains a backbone as an ordinary classifier, or goes on with the run in `workdir`. Returns the run folder."""
+    """Pre-trains a backbone as an ordinary classifier. The same call again resumes the run.
+
+    Args:
+        config: The preset. Leave it out to go on with the run in `workdir`, with that run's own settings.
+        workdir: The run folder. By default it is `runs/PRESET`, with a suffix for each change.
+        data_dir: The data root, or one data set's own folder. By default it is `$METASHOT_DATA`, or else in the cache.
+        steps: The step to train up to. A larger one extends a run.
+        batch_size: The images of one step.
+        seed: It sets the first weights, the batches and the noise.
+        settings: Changes to the preset's settings, by name.
+        device: `"auto"`, `"cpu"` or `"gpu"`.
+
+    Returns:
+        The run folder, which serves as a `backbone` elsewhere.
+
+    Example:
+        backbone = metashot.pretrain("conv4_glyphs")
+    """
     budget, varied = _given(steps=steps, batch_size=batch_size), {**(settings or {}), **_given(seed=seed)}
     return start(config, PRETRAINING_PRESETS, workdir, data_dir, budget, varied, device)
 
@@ -96,9 +132,22 @@ def embed(
     class_split: str = "standard",
     device: str = "auto",
 ) -> dict[str, Any]:
-    """Writes a backbone's features of `images` to the folder `out`, in LEO's layout. Returns their provenance.
+    """Writes a backbone's features of a set of images, in the layout of LEO's embeddings.
 
-    `images` is one data set's folder, or the name of one that needs no files.
+    Args:
+        backbone: A run, `trained://NAME`, `hf://NAME`, a `.keras` file or a Keras model.
+        images: One data set's folder, or the name of a data set that needs no files.
+        out: The folder to write.
+        image_size: The pixels of an image's side. With 0 it is the backbone's own.
+        split_seed: It draws any part of the split that the files do not state.
+        class_split: `"standard"`, `"random"`, or a folder of lists.
+        device: `"auto"`, `"cpu"` or `"gpu"`.
+
+    Returns:
+        The features' provenance.
+
+    Example:
+        metashot.embed("trained://conv4_mini", "photos", "features")
     """
     check_image_size("--image_size", image_size)
     folder, out = Path(images).expanduser(), Path(out).expanduser()
@@ -107,12 +156,12 @@ def embed(
     name, data_dir = (image_set_in(folder), folder) if folder.is_dir() else (os.fspath(images), None)
     chosen = RunSettings(dataset=name, image_size=image_size, class_split=class_split, split_seed=split_seed)
 
-    from metashot.runs.backbones import open_backbone
+    from metashot.runs.backbones import backbone_for
     from metashot.runs.features import claim, write_features
     from metashot.training.devices import one_device
 
     with one_device(device).in_use("--image_size"):
-        opened = open_backbone(backbone, chosen.source.pixels(image_size)).at_size(image_size)
+        opened = backbone_for(backbone, chosen, data_dir)
         claim(out, {"backbone": opened.digest})
         inputs = read_inputs(name, data_dir, opened, **chosen.data_options)
         check_all_have_effect(chosen, ("class_split", "split_seed"), inputs.files)
@@ -142,51 +191,59 @@ def evaluate(
     predictions: PathLike | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
-    """Scores the run `ckpt`, or the head `method`, or that head on the run's backbone. Returns the result as a dict.
+    """Scores a run, or a head, or a head on a run's backbone, beside the nearest centroid on the same tasks.
 
-    `dataset` is the run's own by default. A head with no run works on the features of `backbone`, which may be a
-    Keras model. `settings` changes the head's, and `tune` chooses them on the validation classes. `predictions` is a
-    CSV file for every query's true and predicted class.
+    Args:
+        ckpt: A run folder, a checkpoint file or `trained://NAME`.
+        method: The name of a head.
+        dataset: The data set, which by default is the run's own. `"folder"` stands for the classes in `data_dir`.
+        backbone: The network under a head that has no run. It may be a Keras model.
+        settings: Changes to the head's settings, and to how the data is read.
+        data_dir: The data root, or one data set's own folder. By default it is `$METASHOT_DATA`, or else in the cache.
+        tasks: How many tasks to score.
+        way: The classes of a task. Like `shot` and `query`, it is the run's by default.
+        shot: The support rows of each class.
+        query: The queries of each class.
+        split: `"test"`, `"val"`, `"train"`, or `"all"` for every class.
+        seed: It chooses the tasks.
+        imbalance: The α of a Dirichlet distribution of the classes' shares of the queries. By default they are even.
+        outliers: How many further classes give queries, and no support.
+        inductive: Whether to keep every query from seeing the others.
+        shuffle: `"in_class"` or `"between_classes"`, for AWGIM's Table 3.
+        tune: Whether to choose the head's settings on the validation classes.
+        predictions: A CSV file to write, with every query's true and predicted class.
+        device: `"auto"`, `"cpu"` or `"gpu"`.
+
+    Returns:
+        The result, with the keys of a result file.
+
+    Example:
+        result = metashot.evaluate(method="simpleshot", dataset="glyphs_features", shot=5)
+        print(result["accuracy"], result["ci95"], result["caveats"])
     """
-    protocol = _protocol(split, seed, imbalance, outliers)
-    check_range("--tasks", tasks, 2, MAX_TASKS)
-    if not ckpt and not (method and dataset):
-        raise UserError("--ckpt is missing. Name a run folder; or score a head with no run, by --method and --dataset.")
-    if ckpt and backbone is not None:
-        raise UserError("Give --backbone or --ckpt, not both: a run has its own backbone.")
-    trained = open_trained(ckpt, scored=not method) if ckpt else None
-    inputs = [ckpt, data_dir or (trained and trained.data_dir), backbone if isinstance(backbone, str | Path) else None]
-    target = (
-        OutputFile(predictions, "--predictions", holds(b"\xef\xbb\xbftask,file,true,predicted\r"), inputs)
-        if predictions
-        else None
+    asked = Evaluation(
+        ckpt=ckpt,
+        method=method,
+        dataset=dataset,
+        backbone=backbone,
+        settings=settings or {},
+        data_dir=data_dir,
+        split=split,
+        tasks=tasks,
+        way=way,
+        shot=shot,
+        query=query,
+        seed=seed,
+        imbalance=imbalance,
+        outliers=outliers,
+        inductive=inductive,
+        shuffle=shuffle,
+        tune=tune,
+        device=device,
     )
-    changes = {**(settings or {}), **_given(way=way, shot=shot, query=query)}
+    from metashot.evaluation.evaluate import evaluate as carry_out
 
-    from metashot.evaluation.papers import compare_with_paper
-    from metashot.evaluation.scoring import Tasks, score, tuned
-    from metashot.evaluation.subjects import head_subject, run_subject
-    from metashot.heads.predictor import check_inductive
-    from metashot.training.devices import one_device
-
-    devices, drawn, tuning = one_device(device), Tasks(split, tasks, seed, protocol), None
-    with devices.in_use("image_size"):
-        if method:
-            subject = head_subject(method, trained, backbone, dataset, data_dir, split, changes)
-        else:
-            assert trained
-            subject = run_subject(trained, dataset, data_dir, split, changes, inductive)
-    if shuffle:
-        if imbalance or outliers:
-            raise UserError("--shuffle takes balanced tasks with no outliers.")
-        subject = replace(subject, predictor=subject.predictor.shuffled(shuffle))
-    elif inductive:
-        check_inductive(subject.predictor, "--inductive")
-    with devices.in_use("--way, --shot or --query", "float32" if method else subject.tested.precision):
-        if tune:
-            subject, tuning = tuned(subject, changes, drawn, devices)
-        result = score(subject, drawn, devices, target) | {"shuffle": shuffle, "tuning": tuning}
-    return result | {"paper": compare_with_paper(result) if subject.is_own_data else None}
+    return carry_out(asked, predictions).to_json()
 
 
 @private_randomness()
@@ -204,22 +261,51 @@ def compare(
     out: PathLike | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
-    """The paired differences of run folders, checkpoints or result files, on the first one's tasks.
+    """Scores runs on the same tasks, and finds their paired differences.
 
-    Runs that differ only in their seed are also averaged. `out` is the start of the names of tables and a plot.
+    Args:
+        *runs: Two or more run folders, checkpoints or result files. A result file sets the tasks of all.
+        data_dir: The data root, or one data set's own folder. By default it is `$METASHOT_DATA`, or else in the cache.
+        tasks: How many tasks to score.
+        shot: The support rows of each class. Like `query`, it is the first run's by default.
+        query: The queries of each class.
+        split: `"test"`, `"val"`, `"train"`, or `"all"` for every class.
+        seed: It chooses the tasks.
+        imbalance: The α of a Dirichlet distribution of the classes' shares of the queries. By default they are even.
+        outliers: How many further classes give queries, and no support.
+        inductive: Whether to keep every query from seeing the others.
+        out: The start of the names of the tables and the plot to write.
+        device: `"auto"`, `"cpu"` or `"gpu"`.
+
+    Returns:
+        The comparison, with the keys of `compare --json`.
+
+    Example:
+        print(metashot.compare("runs/awgim_mini_1shot", "runs/leo_mini_1shot")["differences"])
     """
-    from metashot.experiments.comparison import by_seeds, compare_results
-    from metashot.experiments.leaderboard import Leaderboard, TableFiles
-    from metashot.experiments.pairing import results_on_same_tasks
+    from metashot.experiments.compare import by_seeds, compare_results, results_on_same_tasks
+    from metashot.experiments.leaderboard import Leaderboard
+    from metashot.experiments.table_files import TableFiles
 
     if len(runs) < 2:
         raise UserError("Name at least two runs, as in `metashot compare runs/first runs/second`.")
-    protocol, files = _protocol(split, seed, imbalance, outliers), TableFiles(out, "--out", runs) if out else None
-    score = partial(evaluate, tasks=tasks, inductive=inductive, device=device)
-    given = _given(split=split, seed=seed, shot=shot, query=query) | protocol._asdict()
-    named = results_on_same_tasks([os.fspath(run) for run in runs], score, data_dir, **given)
+    asked = Evaluation(
+        data_dir=data_dir,
+        split=split,
+        tasks=tasks,
+        shot=shot,
+        query=query,
+        seed=seed,
+        imbalance=imbalance,
+        outliers=outliers,
+        inductive=inductive,
+        device=device,
+    )
+    files = TableFiles(out, "--out", runs) if out else None
+    named = results_on_same_tasks([os.fspath(run) for run in runs], asked)
     if files:
-        files.write(Leaderboard({(name, "accuracy"): seeds for name, seeds in by_seeds(named).items()}))
+        board = Leaderboard({(name, "accuracy"): seeds for name, seeds in by_seeds(named).items()})
+        files.write(board.laid_out(), board.cells(), board.as_png())
     return compare_results(named)
 
 
@@ -235,9 +321,24 @@ def benchmark(
     workdir: PathLike = "runs/benchmark",
     **options: Any,
 ) -> list[dict[str, Any]]:
-    """Scores every method on every backbone, data set and shot, on the same tasks, and writes the tables to `workdir`.
+    """Scores every method on every backbone, data set and shot, all on the same tasks, and writes the tables.
 
-    A method is a head, a preset to train, or a run. `options` are the command's other flags. Returns the table's cells.
+    Args:
+        methods: Heads, presets to train, and finished runs.
+        datasets: The names of data sets, and folders of your own classes.
+        backbones: The networks under the heads and the presets, on data sets of images.
+        shots: Each value makes a column.
+        imbalances: Each value makes a column too. None stands for even classes.
+        seeds: How often each preset is trained.
+        workdir: The folder for the runs, the results and the tables. The same call again repeats no finished work.
+        **options: `data_dir`, `split`, `tasks`, `way`, `query`, `outliers`, `tune`, `settings` and `device`, as in
+            `evaluate`; and `steps`, as in `train`.
+
+    Returns:
+        The table's cells, each a dict with its `method`, `column`, `accuracy`, `ci95` and `caveats`.
+
+    Example:
+        cells = metashot.benchmark(["centroid", "tim"], datasets=["glyphs_features"], shots=[1])
     """
     from metashot.experiments.benchmark import Benchmark
 
@@ -260,21 +361,38 @@ def episodes(
     data_dir: PathLike | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> Any:
-    """An endless `tf.data.Dataset` of batches of tasks: the very tasks that `evaluate` scores with the same arguments.
+    """Draws the very tasks that `evaluate` scores with the same arguments.
 
-    A batch has `support`, `support_labels`, `query` and `query_labels`; each label's `classes` and `class_names`; and
-    the `support_rows` and `query_rows` that it was drawn from. Rows are uint8 images, or a `backbone`'s features.
-    `settings` may give `image_size`, `class_split` and `split_seed`.
+    Args:
+        dataset: The data set. `"folder"` stands for the classes in `data_dir`.
+        way: The classes of a task.
+        shot: The support rows of each class.
+        query: The queries of each class.
+        batch_size: The tasks of one batch.
+        split: `"test"`, `"val"`, `"train"`, or `"all"` for every class.
+        seed: It chooses the tasks.
+        imbalance: The α of a Dirichlet distribution of the classes' shares of the queries. By default they are even.
+        outliers: How many further classes give queries, and no support.
+        backbone: A network whose features take the place of the uint8 images.
+        data_dir: The data root, or one data set's own folder. By default it is `$METASHOT_DATA`, or else in the cache.
+        settings: How the data is read, such as its `image_size` and `class_split`.
+
+    Returns:
+        An endless `tf.data.Dataset`. A batch has `support`, `support_labels`, `query` and `query_labels`; each label's
+        `classes` and `class_names`; and the `support_rows` and `query_rows` that it was drawn from.
+
+    Example:
+        batch = next(iter(metashot.episodes("glyphs", way=5, shot=1, batch_size=4)))
     """
     from metashot.data.episodes import EpisodeSource
 
-    protocol = _protocol(split, seed, imbalance, outliers)
+    protocol = checked_protocol(split, seed, imbalance, outliers)
     shape = {"way": way, "shot": shot, "query": query, "batch_size": batch_size}
     chosen = override(RunSettings(), {"dataset": dataset, **shape, **(settings or {})})
     if backbone is not None:
-        from metashot.runs.backbones import open_backbone
+        from metashot.runs.backbones import backbone_for
 
-        backbone = open_backbone(backbone, chosen.source.pixels(chosen.image_size)).at_size(chosen.image_size)
+        backbone = backbone_for(backbone, chosen, data_dir)
     options: dict[str, Any] = chosen.data_options | ({"class_split": ALL} if split == ALL else {})
     inputs = read_inputs(chosen.dataset, data_dir, backbone, **options)
     check_all_have_effect(chosen, settings or (), inputs.files)
@@ -286,10 +404,18 @@ def episodes(
 
 @private_randomness()
 def load(run: PathLike) -> Any:
-    """A run folder, a checkpoint, `trained://NAME` or a `.keras` file that it saved, as a `keras.Model`.
+    """Opens a trained run as a `keras.Model`.
 
-    Call it on `(support, support_labels, query)` for the logits [tasks, queries, way]. With `training=True` it has its
-    dropout, and gradients reach its weights. A pre-training run gives its backbone, from images to features.
+    Args:
+        run: A run folder, a checkpoint, `trained://NAME`, or a `.keras` file that such a model has saved.
+
+    Returns:
+        A model that takes `(support, support_labels, query)` and gives the logits [tasks, queries, way]. With
+        `training=True` it has its dropout. A pre-training run gives its backbone, from images to features.
+
+    Example:
+        model = metashot.load("trained://aml_omniglot_5way_1shot")
+        logits = model((batch.support, batch.support_labels, batch.query))
     """
     import keras
 

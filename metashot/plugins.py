@@ -10,6 +10,7 @@ from metashot.models.backbones.catalogue import ARCHITECTURES, Architecture
 from metashot.presets.catalogue import ALL_PRESETS, PRESETS, ROLES, SETTINGS_CLASSES, Role, settings_class_for
 from metashot.presets.overrides import override
 from metashot.utils.errors import UserError
+from metashot.utils.reuse import users_code
 
 Registered = TypeVar("Registered", bound=type)
 
@@ -81,4 +82,5 @@ def register(build: Registered, **presets: Mapping[str, object]) -> Registered:
             _add(build, build, HEADS, "head", presets)
         else:
             _add_method(build, presets)
+    users_code([build])  # now, while its file is still what was loaded
     return build

@@ -1,6 +1,8 @@
 """Writes docs/reference.md from the docstrings of the public API."""
 
 import inspect
+import re
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +21,7 @@ _OPENING = """<!-- Written by `python -m tools.reference_page` from the docstrin
 # Python reference
 
 These names, `__version__`, and the commands with their flags are the public API, which later releases keep working.
-All other modules may change. An argument that is not explained here means what the
-[flag](usage.md) of the same name does.
+All other modules may change.
 
 No call changes the state of your random generators. Importing `metashot` does not load TensorFlow. It teaches Pillow
 to open HEIC files and Keras to load our models, and it sets `TF_ENABLE_ONEDNN_OPTS` and `TF_FORCE_GPU_ALLOW_GROWTH`
@@ -35,13 +36,27 @@ def _call(name: str, function: Any) -> str:
     return f"{name}{signature.replace(parameters=bare, return_annotation=empty)}"
 
 
+def _section(title: str, body: str) -> str:
+    if title == "Example":
+        return f"```python\n{body}\n```"
+    if title == "Returns":
+        return f"It returns {body[0].lower()}{body[1:]}"
+    arguments = (" ".join(item.split()).split(": ", 1) for item in re.split(r"\n(?=\S)", body))
+    return "\n".join(f"- `{name}`: {meaning}" for name, meaning in arguments)
+
+
+def _as_markdown(docstring: str) -> str:
+    sections = re.compile(r"^(Args|Returns|Example):\n((?:    .*\n?)+)", re.MULTILINE)
+    return sections.sub(lambda found: _section(found[1], textwrap.dedent(found[2]).strip()) + "\n", docstring).strip()
+
+
 def _entry(name: str) -> str:
     thing = getattr(metashot, name)
     is_called = inspect.isfunction(thing) or name == "Classifier"
     parts = [
         f"## {name}",
         *([f"`{_call(f'metashot.{name}', thing)}`"] if is_called else []),
-        inspect.getdoc(thing) or "",
+        _as_markdown(inspect.getdoc(thing) or ""),
     ]
     members = {member: getattr(thing, member) for member in _MEMBERS.get(name, ())}
     listed = [f"- `{_call(key, one)}`: {' '.join((inspect.getdoc(one) or '').split())}" for key, one in members.items()]

@@ -21,14 +21,15 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from metashot.data.images.decoding import Picture, PixelFormat, decode_in_parallel
+from metashot.data.images.decoding import Picture, PixelFormat, decode_with_digests, depth_of_set, is_raw
 from metashot.data.images.form import Form, files_under
 from metashot.data.labelled import LabelledSet
 from metashot.utils.cache import cache_root, writing_to_cache
+from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of
+from metashot.utils.reuse import reuse_key
 from metashot.utils.staging import staging_folder
 
-_VERSION = 3  # raise it when decoding or the layout changes; caches are then rebuilt
 ClassKey = tuple[str | None, str]  # the split, where the files state it, and the name
 
 
@@ -45,6 +46,8 @@ class ImageCache:
     rows: np.ndarray
     classes: list[CachedClass]
     is_image: np.ndarray  # for each of the form's pictures; the others are stray files
+    digests: np.ndarray  # of each row's image
+    bits: int  # the depth of the set
 
     def merged_classes(self) -> list[CachedClass]:
         """For dividing them anew: a class that lies in several split folders is one."""
@@ -62,7 +65,8 @@ class ImageCache:
 
         def pictures(rows: np.ndarray) -> Iterator[Picture]:
             images = compress(chain.from_iterable(found.pictures for found in self.form.classes()), self.is_image)
-            return compress(images, np.isin(np.arange(rows.max() + 1), rows))
+            wanted = compress(images, np.isin(np.arange(rows.max(initial=0) + 1), rows))
+            return (picture._replace(bits=self.bits) for picture in wanted)
 
         return LabelledSet(
             self.rows,
@@ -73,6 +77,7 @@ class ImageCache:
             quarter_turns=quarter_turns,
             known_digests=tuple(member.digest for member in members),
             pictures=pictures,
+            row_digests=self.digests,
         )
 
 
@@ -88,38 +93,54 @@ def _state(sources: Sequence[Path]) -> tuple[str, int]:
     return state.hexdigest()[:16], count
 
 
-def _write_pixels(form: Form, wanted: PixelFormat, files: int, path: Path) -> tuple[list[ClassKey], np.ndarray]:
-    """The classes, and each picture's class number or, for a stray file, -1. A class may come in several parts."""
+class _Written(NamedTuple):
+    classes: list[ClassKey]
+    labels: np.ndarray  # each picture's class number or, for a stray file, -1
+    digests: np.ndarray
+    bits: int
+
+
+def _write_pixels(form: Form, wanted: PixelFormat, files: int, path: Path) -> _Written:
+    """A class may come in several parts."""
     place = os.path.commonpath(form.sources)
     print(f"Decoding the images of {place} ({form.description}), once", file=sys.stderr, flush=True)
     numbers, labels, unreadable = dict[ClassKey, int](), array("i"), list[str]()
+    digests, bits, classes = array("Q"), 0, form.classes()
+    if form.file_per_picture:  # pickles and records hold 8 bits, and are too large to go through twice
+        listed = list(classes)
+        every = [picture for found in listed for picture in found.pictures]
+        classes, bits = iter(listed), depth_of_set(every)
+        if raw := [picture.name for picture in every if is_raw(picture.name)]:
+            note(f"passed over {len(raw):,} raw files, which metashot does not develop: {some_of(raw, 2)}")
 
     def pictures() -> Iterator[Picture]:
-        for split, name, members in form.classes():
+        for split, name, members in classes:
             labels.extend([numbers.setdefault((split, name), len(numbers))] * len(members))
-            yield from members
+            yield from (member._replace(bits=bits) for member in members) if bits else members
 
     total = files if form.file_per_picture else None
     with path.open("wb") as file:
-        decoded = tqdm(decode_in_parallel(pictures(), wanted), total=total, unit="image", disable=None)
-        for position, pixels in enumerate(decoded):
-            if isinstance(pixels, DataError):
-                unreadable.append(str(pixels))
-            elif pixels is None:
+        decoded = tqdm(decode_with_digests(pictures(), wanted), total=total, unit="image", disable=None)
+        for position, found in enumerate(decoded):
+            if isinstance(found, DataError):
+                unreadable.append(str(found))
+            elif found is None:
                 labels[position] = -1
             else:
+                pixels, digest = found
                 file.write(pixels.data)
+                digests.append(digest)
         file.flush()
         os.fsync(file.fileno())
     if unreadable:
         raise DataError(f"Cannot read {some_of(sorted(unreadable))}. Replace or remove these files.")
     if not path.stat().st_size:
         raise DataError(f"There are no images in {some_of(form.sources)}. Point --data_dir at the class folders.")
-    return list(numbers), np.array(labels)
+    return _Written(list(numbers), np.array(labels), np.array(digests, np.uint64), bits)
 
 
 def _build(form: Form, wanted: PixelFormat, by_content: bool, files: int, folder: Path) -> None:
-    keys, labels = _write_pixels(form, wanted, files, folder / "pixels.u8")
+    keys, labels, digests, bits = _write_pixels(form, wanted, files, folder / "pixels.u8")
     is_image = labels >= 0
     pixels = np.memmap(folder / "pixels.u8", np.uint8, "r").reshape(is_image.sum(), -1).view(np.ndarray)
     order = np.argsort(labels[is_image], kind="stable")
@@ -135,13 +156,16 @@ def _build(form: Form, wanted: PixelFormat, by_content: bool, files: int, folder
         for row in rows:
             content.update(pixels[row].data)
         classes.append((split, name, len(rows), content.hexdigest()))
-    np.savez(folder / "index.npz", classes=json.dumps(classes), order=order, is_image=is_image)
+    np.savez(
+        folder / "index.npz", classes=json.dumps(classes), order=order, is_image=is_image, digests=digests, bits=bits
+    )
 
 
 def _read(form: Form, folder: Path, wanted: PixelFormat) -> ImageCache | None:
     try:
         with (folder / "index.npz").open("rb") as file, np.lib.npyio.NpzFile(file) as index:
             listed, order, is_image = json.loads(index["classes"].item()), index["order"], index["is_image"]
+            digests, bits = index["digests"], int(index["bits"])
         classes, end = [], 0
         for split, name, count, content in listed:
             classes.append(CachedClass(split, name, order[end : end + count], content))
@@ -149,7 +173,8 @@ def _read(form: Form, folder: Path, wanted: PixelFormat) -> ImageCache | None:
         shape = (end, wanted.size, wanted.size, wanted.channels)
         if (folder / "pixels.u8").stat().st_size != math.prod(shape):
             return None
-        return ImageCache(form, np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape), classes, is_image)
+        rows = np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape)
+        return ImageCache(form, rows, classes, is_image, digests, bits)
     except Exception:  # absent or damaged, which makes zipfile raise many kinds
         return None
 
@@ -157,9 +182,10 @@ def _read(form: Form, folder: Path, wanted: PixelFormat) -> ImageCache | None:
 def cached_images(form: Form, wanted: PixelFormat, by_content: bool = False, variant: str = "") -> ImageCache:
     """`by_content` orders a class's rows by their pixels. `variant` names a form that reads only part of its files."""
     sources = [source.resolve() for source in form.sources]
-    identity = (_VERSION, list(map(str, sources)), wanted, by_content, variant, form.description)
+    identity = (list(map(str, sources)), wanted, by_content, variant, form.description)
     which = hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
-    state, files = _state(sources)
+    times, files = _state(sources)
+    state = reuse_key(("data/images",), files=times)
     slot = cache_root() / "images" / which
     if cached := _read(form, slot / state, wanted):
         return cached

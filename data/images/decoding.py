@@ -3,7 +3,7 @@
 import io
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
@@ -12,9 +12,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pillow_heif
+import xxhash
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from metashot.data.images import depth, salvage
+from metashot.data.images.depth import DeepImage
 from metashot.utils.errors import DataError
 from metashot.utils.files import is_named_as_image
 
@@ -25,7 +27,10 @@ _PICTURES_A_JOB = 10
 _JOBS_AT_ONCE = 32
 Made = TypeVar("Made")
 
-# What undoes each EXIF orientation.
+# A camera's raw file is often a TIFF whose first image is only a thumbnail.
+_RAW_SUFFIXES = frozenset(".3fr .arw .cr2 .cr3 .dng .erf .iiq .nef .nrw .orf .pef .raf .rw2 .sr2 .srw".split())  # noqa: SIM905
+# What undoes each EXIF orientation. ImageOps.exif_transpose would also write the metadata again, which fails
+# on damaged metadata, and would not know that of an image that was made anew from deeper samples.
 _UPRIGHT = dict(enumerate(map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))
 _TIFF = (b"II*\0", b"MM\0*")
 _limit_lock, _callers_limits = threading.Lock(), list[int | None]()
@@ -36,6 +41,7 @@ pillow_heif.register_heif_opener()
 class Picture(NamedTuple):
     name: str  # says where it is, in messages
     content: Path | bytes | np.ndarray | Image.Image
+    bits: int = 0  # the depth of its set, in case it has more than 8 bits and does not state how many
 
 
 class Crop(NamedTuple):
@@ -79,9 +85,9 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
     return None
 
 
-def _as_shown(image: Image.Image, turn: Image.Transpose | None, channels: int) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = depth.from_deep_grey(image)
+def _as_shown(image: Image.Image | DeepImage, turn: Image.Transpose | None, channels: int, bits: int) -> Image.Image:
+    if isinstance(image, DeepImage):
+        image = image.eight_bits(bits)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB" if channels == 3 else "L")
@@ -122,7 +128,7 @@ def _check_size(image: Image.Image) -> None:
         raise DataError(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels")
 
 
-def _from_file(content: Path | bytes, files: ExitStack) -> tuple[Image.Image, Image.Transpose | None]:
+def _from_file(content: Path | bytes, files: ExitStack) -> tuple[Image.Image | DeepImage, Image.Transpose | None]:
     try:
         image: Image.Image = files.enter_context(_open(content))
         _check_size(image)
@@ -138,11 +144,33 @@ def _from_file(content: Path | bytes, files: ExitStack) -> tuple[Image.Image, Im
     else:
         if salvage.may_lack_rows(image):
             salvage.whole_jpeg(_bytes(content))
-    return depth.from_deep_colour(image, lambda: _open(content)) if is_deep else image, _turn(image)
+    return depth.deep_colour(image, _open(content)) if is_deep else image, _turn(image)
+
+
+def _loaded(picture: Picture, files: ExitStack) -> tuple[Image.Image | DeepImage, Image.Transpose | None]:
+    content = picture.content
+    if isinstance(content, np.ndarray) and content.dtype == np.uint16:
+        return DeepImage(content.squeeze(), 16), None
+    if isinstance(content, Path | bytes):
+        image, turn = _from_file(content, files)
+    else:
+        image = Image.fromarray(content.squeeze()) if isinstance(content, np.ndarray) else content
+        _check_size(image)
+        image.load()
+        turn = _turn(image)
+    if isinstance(image, Image.Image) and image.mode.startswith(("I", "F")):
+        return depth.deep_grey(image), turn
+    return image, turn
+
+
+def is_raw(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in _RAW_SUFFIXES
 
 
 def is_image(path: Path) -> bool:
     """By its name or, failing that, its first bytes. A damaged image is one too."""
+    if is_raw(path.name):
+        return False
     try:
         if not is_named_as_image(path.name):
             _open(path).close()
@@ -155,14 +183,11 @@ def is_image(path: Path) -> bool:
 
 def read_picture(picture: Picture, channels: int, use: Callable[[Image.Image], Made]) -> Made | None:
     """What `use` makes of the upright image; or None for a stray file, which neither is one nor is named as one."""
+    if is_raw(picture.name):
+        return None
     try:
         with _with_our_pixel_limit(), ExitStack() as files:
-            if isinstance(content := picture.content, Path | bytes):
-                return use(_as_shown(*_from_file(content, files), channels))
-            image = Image.fromarray(content.squeeze()) if isinstance(content, np.ndarray) else content
-            _check_size(image)
-            image.load()
-            return use(_as_shown(image, _turn(image), channels))
+            return use(_as_shown(*_loaded(picture, files), channels, picture.bits))
     except UnidentifiedImageError:
         if not is_named_as_image(picture.name):
             return None
@@ -195,3 +220,34 @@ def in_parallel(read: Callable[[Picture], Made], pictures: Iterable[Picture]) ->
 
 def decode_in_parallel(pictures: Iterable[Picture], wanted: PixelFormat) -> Iterator[np.ndarray | DataError | None]:
     return in_parallel(lambda picture: decode(picture, wanted), pictures)
+
+
+def _digest(image: Image.Image) -> int:
+    return xxhash.xxh3_64_intdigest((image if image.mode == "RGB" else image.convert("RGB")).tobytes())
+
+
+def decode_with_digests(
+    pictures: Iterable[Picture], wanted: PixelFormat
+) -> Iterator[tuple[np.ndarray, int] | DataError | None]:
+    """Each with a digest of the image before it is resized, by which a copy is known in any lossless format."""
+
+    def use(image: Image.Image) -> tuple[np.ndarray, int]:
+        return to_pixels(image, wanted), _digest(image)
+
+    return in_parallel(lambda picture: read_picture(picture, wanted.channels, use), pictures)
+
+
+def _needed_bits(picture: Picture) -> int:
+    content = picture.content
+    if picture.name.lower().endswith((".jpg", ".jpeg")) or is_raw(picture.name):
+        return 0
+    with suppress(Exception), _with_our_pixel_limit(), ExitStack() as files:  # reading it will say what is wrong
+        if not isinstance(content, Path | bytes) or depth.may_be_deep(_bytes(content, 32)):
+            image, _ = _loaded(picture, files)
+            return image.needed_bits if isinstance(image, DeepImage) else 0
+    return 0
+
+
+def depth_of_set(pictures: Sequence[Picture]) -> int:
+    """The `bits` for all of these pictures, or 0 if none needs any."""
+    return max(map(_needed_bits, pictures), default=0)

@@ -1,20 +1,50 @@
-"""From samples of more than 8 bits, which Pillow would clip or cut short, to the 8 that a viewer shows."""
+"""From samples of more than 8 bits, which Pillow would clip or cut short, to the 8 that a viewer shows.
 
-from collections.abc import Callable
+A file that states its depth is scaled by that. But cameras also store 10 or 12 bits in 16 and say nothing, so the
+images of a set share the depth that its brightest sample needs.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFile
 
-_BITS, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339  # TIFF's tags
+_BITS, _PHOTOMETRIC, _MOST, _SAMPLE_FORMAT = 258, 262, 281, 339  # TIFF's tags
 _OTHER_BYTE = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B"}
+_PNG_DEPTH_BYTE = 24
 
 
-def eight_bits(samples: np.ndarray, bits: int) -> np.ndarray:
-    """Cameras store 12 bits in 16. So unused bits are dropped, four at a time: just where it would be near black."""
-    if samples.min() < 0:
-        raise ValueError("it has negative pixels, so its black is unknown. Save it with 8 or 16 unsigned bits")
-    used = min(bits, max(8, -(-int(samples.max()).bit_length() // 4) * 4))
-    return (samples >> (used - 8)).astype(np.uint8)
+class DeepImage(NamedTuple):
+    samples: np.ndarray
+    container_bits: int
+    stated_bits: int = 0
+    white_is_zero: bool = False
+    transparent: object = None  # the sample value that is
+
+    @property
+    def needed_bits(self) -> int:
+        """An even number, as a sensor's is; or 0 if the file states its own."""
+        if self.samples.min() < 0:
+            raise ValueError("it has negative pixels, so its black is unknown. Save it with 8 or 16 unsigned bits")
+        used = int(self.samples.max()).bit_length()
+        return 0 if self.stated_bits else min(self.container_bits, max(8, used + used % 2))
+
+    def eight_bits(self, bits_of_set: int) -> Image.Image:
+        """With no depth for its set, it takes its own."""
+        own = self.needed_bits
+        bits = self.stated_bits or min(bits_of_set, self.container_bits) or own
+        pixels = np.minimum(self.samples >> (bits - 8), 255).astype(np.uint8)
+        if self.white_is_zero:
+            pixels = 255 - pixels
+        if self.transparent is not None:
+            pixels[(np.atleast_3d(self.samples) == self.transparent).all(-1)] = 255
+        return Image.fromarray(pixels)
+
+
+def may_be_deep(start: bytes) -> bool:
+    """By a file's first 32 bytes."""
+    is_deep_png = start.startswith(b"\x89PNG") and start[_PNG_DEPTH_BYTE : _PNG_DEPTH_BYTE + 1] == b"\x10"
+    return is_deep_png or start.startswith((b"II", b"MM", b"P5", b"P2"))
 
 
 def _raw_mode(tile: ImageFile._Tile) -> object:
@@ -35,29 +65,31 @@ def _low_bytes(image: ImageFile.ImageFile) -> np.ndarray:
         return np.asarray(image)
 
 
-def _on_white(pixels: np.ndarray, samples: np.ndarray, clear: object) -> Image.Image:
-    if clear is not None:
-        pixels[(np.atleast_3d(samples) == clear).all(-1)] = 255
-    return Image.fromarray(pixels)
+def _stated_bits(image: Image.Image, container_bits: int) -> int:
+    if image.format == "PPM":  # Pillow stretches its stated maximum to 16 bits
+        return 16
+    if container_bits < 15:
+        return container_bits
+    most = int(np.max(getattr(image, "tag_v2", {}).get(_MOST, 0)))
+    is_a_depth = most & (most + 1) == 0 and 255 <= most < 2**container_bits - 1  # and not one image's brightest
+    return most.bit_length() if is_a_depth else 0
 
 
-def from_deep_colour(image: Image.Image, open_again: Callable[[], ImageFile.ImageFile]) -> Image.Image:
-    high, clear = np.asarray(image), image.info.get("transparency")
-    if high.max() >= 16 and clear is None:
-        return image
-    samples = high.astype(np.uint16) << 8 | _low_bytes(open_again())
-    return _on_white(eight_bits(samples, 16), samples, clear)
+def deep_colour(image: Image.Image, opened_again: ImageFile.ImageFile) -> DeepImage:
+    samples = np.asarray(image).astype(np.uint16) << 8 | _low_bytes(opened_again)
+    return DeepImage(samples, 16, _stated_bits(image, 16), transparent=image.info.get("transparency"))
 
 
-def from_deep_grey(image: Image.Image) -> Image.Image:
+def deep_grey(image: Image.Image) -> DeepImage:
     samples, tags = np.asarray(image), getattr(image, "tag_v2", {})
-    is_signed, bits = tags.get(_SAMPLE_FORMAT, (1,))[0] == 2, tags.get(_BITS, (8 * samples.itemsize,))[0]
+    white_is_zero = tags.get(_PHOTOMETRIC) == 0
     if image.mode == "F":
         if not 0 <= samples.min() <= samples.max() <= 1:
             raise ValueError("its pixels are floating-point and not from 0 to 1, so its white is unknown")
-        pixels = np.rint(255 * samples).astype(np.uint8)
-    else:
-        unsigned = samples.view(np.uint32) if bits == 32 and tags and not is_signed else samples
-        pixels = eight_bits(unsigned, bits - is_signed)
-    white_is_zero = tags.get(_PHOTOMETRIC) == 0
-    return _on_white(255 - pixels if white_is_zero else pixels, samples, image.info.get("transparency"))
+        return DeepImage(np.rint(255 * samples).astype(np.uint8), 8, 8, white_is_zero)
+    is_signed = tags.get(_SAMPLE_FORMAT, (1,))[0] == 2
+    bits = tags.get(_BITS, (8 * samples.itemsize,))[0]
+    if bits == 32 and tags and not is_signed:
+        samples = samples.view(np.uint32)
+    bits -= is_signed
+    return DeepImage(samples, bits, _stated_bits(image, bits), white_is_zero, image.info.get("transparency"))

@@ -6,7 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from metashot.data.images.list_files import Entry, parts_of
+from metashot.data.images.list_files import Entry
+from metashot.data.images.list_tables import parts_of
 from metashot.data.names import composed, folded
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of
@@ -38,11 +39,11 @@ def as_listed(names: Sequence[str], entries: Sequence[Entry]) -> Splits:
         loose[folded(name)].append(index)
     splits: Splits = [None] * len(names)
     unknown = []
-    for entry in {entry[1::2]: entry for entry in entries}.values():
+    for entry in {(entry.split, entry.label): entry for entry in entries}.values():
         parts = parts_of(re.sub(r"/rot\d{3}$", "", composed(entry.label)))  # Omniglot's lists name each quarter-turn
         endings = ["/".join(parts[start:]) for start in range(len(parts))]
         found = next(filter(None, (exact.get(ending) or loose.get(folded(ending)) for ending in endings)), [])
-        if len({names[index] for index in found}) != 1:
+        if len({names[index] for index in found}) != 1 and not entry.may_be_header:
             unknown.append(f"{entry.label} ({entry.place})")
         for index in found:
             if splits[index] not in (None, entry.split):

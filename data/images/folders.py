@@ -1,7 +1,8 @@
 """Class folders, with or without train, val and test folders around them."""
 
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from metashot.data.images.form import ClassPictures, Form, files_under, has_images, is_followed, pictures_of, subfolders
@@ -10,6 +11,7 @@ from metashot.data.locations import descend
 from metashot.data.names import composed
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of
+from metashot.utils.files import is_named_as_image
 
 SPLIT_SPELLINGS = {
     "train": ("train", "training", "base", "background"),
@@ -43,10 +45,34 @@ def require_all_splits(found: Mapping[str, Path], folder: Path, pattern: str = "
             raise DataError(f"{folder / pattern.format(split)} is missing. Put it beside the other splits.")
 
 
-def _without_enclosure(folder: Path) -> Path:
-    """`train/train/…`, as unzipping leaves it, is `train/…`."""
-    inner = subfolders(folder)
-    return inner[0] if len(inner) == 1 and subfolders(inner[0]) else folder
+def without_enclosures(folder: Path) -> Path:
+    """Unzipping leaves `photos/photos/cat`. A lone folder with photos of its own and one folder is a class."""
+    inner = _image_folders(folder)
+    if len(inner) != 1:
+        return folder
+    below = _image_folders(inner[0])
+    has_own_photos = any(map(is_named_as_image, os.listdir(inner[0])))
+    return without_enclosures(inner[0]) if len(below) > 1 or (below and not has_own_photos) else folder
+
+
+def class_folders(folder: Path, trees: Sequence[Path]) -> Iterator[tuple[str, list[Path]]]:
+    """Each class with its files at any depth. macOS stores accents decomposed; the class is the same."""
+    for inner in subfolders(folder):
+        if is_followed(inner, trees):
+            yield composed(inner.name), [Path(file.path) for file in files_under(inner, trees, say=True)]
+
+
+def check_no_flat_splits(folder: Path) -> None:
+    """Folders of photos that are named train and test are splits, unless they are two classes among many."""
+    inner = _image_folders(folder)
+    named = {split: path for path in inner if (split := split_named(path.name))}
+    plainly = {split for split, path in named.items() if split[:3] in path.name.lower()}
+    others = len(inner) - len(named)
+    if len(named) > 1 and (not others or (others < len(SPLITS) and "train" in plainly and len(plainly) > 1)):
+        raise DataError(
+            f"{some_of(path.name for path in named.values())} in {folder} are splits, not classes, and nothing "
+            "labels their photos. Put class folders, or a list with the columns path and label, in each."
+        )
 
 
 def _form(splits: Mapping[str, Path] | Mapping[None, Path]) -> Form:
@@ -54,10 +80,10 @@ def _form(splits: Mapping[str, Path] | Mapping[None, Path]) -> Form:
 
     def classes() -> Iterator[ClassPictures]:
         for split, folder in splits.items():
-            for class_folder in subfolders(_without_enclosure(folder)):
-                if is_followed(class_folder, trees):
-                    files = [Path(file.path) for file in files_under(class_folder, trees, say=True)]
-                    yield ClassPictures(split, composed(class_folder.name), pictures_of(files))
+            lone = _image_folders(folder)
+            is_doubled = split and len(lone) == 1 and subfolders(lone[0])  # train/train/…
+            for name, files in class_folders(lone[0] if is_doubled else folder, trees):
+                yield ClassPictures(split, name, pictures_of(files))
 
     return Form("class folders", trees, classes, file_per_picture=True)
 
@@ -88,6 +114,7 @@ def split_folders(folder: Path) -> Form | None:
 
 
 def own_folders(folder: Path) -> Form | None:
+    """A user's class folders, with or without split folders around them."""
     with_images = _image_folders(folder)
     found = {split: path for split, path in find_split_folders(folder).items() if _image_folders(path)}
     others = [path for path in with_images if path not in found.values()]
@@ -105,18 +132,7 @@ def own_folders(folder: Path) -> Form | None:
         if others:
             note(f"passed over {some_of(others)}, beside the split folders")
         return _form(found)
-    if len(with_images) == 1:  # it only encloses the classes
-        return own_folders(with_images[0])
-    return _form({None: folder}) if with_images else None
-
-
-def folders_as_first_read(folder: Path) -> Form | None:
-    """`own_folders` of version 0.1, which knew fewer split folders. Its runs still find their classes this way."""
-    found = find_split_folders(folder)
-    known = {split: path for split, path in found.items() if path.name.lower().startswith(split[:3])}
-    if "train" in known and len(known) > 1:
-        return _form(known)
-    with_images = _image_folders(folder)
     if len(with_images) == 1:
-        return folders_as_first_read(with_images[0])
+        return own_folders(with_images[0]) if without_enclosures(folder) != folder else None
+    check_no_flat_splits(folder)
     return _form({None: folder}) if with_images else None

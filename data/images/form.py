@@ -26,6 +26,7 @@ class Form(NamedTuple):
     sources: Sequence[Path]  # the files and folders that it is read from
     classes: Callable[[], Iterator[ClassPictures]]  # called only when there is no cache, or for a backbone's own pixels
     file_per_picture: bool = False  # if so, the progress bar knows its end
+    is_from_lists: bool = False
 
 
 def is_hidden(name: str) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metashot.data.benchmarks import standard_classes
+from metashot.data.caveats import Caveat, Kind
 from metashot.data.images import tfds
 from metashot.data.images.cache import cached_images
 from metashot.data.images.form import ClassPictures, Form, files_under, has_images, is_followed, pictures_of, subfolders
@@ -102,8 +103,11 @@ class LargeSet(Source):
         cache = cached_images(form, self.pixels(options.image_size), variant=name)
         train = cache.labelled_set(cache.classes, str(folder))
         count = len(train.classes)
-        caveats = [f"{count:,} classes, where {self.title} has {self.classes:,}"] if count != self.classes else []
-        return Dataset(name, {"train": train}, f"{self.title}, from {form.description}", caveats)
+        caveats = []
+        if count != self.classes:
+            caveats.append(Caveat(Kind.NOT_STANDARD, f"{count:,} classes, where {self.title} has {self.classes:,}"))
+        origin = f"{self.title}, from {form.description}"
+        return Dataset(name, {"train": train}, origin, caveats, is_whole_benchmark=not caveats)
 
 
 IMAGENET_900 = LargeSet(

@@ -13,6 +13,7 @@ from metashot.data.locations import descend
 from metashot.data.safe_pickle import as_text, load_pickle
 from metashot.utils.errors import DAMAGED_ARCHIVE, DataError
 
+TIERED_NAME_FILES = ("class_names.txt", "synsets.txt")
 Contents = tuple[Sequence[Any], Mapping[Any, Sequence[int]]]  # images, and each class's rows
 
 
@@ -88,6 +89,14 @@ def fc100_pickles(folder: Path) -> Form | None:
     return _with_labels("FC100's pickles", files) if files else None
 
 
+def _wordnet_ids(name_files: Sequence[Path]) -> dict[str, str]:
+    """By each class's words, from two lists in the same order. Words that two classes share, as "crane", tell none."""
+    if len(name_files) < len(TIERED_NAME_FILES):
+        return {}
+    words, ids = ([line.strip() for line in path.read_text("utf-8").strip().splitlines()] for path in name_files)
+    return {word: wordnet_id for word, wordnet_id in zip(words, ids, strict=True) if words.count(word) == 1}
+
+
 def tiered_files(folder: Path) -> Form | None:
     for prefix, ending in (("", "_png.pkl"), ("tiered-imagenet-", "_png.pkl"), ("", ".npz")):
         if files := find_split_paths(folder, f"{prefix}{{}}_images{ending}"):
@@ -98,14 +107,19 @@ def tiered_files(folder: Path) -> Form | None:
     if not labels:
         raise DataError(f"{folder / f'{prefix}train_labels.pkl'} is missing. Put it beside the images.")
 
+    name_files = [path for name in TIERED_NAME_FILES if (path := descend(folder, prefix + name))]
+
     def read(split: str) -> Contents:
         if ending == ".npz":
             with np.load(files[split], allow_pickle=False) as archive:
-                images = archive["images"]
+                images = archive["images"][..., ::-1]  # OpenCV wrote them, as BGR
         else:
             images = load_pickle(files[split])
         content = load_pickle(labels[split])
         by_label = _rows_by_label(content["label_specific" if "label_specific" in content else "labels"], images)
-        return images, {f"{split}-{label:04d}": rows for label, rows in by_label.items()}  # labels restart at 0
+        words = [as_text(name).strip() for name in content.get("label_specific_str", ())]
+        wordnet_ids = _wordnet_ids(name_files)
+        names = {label: wordnet_ids[word] for label, word in enumerate(words) if word in wordnet_ids}
+        return images, {names.get(label, f"{split}-{label:04d}"): rows for label, rows in by_label.items()}
 
-    return _form("arrays" if ending == ".npz" else "PNG pickles", files, read, *labels.values())
+    return _form("arrays" if ending == ".npz" else "PNG pickles", files, read, *labels.values(), *name_files)

@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from metashot.data.benchmarks import check_test_classes, standard_classes
+from metashot.data.caveats import Caveat, Kind
 from metashot.data.download import downloads
 from metashot.data.images import omniglot, pickles
 from metashot.data.images.cache import CachedClass, cached_images
 from metashot.data.images.division import Splits, as_listed, completed, drawn
-from metashot.data.images.folders import find_split_folders, folders_as_first_read, own_folders, split_folders
+from metashot.data.images.folders import find_split_folders, own_folders, split_folders
 from metashot.data.images.form import Form, has_images, subfolders
-from metashot.data.images.split_lists import ANOTHER_SPLIT, Lists, find_lists, listed_files
+from metashot.data.images.list_tables import FOLDER, Columns
+from metashot.data.images.listed_photos import listed_files
+from metashot.data.images.split_lists import ANOTHER_SPLIT, Lists, find_label_lists, find_split_lists
 from metashot.data.labelled import ALL, SPLITS, Dataset
 from metashot.data.names import folded
 from metashot.data.source import Reading, Source
@@ -28,9 +31,9 @@ def plain_name(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))
 
 
-def _chosen_lists(class_split: str) -> Lists:
+def _chosen_lists(class_split: str, columns: Columns) -> Lists:
     path = Path(class_split).expanduser()
-    if lists := path.is_dir() and find_lists(path, is_chosen=True):
+    if lists := path.is_dir() and find_split_lists(path, columns, is_chosen=True):
         return lists
     raise DataError(
         f"class_split is {class_split!r}, which {'holds no lists' if path.is_dir() else 'is not a folder'}. "
@@ -82,7 +85,9 @@ class ImageSource(Source):
             return False
         is_its_own = self.title is None or any(map(self._is_named, (folder, folder.parent)))
         is_root = any(plain_name(inner.name) in _NAMED_FOLDERS for inner in subfolders(folder))
-        return (is_its_own and has_images(folder)) or (not is_root and has_images(folder) and bool(find_lists(folder)))
+        if not has_images(folder):
+            return False
+        return is_its_own or (not is_root and bool(find_split_lists(folder, Columns())))
 
     def _candidates(self, folder: Path, depth: int = 0) -> Iterator[Path]:
         """Folders named after the benchmark, what `folder` merely encloses, and `folder` itself."""
@@ -117,30 +122,31 @@ class ImageSource(Source):
 
     def _form_and_lists(self, folder: Path, options: Reading) -> tuple[Form, Lists | None]:
         """With any lists of classes, which are still to be applied."""
-        form = self._form(folder)
-        if options.ignores_lists and (form := form or folders_as_first_read(folder)):
-            return form, None
+        form, columns = self._form(folder), Columns(options.path_column, options.label_column)
+        is_standard = options.class_split == "standard" and not options.recorded_split
+        lists = None
         if options.class_split not in ("standard", "random", ALL):
-            lists: Lists | None = _chosen_lists(options.class_split)
-        elif form and not form.file_per_picture:
-            lists = None
-        elif options.class_split != "standard" and (form := form or own_folders(folder)):
-            return form, None
-        else:
-            lists = find_lists(folder)
-        # Split folders come with lists that say the same, which need only be checked.
-        is_checked = options.class_split == "standard" and _agrees_with_folders(lists, folder)
-        if lists and lists.name_files and self.takes_listed_files and not is_checked:
-            return listed_files(lists, folder), None
-        if not (form := form or own_folders(folder)):
-            raise DataError(f"{folder} holds images, but in no class folders. {self.by_hand(folder.parent)}")
-        return form, None if is_checked else lists
+            lists = _chosen_lists(options.class_split, columns)
+        elif is_standard and (not form or form.file_per_picture):
+            lists = find_split_lists(folder, columns)
+            if _agrees_with_folders(lists, folder):
+                lists = None
+        if lists and lists.name_files and self.takes_listed_files:
+            return listed_files(lists.files, folder, columns), None
+        if not form and not options.recorded_split and (labels := find_label_lists(folder, columns)):
+            return listed_files(labels.files, folder, columns), lists
+        if form := form or own_folders(folder):
+            return form, lists
+        raise DataError(f"{folder} holds images, but in no class folders. {self.by_hand(folder.parent)}")
 
     def _divided(
         self, classes: Sequence[CachedClass], lists: Lists | None, folder: Path, options: Reading
     ) -> tuple[Splits, str, bool]:
         """Each class's split, how it was chosen, and whether `split_seed` had a part in that."""
         names, stated, seed = [one.name for one in classes], [one.split for one in classes], options.split_seed
+        if options.recorded_split:
+            recorded = {name: split for split, members in options.recorded_split.items() for name in members}
+            return [recorded.get(name) for name in names], "as the run recorded it", False
         if options.class_split == ALL:
             return [ALL] * len(names), "not divided", False
         if options.class_split == "random":
@@ -168,13 +174,21 @@ class ImageSource(Source):
             note(f"{folder} does not state a whole split, so {chosen}. To use your own, add --set=class_split=DIR.")
         return splits, how, bool(own)
 
+    def is_whole(self, classes: Sequence[CachedClass]) -> bool:
+        """Whether these are all of this benchmark's images, also where they are read as a user's own."""
+        if sum(len(one.rows) for one in classes) != self.images:
+            return False
+        standard = {name for split in SPLITS for name in self.standard_classes(split) or ()}
+        return not standard or standard == {one.name for one in classes}
+
     def standard_classes(self, split: str) -> list[str] | None:
         return standard_classes(self.title, split) if self.title and self.has_standard_split else None
 
     def read(self, name: str, folder: Path, options: Reading) -> Dataset:
         form, lists = self._form_and_lists(folder, options)
         cache = cached_images(form, self.pixels(options.image_size), self.by_content)
-        classes = cache.merged_classes() if lists or options.class_split in ("random", ALL) else cache.classes
+        is_divided_anew = lists or options.recorded_split or options.class_split in ("random", ALL)
+        classes = cache.merged_classes() if is_divided_anew else cache.classes
         divided, how, uses_seed = self._divided(classes, lists, folder, options)
         splits = {
             split: cache.labelled_set(members, f"the {split} split of {folder}", self.quarter_turns)
@@ -186,9 +200,10 @@ class ImageSource(Source):
         if self.title and self.has_standard_split and is_standard and len(splits) == len(SPLITS):
             caveats += check_test_classes(self.title, splits)
         elif self.title and not is_standard and not (self.random_split and options.class_split == "random"):
-            caveats.append(f"{self.title}'s classes are {how}")
+            caveats.append(Caveat(Kind.NOT_STANDARD, f"{self.title}'s classes are {how}"))
         if self.title and len(cache.rows) != self.images:
-            caveats.append(f"{len(cache.rows):,} images, where {self.title} has {self.images:,}")
+            text = f"{len(cache.rows):,} images, where {self.title} has {self.images:,}"
+            caveats.append(Caveat(Kind.NOT_STANDARD, text))
         return Dataset(
             name,
             splits,
@@ -197,6 +212,8 @@ class ImageSource(Source):
             lists_classes=not (self.has_standard_split and is_standard and not lists),
             class_split=how,
             uses_split_seed=uses_seed,
+            uses_columns=form.is_from_lists or bool(lists) or options.label_column == FOLDER,
+            is_whole_benchmark=any(source.is_whole(classes) for source in (self, *IMAGE_SOURCES.values())),
         )
 
 
@@ -204,7 +221,7 @@ def _agrees_with_folders(lists: Lists | None, folder: Path) -> bool:
     """Whether there are split folders of class folders, and lists that name just those classes."""
     found = find_split_folders(folder)
     in_folders = {(split, folded(inner.name)) for split, path in found.items() for inner in subfolders(path)}
-    return bool(lists and in_folders == {(entry.split, folded(entry.label)) for entry in lists.entries})
+    return bool(lists and in_folders == lists.division)
 
 
 IMAGE_SOURCES = {
@@ -225,9 +242,11 @@ IMAGE_SOURCES = {
         images=779_165,
         has_standard_split=True,
         urls={
-            f"{_ZENODO}/tiered-imagenet-{split}_{part}.pkl": None
-            for split in SPLITS
-            for part in ("images_png", "labels")
+            f"{_ZENODO}/tiered-imagenet-{name}": None
+            for name in (
+                *(f"{split}_{part}.pkl" for split in SPLITS for part in ("images_png", "labels")),
+                *pickles.TIERED_NAME_FILES,
+            )
         },
     ),
     "omniglot": ImageSource(

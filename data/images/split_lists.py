@@ -1,19 +1,20 @@
-"""Finds the lists in which a user's files state their split, and the images that those lists name."""
+"""Finds the lists in a data set's folder: those that state its split, and those that label its photos."""
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from metashot.data.images.folders import SPLIT_SPELLINGS
-from metashot.data.images.form import ClassPictures, Form, files_under, is_followed, is_hidden, pictures_of, subfolders
-from metashot.data.images.list_files import SUFFIXES, Entry, parts_of, read_list
+from metashot.data.images.folders import SPLIT_SPELLINGS, split_named
+from metashot.data.images.form import files_under, is_followed, is_hidden, subfolders
+from metashot.data.images.list_files import SUFFIXES, Entry, ListFile, read_list
+from metashot.data.images.list_tables import FOLDER, AmbiguousList, Columns, how_to_name, parts_of, same_groups
+from metashot.data.images.listed_photos import PhotoFinder
 from metashot.data.labelled import SPLITS
-from metashot.data.locations import descend
-from metashot.data.names import folded, in_one_spelling
+from metashot.data.names import folded
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of
 from metashot.utils.files import is_named_as_image
@@ -22,20 +23,37 @@ ANOTHER_SPLIT = "Or choose the split yourself, with --set=class_split=DIR or --s
 _UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".yaml", ".yml", ".xml", ".mat", ".npy", ".pkl", ".pickle", ".parquet")
 _SPLIT_OF = {word: split for split, words in SPLIT_SPELLINGS.items() for word in words}
 _MOST_DEPTH = 3
+Group = dict[Path, str | None]  # files that go together, each with the split that its name or its folder's states
 
 
 class Lists(NamedTuple):
-    """Files that together state one split."""
+    """Files that together state one split, or one labelling."""
 
-    paths: list[Path]
-    entries: list[Entry]
+    files: list[ListFile]
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for listed in self.files for entry in listed.entries]
 
     @property
     def name_files(self) -> bool:
-        return any(entry.file for entry in self.entries)
+        return any(listed.names_files for listed in self.files)
+
+    @property
+    def division(self) -> set[tuple[str | None, str]]:
+        """Each class with its split."""
+        return {(entry.split, folded(parts_of(entry.label)[-1])) for entry in self.entries if not entry.may_be_header}
+
+    @property
+    def shared_classes(self) -> list[str]:
+        """Those of which it gives each split some images, as ordinary classification does."""
+        uses = Counter(label for _, label in {(entry.split, entry.label) for entry in self.entries})
+        return sorted(label for label, count in uses.items() if count > 1) if self.name_files else []
 
     def __str__(self) -> str:
-        return ", ".join(path.name for path in self.paths)
+        paths = [listed.path for listed in self.files]
+        above = Path(os.path.commonpath([path.parent for path in paths]))
+        return ", ".join(path.relative_to(above).as_posix() for path in paths)
 
 
 def _is_of_images(folder: Path) -> bool:
@@ -43,143 +61,173 @@ def _is_of_images(folder: Path) -> bool:
 
 
 def _files_beside_images(folder: Path, depth: int = 0) -> Iterator[Path]:
-    with os.scandir(folder) as entries:
-        yield from sorted(Path(entry) for entry in entries if not is_hidden(entry.name) and os.path.isfile(entry))
+    names = [name for name in os.listdir(folder) if not is_hidden(name)]
+    listed = sorted(name for name in names if name.lower().endswith((*SUFFIXES, *_UNREAD_SUFFIXES)))
+    of_one_image = {os.path.splitext(name)[0] for name in names if is_named_as_image(name)} if listed else ()
+    for name in listed:
+        if os.path.splitext(name)[0] not in of_one_image and os.path.isfile(folder / name):
+            yield folder / name
     inner = subfolders(folder) if depth < _MOST_DEPTH else []
     for one in (one for one in inner if is_followed(one, [folder], say=False)):
         # Unzipping leaves a few folders around a data set's own; many folders of images are its classes.
         if not _is_of_images(one) or (len(inner) <= _MOST_DEPTH and subfolders(one)):
             yield from _files_beside_images(one, depth + (len(inner) > 1))
+        elif len(inner) == 1 or split_named(one.name) or one.name.lower() == "images":
+            yield from _files_beside_images(one, _MOST_DEPTH)
 
 
-def _groups(folder: Path) -> list[dict[Path, str | None]]:
-    """The files that look like a split, each with the split in its name. Those named alike go together."""
-    groups = defaultdict[object, dict[Path, str | None]](dict)
+class _Found(NamedTuple):
+    splits: list[Group]  # named like a split
+    others: list[Group]
+
+
+def _groups(folder: Path) -> _Found:
+    """Files that are named alike, but for their split, go together."""
+    splits, others = defaultdict[object, Group](dict), defaultdict[object, Group](dict)
     for path in _files_beside_images(folder):
-        if path.suffix.lower() in (*SUFFIXES, *_UNREAD_SUFFIXES):
-            words = re.findall("[a-z]+|[0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", path.stem).lower())
-            splits = {_SPLIT_OF[word] for word in words if word in _SPLIT_OF}
-            if len(splits) == 1:
-                groups[path.parent, *(word for word in words if word not in _SPLIT_OF)][path] = splits.pop()
-            elif {"split", "splits"} & set(words):
-                groups[path][path] = None
-    return list(groups.values())
+        words = re.findall("[a-z]+|[0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", path.stem).lower())
+        named = {_SPLIT_OF[word] for word in words if word in _SPLIT_OF}
+        if len(named) == 1:
+            splits[path.parent, *(word for word in words if word not in _SPLIT_OF)][path] = named.pop()
+        elif {"split", "splits"} & set(words):
+            splits[path][path] = None
+        elif path.suffix.lower() in SUFFIXES and "submission" not in words:  # Kaggle's has made-up labels
+            split = split_named(path.parent.name) if path.parent != folder else None
+            others[(path.parent.parent, path.name) if split else path][path] = split
+    return _Found(list(splits.values()), list(others.values()))
 
 
-def _read(group: dict[Path, str | None]) -> Lists:
-    entries, group = [], dict(sorted(group.items(), key=lambda item: SPLITS.index(item[1] or "train")))
-    for path, split in group.items():
-        listed = read_list(path, split)
-        if not listed or not all(entry.split for entry in listed):
-            raise DataError(f"{path} does not say which classes are for train, val and test. Mend it.")
-        entries += listed
-    return Lists(list(group), entries)
+def _read(group: Group, columns: Columns) -> Lists:
+    in_order = sorted(group.items(), key=lambda item: SPLITS.index(item[1] or "train"))
+    return Lists([read_list(path, split, columns) for path, split in in_order])
 
 
-def _is_stray(group: dict[Path, str | None], folder: Path) -> bool:
+def _read_split(group: Group, columns: Columns) -> Lists:
+    lists = _read(group, columns)
+    for listed in lists.files:
+        if not listed.entries or not all(entry.split for entry in listed.entries):
+            raise DataError(f"{listed.path} does not say which classes are for train, val and test. Mend it.")
+    return lists
+
+
+def _mentions_an_image_or_class(path: Path, folder: Path, classes_count: bool = True) -> bool:
+    if path.suffix.lower() not in SUFFIXES:
+        return False
+    with path.open(encoding="utf-8-sig", errors="ignore") as file:
+        text = folded(file.read(2**20).replace("\0", ""))
+    words = set(map(str.strip, re.split(r'[\n,;|\t"/\\]', text) + text.split()))
+    has_label_header = bool(re.search("label|class", text[:1000]))
+    for image in files_under(folder):
+        stem, parent = os.path.splitext(image.name)[0], os.path.basename(os.path.dirname(image))
+        names = [image.name, parent] if classes_count else [image.name]
+        if has_label_header or not stem.isdigit():  # any table has numbers in it
+            names.append(stem)
+        if is_named_as_image(image.name) and not words.isdisjoint(map(folded, names)):
+            return True
+    return False
+
+
+def _is_stray(group: Group, folder: Path) -> bool:
     """A lone file such as `training notes.txt`, in which nothing names a folder or an image."""
     (path, split), *others = group.items()
-    if others or split is None:
+    if others or split is None or _mentions_an_image_or_class(path, folder):
         return False
-    if path.suffix.lower() in SUFFIXES:
-        text = folded(path.read_text("utf-8-sig", errors="ignore").replace("\0", ""))
-        names = {name for file in files_under(folder) if is_named_as_image(file.name) for name in Path(file).parts[-2:]}
-        if not set(map(folded, names)).isdisjoint(map(str.strip, re.split(r'[\n,;|\t"/\\]', text) + text.split())):
-            return False
     note(f"passed over {path}, which is named like a split, but lists no class or image that metashot can find")
     return True
 
 
-def find_lists(folder: Path, is_chosen: bool = False) -> Lists | None:
-    """The split that the files in and around `folder` state. `is_chosen` says that the user named this folder."""
-    groups = _groups(folder)
+def find_split_lists(folder: Path, columns: Columns, is_chosen: bool = False) -> Lists | None:
+    """The split of the classes that the files in `folder` state. `is_chosen` says that the user named this folder."""
+    groups = _groups(folder).splits
     if is_chosen:
         groups = [group for group in groups if next(iter(group)).parent == folder] or groups
     found, faults = [], []
     for group in groups:
         try:
-            found += [_read(group)] if is_chosen or not _is_stray(group, folder) else []
+            found += [_read_split(group, columns)] if is_chosen or not _is_stray(group, folder) else []
         except DataError as error:
             faults.append(str(error))
-    whole = [lists for lists in found if {entry.split for entry in lists.entries} == set(SPLITS)]
-    if faults and not whole:
+    if faults and not any({split for split, _ in lists.division} == set(SPLITS) for lists in found):
         raise DataError(f"This looks like a split, but cannot be read: {faults[0]} {ANOTHER_SPLIT}")
     for fault in faults:
         note(f"passed over a file that looks like a split: {fault}")
-    divisions = [{(entry.split, folded(parts_of(entry.label)[-1])) for entry in lists.entries} for lists in found]
+    of_images = [lists for lists in found if lists.shared_classes]
+    found = [lists for lists in found if not lists.shared_classes]
+    if of_images and not found:
+        raise DataError(
+            f"{of_images[0]} give the same classes to several splits: {some_of(of_images[0].shared_classes)}. "
+            f"Few-shot learning must test on new ones. Keep each class in one split only. {ANOTHER_SPLIT}"
+        )
+    if of_images:
+        note(f"the split is that of {found[0]}, since {of_images[0]} divide each class's images, and not the classes")
+    divisions = [lists.division for lists in found]
     if any(not (first <= other or other <= first) for first in divisions for other in divisions):
         raise DataError(
-            f"There are several splits here, which differ: {some_of(lists.paths[0] for lists in found)}. "
+            f"There are several splits here, which differ: {some_of(lists.files[0].path for lists in found)}. "
             "Name the folder of the one to use, with --set=class_split=DIR."
         )
     return max(found, key=lambda lists: len(lists.entries), default=None)
 
 
-def _key(parts: Sequence[str]) -> tuple[str, ...]:
-    """Lists often have another letter case or extension than the files."""
-    name = parts[-1].rpartition(".")[0] if is_named_as_image(parts[-1]) else parts[-1]
-    return *map(folded, parts[:-1]), folded(name)
+def _of_photos(group: Group, folder: Path, columns: Columns) -> Lists | None:
+    """The group, if it gives a label to photos of this folder. Notes and tables of other things are strays."""
+    if not any(_mentions_an_image_or_class(path, folder, classes_count=False) for path in group):
+        return None
+    try:
+        lists = _read(group, columns)
+    except AmbiguousList as error:
+        raise DataError(f"{error} If the folders are the classes, give {FOLDER} as the label column.") from None
+    except DataError as error:
+        note(f"passed over a file that names photos, but cannot be read as a list: {error}")
+        return None
+    if any(listed.holds_predictions for listed in lists.files):
+        note(f"passed over {lists}, whose labels are a model's")
+        return None
+    return lists if all(entry.file for entry in lists.entries) and lists.entries else None
 
 
-class _Finder:
-    """The files under a folder, by every ending of their paths."""
-
-    def __init__(self, root: Path) -> None:
-        self._by_ending = defaultdict[tuple[str, ...], list[Path]](list)
-        self._folders, holders = set[str](), set[tuple[str, ...]]()
-        for file in map(Path, files_under(root, say=True)):
-            key = _key((root.name, *file.parts[len(root.parts) :]))
-            for start in range(len(key)):
-                self._by_ending[key[start:]].append(file)
-            if is_named_as_image(file.name):
-                self._folders.update(key[1:-1])
-                holders.add(key[:-1])
-        self._is_flat = len(holders) == 1
-
-    def _candidates(self, entry: Entry) -> list[Path]:
-        """A path from another machine ends in ours. It loses only such folders from its start as are not here."""
-        key = _key(parts_of(entry.file))
-        if len(key) == 1 and folded(entry.label) in self._folders:
-            key = (folded(entry.label), *key)
-        while key not in self._by_ending and len(key) > (1 if self._is_flat else 2):
-            if not self._is_flat and len(key) == 3 and key[0] in self._folders:
-                break
-            key = key[1:]
-        return self._by_ending.get(key, [])
-
-    def __call__(self, entry: Entry) -> Path | None:
-        found, name = self._candidates(entry), parts_of(entry.file)[-1]
-        for is_closer in (
-            lambda path: folded(path.name) == folded(name),
-            lambda path: path.name == name,
-            lambda path: is_named_as_image(path.name),
-            lambda path: entry.split in (_SPLIT_OF.get(part.lower()) for part in path.parts[-3:-1]),
-        ):
-            found = found if len(found) < 2 else list(filter(is_closer, found)) or found
-        return found[0] if len(found) == 1 else None
+def _repeats_the_folders(labels: Sequence[str], photos: Sequence[Path]) -> bool:
+    if all(folded(label) in map(folded, photo.parts[:-1]) for label, photo in zip(labels, photos, strict=True)):
+        return True
+    return all(map(str.isdigit, labels)) and same_groups(labels, [str(photo.parent) for photo in photos])
 
 
-def _listed_classes(entries: Sequence[Entry], root: Path) -> Iterator[ClassPictures]:
-    find, labels, missing = _Finder(root), dict[Path, str](), []
-    members = defaultdict[tuple[str | None, str], set[Path]](set)
-    for entry, label in zip(entries, in_one_spelling([entry.label for entry in entries]), strict=True):
-        if not entry.file or (image := find(entry)) is None:
-            missing.append(f"{entry.file or entry.label} ({entry.place})")
-        elif labels.setdefault(image, label) != label:
-            raise DataError(f"{entry.place}: {entry.file} is both {labels[image]} and {label}. Keep one label.")
-        else:
-            members[entry.split, label].add(image)
-    if missing:
+def _check_it_beats_the_folders(lists: Lists, photos: Sequence[Path], folder: Path) -> None:
+    holders = {photo.parent for photo in photos}
+    unlisted = sum(is_named_as_image(file.name) for file in files_under(folder)) - len(set(photos))
+    has_class_folders = len([holder for holder in holders if not split_named(holder.name)]) > 1
+    first = lists.entries[0]
+    if has_class_folders and (unlisted > 0 or not all(listed.names_its_labels for listed in lists.files)):
+        part = f", and leaves out {unlisted:,} photos" if unlisted > 0 else ""
         raise DataError(
-            f"These listed files are not in {root}, or are there twice: {some_of(missing)}. "
-            "Add the files, or remove the rows."
+            f"The classes in {folder} may be its folders or the labels in {lists}, which calls {first.file} "
+            f"{first.label!r}{part}. Name the label column, or {FOLDER} for the folders, with {how_to_name('label')}."
         )
-    return (ClassPictures(*key, pictures_of(list(paths))) for key, paths in members.items())
+    if unlisted > 0:
+        note(f"left out {unlisted:,} photos of {folder} that are not in {lists}")
 
 
-def listed_files(lists: Lists, folder: Path) -> Form:
-    """The images in `folder` that lists of files name."""
-    root = descend(folder, "images") or folder
-    return Form(
-        "lists of files", [*lists.paths, root], lambda: _listed_classes(lists.entries, root), file_per_picture=True
-    )
+def find_label_lists(folder: Path, columns: Columns) -> Lists | None:
+    """The lists in `folder` that label its photos, unless they only repeat the names of class folders."""
+    if columns.label == FOLDER:
+        return None
+    finder, labellings = PhotoFinder(folder), []
+    found = _groups(folder)
+    for group in (*found.splits, *found.others):
+        lists = _of_photos(group, folder, columns)
+        if not lists:
+            continue
+        located = [(entry.label, finder.find(entry, listed.path)) for listed in lists.files for entry in listed.entries]
+        labels = [label for label, photo in located if photo]
+        if not _repeats_the_folders(labels, [photo for _, photo in located if photo]):
+            # This names any photo that is missing.
+            photos = [photo for listed in lists.files for photo in finder.photos(listed)]
+            labellings.append((lists, photos, set(zip(photos, labels, strict=True))))
+    if not labellings:
+        return None
+    lists, photos, pairs = max(labellings, key=lambda labelling: len(labelling[2]))
+    if differing := [other for other, _, its_pairs in labellings if not its_pairs <= pairs]:
+        raise DataError(f"{lists} and {differing[0]} label the photos of {folder} differently. Move one away.")
+    if not columns.label:
+        _check_it_beats_the_folders(lists, photos, folder)
+    return lists

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -10,19 +11,24 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import msgspec
 import numpy as np
 import tensorflow as tf
 
 from metashot.backbones.architectures import build_architecture
+from metashot.data.caveats import Caveat, caveats_from_json, caveats_to_json
 from metashot.data.images.decoding import Crop, PixelFormat
+from metashot.data.leaks import Seen
+from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.models.backbones.hub import FUNCTIONS, RESNET, build_hub_model, features_of, stored_variables
 from metashot.models.network import as_backbone, as_vectors
 from metashot.models.ops.products import precision
 from metashot.utils.errors import UserError
-from metashot.utils.files import UNREADABLE_ARCHIVE, check_fields, read_archive, restore, write_archive
+from metashot.utils.files import UNREADABLE_ARCHIVE, read_archive, restore, write_archive
 from metashot.utils.randomness import private_randomness
+from metashot.utils.reuse import users_code
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 OWN_LAYERS: dict[str, type] = {}  # of the Keras models that this process was given
 
 
@@ -31,7 +37,12 @@ class History:
     name: str  # a pre-training preset, or hf://…
     revision: str  # the run's step, or the model hub's commit
     trained_on: list[str] | None  # class names; None if unknown
-    caveats: list[str] = field(default_factory=list)  # each way in which it is not what its name promises
+    caveats: list[Caveat] = field(default_factory=list)  # each way in which it is not what its name promises
+    seen_images: str | None = None  # a sample of their digests
+
+    @property
+    def seen(self) -> Seen:
+        return Seen(self.trained_on, self.seen_images)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +66,18 @@ class Backbone:
         for name in sorted(self.weights):
             content.update(np.ascontiguousarray(self.weights[name]).data)
         return content.hexdigest()[:16]
+
+    @property
+    def users_code(self) -> list[str]:
+        """Digests of the source of a user's architecture or custom layers, which its weights do not show."""
+        custom = re.findall(r'"registered_name": "([^"]+)"', json.dumps(self.architecture))
+        layers = [OWN_LAYERS.get(name) or keras.saving.get_registered_object(name) for name in dict.fromkeys(custom)]
+        return users_code([type(ARCHITECTURES.get(self.architecture["name"])), *layers])
+
+    @property
+    def identity(self) -> str:
+        """It changes whenever its features would."""
+        return " ".join([self.digest, *self.users_code])
 
     def __str__(self) -> str:
         return f"{self.history.name} ({self.history.revision}) at {self.pixels.size} pixels"
@@ -130,14 +153,17 @@ class Backbone:
     def to_json(self) -> dict[str, Any]:
         """All but the weights."""
         pixels = self.pixels._asdict() | {"crop": self.pixels.crop._asdict() if self.pixels.crop else None}
-        return {"architecture": self.architecture, "pixels": pixels, "history": asdict(self.history)}
+        history = asdict(self.history) | caveats_to_json(self.history.caveats)
+        return {"architecture": self.architecture, "pixels": pixels, "history": history}
 
     @classmethod
     def from_json(cls, record: dict[str, Any], weights: dict[str, np.ndarray]) -> "Backbone":
-        check_fields(record, {"architecture": {"name": str}})
+        msgspec.convert(record["architecture"]["name"], str)
+        history = {name: value for name, value in record["history"].items() if name != "caveat_kinds"}
+        history["caveats"] = caveats_from_json(record["history"])
         crop = record["pixels"]["crop"]
         pixels = PixelFormat(**record["pixels"] | {"crop": crop and Crop(**crop)})
-        return cls(record["architecture"], pixels, History(**record["history"]), weights)
+        return cls(record["architecture"], pixels, History(**history), weights)
 
     def save(self, path: Path) -> None:
         write_archive(path, {"format_version": FORMAT_VERSION, **self.to_json()}, self.weights)

@@ -1,6 +1,7 @@
-"""From PyTorch's weights to those of our own forms of SigLIP and MobileNetV3, which keras-hub does not convert."""
+"""Renames and transposes the hub's weights for our own forms of SigLIP and MobileNetV3."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,18 +22,21 @@ _SIGLIP_NAMES = {
 _NORM_EPSILON = 1e-5
 
 
-def _read(path: Path, prefix: str = "") -> Arrays:
-    with safe_open(path, "np") as file:
-        names = sorted(name for name in file.keys() if name.startswith(prefix))  # noqa: SIM118
-        return {name.removeprefix(prefix): file.get_tensor(name).astype(np.float32) for name in names}
+def _read(paths: Sequence[Path], prefix: str = "") -> Arrays:
+    arrays: Arrays = {}
+    for path in paths:
+        with safe_open(path, "np") as file:
+            names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
+            arrays |= {name.removeprefix(prefix): file.get_tensor(name).astype(np.float32) for name in names}
+    return dict(sorted(arrays.items()))
 
 
 def _kernel(weight: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(weight.T if weight.ndim == 2 else weight.transpose(2, 3, 1, 0))
 
 
-def siglip_weights(path: Path) -> Arrays:
-    theirs, ours = _read(path, "vision_model."), {}
+def siglip_weights(paths: Sequence[Path]) -> Arrays:
+    theirs, ours = _read(paths, "vision_model."), {}
     for kind in ("weight", "bias"):
         parts = np.split(theirs.pop(f"head.attention.in_proj_{kind}"), 3)
         theirs |= {f"head.attention.{letter}_proj.{kind}": part for letter, part in zip("qkv", parts, strict=True)}
@@ -52,8 +56,8 @@ def _norm_after(conv: str) -> str:
     return f"{block}.bn{order.index(kind) + 1 if kind in order else 1}".lstrip(".")
 
 
-def mobilenet_weights(path: Path) -> Arrays:
-    theirs, ours = _read(path), {}
+def mobilenet_weights(paths: Sequence[Path]) -> Arrays:
+    theirs, ours = _read(paths), {}
     for conv in (name.removesuffix(".weight") for name in theirs if re.search(r"conv\w*\.weight$", name)):
         kernel, bias = _kernel(theirs[f"{conv}.weight"]), theirs.get(f"{conv}.bias")
         if bias is None:

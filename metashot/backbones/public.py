@@ -7,6 +7,7 @@ import json
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -25,10 +26,15 @@ from metashot.utils.randomness import private_randomness
 
 PREFIX = "hf://"
 _WEIGHTS = "model.safetensors"  # other weight files can run code
+_SHARDS = f"{_WEIGHTS}.index.json"
 DEFAULT = f"{PREFIX}facebook/dinov2-small"
 ACCURATE, SMALL = f"{PREFIX}google/siglip-base-patch16-224", f"{PREFIX}timm/mobilenetv3_large_100.ra_in1k"
 CHECKED = (DEFAULT, ACCURATE, SMALL, f"{PREFIX}timm/resnet18.a1_in1k", f"{PREFIX}timm/resnet50.a1_in1k")
 _SUPPORTED = f"DINOv2, SigLIP, and timm's ResNets and MobileNetV3-Large work, such as {', '.join(CHECKED)}."
+
+
+class _MissingFile(UserError):
+    pass
 
 
 class _Recipe(NamedTuple):
@@ -48,9 +54,14 @@ def _timm(architecture: str, config: Mapping[str, Any]) -> _Recipe:
     return _Recipe({"name": architecture}, pixels, stated["mean"], stated["std"], trained_on)
 
 
+def _side(stated: int | Mapping[str, int], key: str) -> int:
+    """Older configurations give a bare number."""
+    return stated if isinstance(stated, int) else stated[key]
+
+
 def _dinov2(stated: Mapping[str, Any]) -> _Recipe:
-    size = stated["crop_size"]["height"]
-    crop = Crop(size / stated["size"]["shortest_edge"], Image.Resampling(stated["resample"]).name.lower(), False)
+    size = _side(stated["crop_size"], "height")
+    crop = Crop(size / _side(stated["size"], "shortest_edge"), Image.Resampling(stated["resample"]).name.lower(), False)
     return _Recipe({"name": DINOV2}, PixelFormat(size, 3, crop=crop), stated["image_mean"], stated["image_std"], None)
 
 
@@ -58,7 +69,7 @@ def _siglip(tower: Mapping[str, Any], stated: Mapping[str, Any]) -> _Recipe:
     """A configuration leaves out what equals the base model's."""
     sizes = {"num_layers": tower.get("num_hidden_layers", 12), "num_heads": tower.get("num_attention_heads", 12)}
     pixels = PixelFormat(
-        stated["size"]["height"], 3, crop=Crop(None, Image.Resampling(stated["resample"]).name.lower())
+        _side(stated["size"], "height"), 3, crop=Crop(None, Image.Resampling(stated["resample"]).name.lower())
     )
     return _Recipe({"name": SIGLIP, **sizes}, pixels, stated["image_mean"], stated["image_std"], None)
 
@@ -103,7 +114,7 @@ def _download(name: str, revision: str | None, file: str) -> Path:
         repository = name.removeprefix(PREFIX).partition("@")[0]
         return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision)).parent
     except huggingface_hub.errors.RemoteEntryNotFoundError:
-        raise UserError(f"{name} has no {file}, which metashot needs. {_SUPPORTED}") from None
+        raise _MissingFile(f"{name} has no {file}, which metashot needs. {_SUPPORTED}") from None
     except Exception as error:  # it passes on those of its HTTP and transfer libraries
         raise UserError(
             f"Could not download {name} ({_causes(error)}). Check the name and the network. "
@@ -111,12 +122,27 @@ def _download(name: str, revision: str | None, file: str) -> Path:
         ) from None
 
 
+def _weight_files(name: str, revision: str) -> list[Path]:
+    """One file, or the shards that an index lists."""
+    with suppress(_MissingFile):
+        return [_download(name, revision, _WEIGHTS) / _WEIGHTS]
+    try:
+        index = _download(name, revision, _SHARDS) / _SHARDS
+    except _MissingFile:
+        raise UserError(
+            f"{name} has no {_WEIGHTS}. Weights in a .bin file can run code, so metashot does not open them. "
+            f"Name a revision that has the safe form, as in {name.partition('@')[0]}@refs/pr/1."
+        ) from None
+    shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+    return [_download(name, revision, shard) / shard for shard in shards]
+
+
 @private_randomness()
 def _convert(name: str) -> Backbone:
     print(f"Downloading {name}, once", file=sys.stderr, flush=True)
     folder = _download(name, name.partition("@")[2] or None, "config.json")
     recipe = _recipe(name, folder)
-    file = _download(name, folder.name, _WEIGHTS) / _WEIGHTS
+    files = _weight_files(name, folder.name)
     architecture, kind = recipe.architecture, recipe.architecture["name"]
     if kind in ARGUMENTS:
         import keras_hub
@@ -125,7 +151,7 @@ def _convert(name: str) -> Backbone:
         architecture |= {argument: model.get_config()[argument] for argument in ARGUMENTS[kind]}
         weights = weights_of(model)
     else:
-        weights = siglip_weights(file) if kind == SIGLIP else mobilenet_weights(file)
+        weights = siglip_weights(files) if kind == SIGLIP else mobilenet_weights(files)
     history = History(name.partition("@")[0], folder.name, recipe.trained_on)
     return Backbone(architecture | {"mean": recipe.mean, "std": recipe.std}, recipe.pixels, history, weights)
 

@@ -21,8 +21,12 @@ def _fit(request: Request) -> tuple[Fitted, dict[str, Any]]:
         return storage.load(request.earlier)
     if request.earlier:
         model, earlier, record = storage.read(request.earlier)
+        model = model.for_photos(request.support)
         return fit(model, read_support(model, request.support, earlier), given("method")), record["arguments"]
     model = open_model(given("backbone"), given("ckpt"), given("method"), given("whole_frame", False))
+    if "export" in request.outputs:
+        storage.check_needs_no_photos(model, request.keep_photos)
+    model = model.for_photos(request.support)
     return fit(model, read_support(model, request.support), given("method")), {}
 
 
@@ -31,7 +35,8 @@ def _fit(request: Request) -> tuple[Fitted, dict[str, Any]]:
 def carry_out(request: Request) -> list[str]:
     """Returns the photos that could not be read."""
     fitted, stored = _fit(request)
-    fitted, outputs = fitted.rejecting(request.arguments["reject"]), request.outputs
+    fitted = fitted.rejecting(request.arguments["reject"]).unsure_below(request.arguments["min_probability"])
+    outputs = request.outputs
     notes, labelled, tested = request.notes, None, None
 
     def say(lines: list[str], new_notes: list[str]) -> None:
@@ -42,12 +47,10 @@ def carry_out(request: Request) -> list[str]:
     show([*summary.describe_estimate(fitted), *summary.describe_rejection(fitted), *summary.describe_doubts(fitted)])
     if request.test:
         listed_in = None if request.queries else outputs.get("csv")
-        tested = label_photos(fitted, request.test, request.min_probability, listed_in, request.csv_details)
+        tested = label_photos(fitted, request.test, listed_in, request.csv_details)
         say(summary.describe_test(fitted, tested), summary.notes_on_photos(fitted, tested, "test photo"))
     if request.queries:
-        labelled = label_photos(
-            fitted, request.queries, request.min_probability, outputs.get("csv"), request.csv_details
-        )
+        labelled = label_photos(fitted, request.queries, outputs.get("csv"), request.csv_details)
         listed = [] if "csv" in outputs else summary.list_labels(fitted, labelled)
         say(summary.describe_labels(labelled) + listed, summary.notes_on_photos(fitted, labelled, "query photo"))
     unreadable = [problem for tally in (tested, labelled) if tally for problem in tally.unreadable]
@@ -56,7 +59,9 @@ def carry_out(request: Request) -> list[str]:
     writers = {
         "csv": lambda _: None,  # it was written as the photos streamed
         "report": lambda target: target.write(pages.report(fitted, labelled, tested, notes, unreadable).encode()),
-        "export": lambda target: storage.save(fitted, target, arguments=stored | request.arguments),
+        "export": lambda target: storage.save(
+            fitted, target, request.keep_photos, arguments=stored | request.arguments
+        ),
         "onnx": lambda target: target.write(converters.as_onnx(fitted)),
         "tflite": lambda target: target.write(converters.as_tflite(fitted)),
     }

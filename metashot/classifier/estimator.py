@@ -10,6 +10,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
 
 from metashot.classifier.export import converters, storage
 from metashot.classifier.export.targets import EXTRAS, export_target, onnx_target, tflite_target
@@ -17,42 +19,74 @@ from metashot.classifier.fit.fitted import Fitted, Verdict, fit
 from metashot.classifier.fit.model import open_model
 from metashot.classifier.fit.support import read_support
 from metashot.classifier.photos.arrays import as_pictures
-from metashot.classifier.photos.folders import Listing
-from metashot.classifier.photos.sources import UNKNOWN, check_choices, check_two_classes, classes_of, read_sources
+from metashot.classifier.photos.sources import (
+    UNKNOWN,
+    UNSURE,
+    Reading,
+    check_choices,
+    check_columns_were_used,
+    check_two_classes,
+    classes_of,
+    read_sources,
+)
+from metashot.data.images.list_tables import Columns
+from metashot.data.images.photo_folders import Listing
 from metashot.data.names import in_one_spelling
 from metashot.models.ops.products import precision
-from metashot.utils.errors import DataError, UserError
+from metashot.runs import upgrade
+from metashot.utils.errors import DataError, UserError, for_the_caller
 from metashot.utils.files import is_named_as_image
 from metashot.utils.outputs import PathLike
 from metashot.utils.randomness import private_randomness
 
 
-def _listings(sources: Any, level: str) -> list[Listing]:
+def _listings(sources: Any, reading: Reading) -> list[Listing]:
     named = sources if isinstance(sources, list | tuple) else [sources]
     if not all(isinstance(name, str | os.PathLike) and not is_named_as_image(os.fspath(name)) for name in named):
         raise UserError("The labels are missing. Give one for each image, or a folder of class folders.")
-    listings = read_sources([Path(name).expanduser() for name in named], [], level)
+    listings = read_sources([Path(name).expanduser() for name in named], [], reading)
+    check_columns_were_used(listings, reading)
     for note in (note for listing in listings for note in listing.notes):
-        warnings.warn(note, stacklevel=5)
+        warnings.warn(for_the_caller(note), stacklevel=5)
     return listings
 
 
 def _examples(images: Any, labels: Any) -> Listing:
     pictures, labels = as_pictures(images), np.array(np.asarray(labels).tolist())
+    if labels.shape[1:] == (1,):
+        labels = column_or_1d(labels, warn=True)
     if labels.shape != (len(pictures),):
         raise UserError(f"There are {len(pictures)} images, but labels of shape {labels.shape}. Give one for each.")
     if labels.dtype.kind not in "biufU" or (labels != labels).any():
         raise UserError("A label is missing, or neither text nor a number. Give text or a number for each image.")
+    if labels.dtype.kind == "f":
+        check_classification_targets(labels)
     return Listing(pictures, in_one_spelling(labels.tolist()) if labels.dtype.kind == "U" else labels.tolist(), [])
+
+
+def _place_of_label(verdict: Verdict) -> int:
+    if verdict.is_rejected:
+        return -1
+    return -2 if verdict.is_unsure else verdict.label
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
     """Labels images after seeing a few of each class. Images are paths, PIL images or arrays.
 
-    It fits the head `method` on the features of `backbone`, which by default is a public one that is downloaded
-    once. Or it adapts the meta-trained run `ckpt`. With `reject`, it calls an image that shows none of the classes
-    `unknown`, and loses about that share of the others. `classes="leaves"` takes the deepest folders for classes, and
-    `whole_frame` squeezes an image where the backbone would crop it.
+    Args:
+        backbone: The network whose features the head works on. The default is a public one, downloaded once.
+        ckpt: A meta-trained run to adapt, in the place of a backbone and a head.
+        method: An inductive head. By default the support's size chooses one.
+        reject: The share of the known classes' images that may be lost, so that others are called `unknown`.
+        classes: `"top"` or `"leaves"`: which folders are the classes.
+        whole_frame: Whether to squeeze an image where the backbone would crop it.
+        min_probability: Below this, an image is called `unsure`.
+        path_column: The header of a list's column of photos, where that is not plain.
+        label_column: That of its labels; or `"folder"`, for the folders that the photos lie in.
+
+    Example:
+        classifier = metashot.Classifier().fit("photos")
+        print(classifier.predict(["new/a.jpg", "new/b.jpg"]))
     """
 
     def __init__(
@@ -64,20 +98,39 @@ class Classifier(ClassifierMixin, BaseEstimator):
         reject: float = 0.0,
         classes: str = "top",
         whole_frame: bool = False,
+        min_probability: float = 0.0,
+        path_column: str = "",
+        label_column: str = "",
     ) -> None:
-        self.backbone, self.ckpt, self.method = backbone, ckpt, method
-        self.reject, self.classes, self.whole_frame = reject, classes, whole_frame
+        self.backbone = backbone
+        self.ckpt = ckpt
+        self.method = method
+        self.reject = reject
+        self.classes = classes
+        self.whole_frame = whole_frame
+        self.min_probability = min_probability
+        self.path_column = path_column
+        self.label_column = label_column
 
     @private_randomness()
     @precision("float32")
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from images and their labels; or, with no `y`, from folders of class folders and lists of photos."""
-        check_choices(self.reject, self.classes)
-        listings = _listings(X, self.classes) if y is None else [_examples(X, y)]
+        check_choices(self.reject, self.classes, self.min_probability)
+        reading = Reading(self.classes, Columns(self.path_column, self.label_column))
+        listings = _listings(X, reading) if y is None else [_examples(X, y)]
         check_two_classes(classes_of(listings))
-        model = open_model(self.backbone or None, self.ckpt, self.method, self.whole_frame)
-        self._state = fit(model, read_support(model, listings), self.method).rejecting(self.reject)
+        model = open_model(self.backbone or None, self.ckpt, self.method, self.whole_frame).for_photos(listings)
+        fitted = fit(model, read_support(model, listings), self.method)
+        self._state = fitted.rejecting(self.reject).unsure_below(self.min_probability)
         return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
+        tags.input_tags.string = True
+        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
@@ -119,14 +172,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities [images, classes]. No image's row depends on another image."""
-        return np.array(self._of_each(X, lambda verdict: verdict.probabilities), float).reshape(-1, len(self.classes_))
+        rows = np.array(self._of_each(X, lambda verdict: verdict.probabilities), float).reshape(-1, len(self.classes_))
+        return rows / rows.sum(1, keepdims=True)  # float32's sums are too far from 1 for scikit-learn
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each image. A rejected one gets `unknown`, or -1 where the classes are numbers."""
+        """The likeliest class of each image; or `unknown` or `unsure`, which among numbers are -1 and -2."""
         labels = self.classes_
-        if self._fitted.rejection:
-            labels = np.append(labels, UNKNOWN if labels.dtype.kind == "U" else -1)
-        return labels[self._of_each(X, lambda verdict: -1 if verdict.is_rejected else verdict.label)]
+        if self._fitted.rejection or self._fitted.min_probability:
+            labels = np.append(labels, [UNSURE, UNKNOWN] if labels.dtype.kind == "U" else [-2, -1])
+        return labels[self._of_each(X, _place_of_label)]
 
     def score_samples(self, X: Any) -> np.ndarray:
         """How familiar each image is, from -1 to 1. `reject` sets a threshold on this."""
@@ -142,9 +196,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     @private_randomness()
     @precision("float32")
-    def save(self, folder: PathLike) -> None:
-        """Writes a SavedModel and its model card. An earlier export in `folder` is replaced, and nothing else is."""
-        storage.save(self._fitted, export_target(folder, self._inputs()), arguments=self._arguments())
+    def save(self, folder: PathLike, keep_photos: bool = False) -> None:
+        """Writes a SavedModel and its model card; with `keep_photos`, also the support's thumbnails and paths."""
+        storage.save(self._fitted, export_target(folder, self._inputs()), keep_photos, arguments=self._arguments())
 
     @private_randomness()
     @precision("float32")
@@ -166,7 +220,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         state = dict(super().__getstate__())
         if fitted := state.pop("_state", None):
             with tempfile.TemporaryDirectory() as folder:
-                storage.write_arrays(fitted, Path(folder))
+                storage.write_arrays(fitted, Path(folder), keep_photos=True, arguments={})
                 state["_files"] = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
         return state
 
@@ -174,7 +228,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     @precision("float32")
     def __setstate__(self, state: dict[str, Any]) -> None:
         files = state.pop("_files", None)
-        super().__setstate__(Classifier().get_params() | state)  # an older one lacks the newer arguments
+        super().__setstate__(upgrade.pickled_arguments(state, Classifier().get_params()))
         with tempfile.TemporaryDirectory() as folder:
             for name, content in (files or {}).items():
                 Path(folder, EXTRAS).mkdir(exist_ok=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from metashot.classifier.photos.folders import Listing
+from metashot.data.images.photo_folders import Listing
 from metashot.utils.text import one_line
 
 
@@ -16,8 +16,8 @@ class Request(NamedTuple):
     queries: Listing | None
     test: Listing | None
     outputs: dict[str, Any]  # by flag
-    min_probability: float
     csv_details: bool
+    keep_photos: bool
 
     @property
     def notes(self) -> list[str]:

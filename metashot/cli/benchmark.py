@@ -8,8 +8,9 @@ from typing import Any
 
 from absl import flags
 
-from metashot.cli.common import define_data_flags, define_device_flag, import_tensorflow_quietly, setting_changes
+from metashot.cli.common import define_data_flags, define_device_flag, setting_changes
 from metashot.utils.errors import UserError
+from metashot.utils.runtime import import_tensorflow_quietly
 
 _LISTS = {
     "methods": ([], "Heads, presets to train, and run folders."),
@@ -44,6 +45,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
+    import_tensorflow_quietly()
     from metashot.experiments.benchmark import Benchmark
     from metashot.experiments.formats import as_text
 
@@ -58,6 +60,5 @@ def run(values: flags.FlagValues) -> None:
     if values.print_commands:
         print(*benchmark.commands(), sep="\n")
         return
-    import_tensorflow_quietly()
     print(f"\n{as_text(*benchmark.run().laid_out())}")
     print(f"\nWrote {benchmark.workdir / 'benchmark.md'}, and .tex, .csv, .png and .json beside it.")

@@ -1,8 +1,5 @@
 """What several commands share."""
 
-import logging
-import os
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,9 +9,6 @@ from metashot.presets.catalogue import preset
 from metashot.presets.overrides import override
 from metashot.presets.settings import RunSettings
 from metashot.utils.errors import UserError
-
-# TensorFlow and Keras load these if they find them, for features that no command uses. That is a third of their start.
-_OPTIONAL_TO_KERAS = ("jax", "matplotlib", "pandas", "sklearn")
 
 
 def define_preset_flags(values: flags.FlagValues) -> None:
@@ -77,25 +71,3 @@ def print_provenance(data: Mapping[str, Any]) -> None:
         print(f"The split of the classes: {data['class_split']}")
     for caveat in data["caveats"]:
         print(f"Note: {caveat}")
-
-
-def import_tensorflow_quietly() -> None:
-    """Keep TensorFlow's notices from burying our messages. Setting TF_CPP_MIN_LOG_LEVEL brings them back."""
-    if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
-        return
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    # A command that trains several runs traces each one's steps, which TensorFlow takes for a mistake.
-    logging.getLogger("tensorflow").addFilter(lambda record: "retracing" not in record.getMessage())
-    # Some are written while its libraries load, before they read that variable.
-    standard_error = os.dup(2)
-    hidden = dict.fromkeys(set(_OPTIONAL_TO_KERAS) - sys.modules.keys())
-    try:
-        sys.modules.update(hidden)  # type: ignore[arg-type]
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        import tensorflow  # noqa: F401
-    finally:
-        os.dup2(standard_error, 2)
-        os.close(standard_error)
-        for name in hidden:
-            del sys.modules[name]

@@ -6,8 +6,9 @@ Each RUN is a run folder, a checkpoint or a result file. For example: metashot c
 from absl import flags
 
 from metashot import api
-from metashot.cli.common import define_scoring_flags, import_tensorflow_quietly
+from metashot.cli.common import define_scoring_flags
 from metashot.utils.outputs import OutputFile, json_with
+from metashot.utils.runtime import import_tensorflow_quietly
 
 ARGUMENTS = "RUN RUN …"
 
@@ -19,7 +20,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, *runs: str) -> None:
-    from metashot.experiments.comparison import summarize_comparison
+    from metashot.experiments.compare import summarize_comparison
 
     target = (
         OutputFile(values.json, "--json", json_with("differences"), (*runs, values.data_dir)) if values.json else None

@@ -8,8 +8,9 @@ import shlex
 from absl import flags
 
 from metashot import api
-from metashot.cli.common import define_device_flag, import_tensorflow_quietly, print_provenance
+from metashot.cli.common import define_device_flag, print_provenance
 from metashot.utils.errors import UserError
+from metashot.utils.runtime import import_tensorflow_quietly
 
 _REQUIRED = {
     "backbone": "A run, hf://NAME, trained://NAME or a .keras file.",

@@ -9,10 +9,12 @@ import pkgutil
 from absl import flags
 
 from metashot import api, heads
-from metashot.cli.common import define_scoring_flags, define_set_flag, import_tensorflow_quietly, setting_changes
+from metashot.cli.common import define_scoring_flags, define_set_flag, setting_changes
+from metashot.evaluation.result import Result
 from metashot.evaluation.summary import summarize
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import OutputFile, json_with, real
+from metashot.utils.runtime import import_tensorflow_quietly
 
 # By their files, since their classes would load TensorFlow.
 _SHARED = ("base", "catalogue", "conditioning", "predictor")
@@ -45,6 +47,6 @@ def run(values: flags.FlagValues) -> None:
         raise UserError("--json and --predictions would overwrite each other. Give them separate places.")
     import_tensorflow_quietly()
     result = api.evaluate(**arguments, settings=setting_changes(values))
-    print(summarize(result))
+    print(summarize(Result.from_json(result)))
     if target:
         target.write(result)

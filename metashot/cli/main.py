@@ -11,7 +11,7 @@ from typing import NoReturn
 from absl import flags
 
 from metashot.cli import benchmark, compare, embed, evaluate, predict, prepare, pretrain, reproduce, train
-from metashot.utils.errors import Interrupted, MetashotError, UserError, did_you_mean
+from metashot.utils.errors import Interrupted, MetashotError, UserError, did_you_mean, on_a_command_line
 from metashot.utils.runtime import keep_freed_memory
 from metashot.version import __version__
 
@@ -71,6 +71,7 @@ def _terminate(number: int, _: object) -> NoReturn:
     raise Interrupted(number)
 
 
+@on_a_command_line()
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command line, by default this process's, with all that has been registered.
 

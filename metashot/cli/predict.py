@@ -11,14 +11,22 @@ from typing import Any
 from absl import flags
 
 from metashot.classifier.export import targets
-from metashot.classifier.photos.folders import unlabelled_photos
-from metashot.classifier.photos.sources import check_choices, check_two_classes, classes_of, read_sources, read_test
+from metashot.classifier.photos.sources import (
+    Reading,
+    check_choices,
+    check_columns_were_used,
+    check_two_classes,
+    classes_of,
+    read_sources,
+    read_test,
+)
 from metashot.classifier.request import Request, show
-from metashot.cli.common import define_device_flag, import_tensorflow_quietly
-from metashot.presets.limits import check_range
+from metashot.cli.common import define_device_flag
+from metashot.data.images.list_tables import Columns
+from metashot.data.images.photo_folders import unlabelled_photos
 from metashot.utils.errors import UserError
-from metashot.utils.files import read_archive
 from metashot.utils.outputs import check_apart
+from metashot.utils.runtime import import_tensorflow_quietly
 
 _SKIPPED_PHOTOS = 2
 _SUPPORT = "A folder with one folder of photos for each class, or a list of paths and labels."
@@ -53,30 +61,36 @@ def define_flags(values: flags.FlagValues) -> None:
         "reject", None, "Label strange photos unknown, at the cost of this share of the others.", flag_values=values
     )
     flags.DEFINE_float(
-        "min_probability", 0.0, "Below this, a photo is labelled unsure. Default: 0.", flag_values=values
+        "min_probability", None, "Below this, a photo is labelled unsure. Default: 0.", flag_values=values
     )
     flags.DEFINE_bool("whole_frame", False, "Squeeze each photo where the backbone would crop it.", flag_values=values)
     flags.DEFINE_bool("csv_details", False, "Add the runner-up and the true label to the CSV.", flag_values=values)
+    flags.DEFINE_bool("keep_photos", False, "Put the support's thumbnails and paths in the export.", flag_values=values)
+    flags.DEFINE_string(
+        "path_column", "", "The header, or the number, of a list's column of photos.", flag_values=values
+    )
+    flags.DEFINE_string("label_column", "", "That of its labels; or `folder`, for the folders.", flag_values=values)
     define_device_flag(values)
 
 
 def _check_flags(values: flags.FlagValues) -> None:
-    check_range("--min_probability", values.min_probability, 0, 1)
     if not (any(values.support) or values.classifier):
         raise UserError(f"--support is missing. {_SUPPORT} Or give --classifier, an earlier --export.")
     if values.classifier and (clash := [name for name in _OF_THE_MODEL if values[name].value]):
         raise UserError(f"--classifier holds its own model. Leave out --{clash[0]}, or --classifier.")
     if values.csv and not (values.query or values.test):
         raise UserError("--csv has no photos to list. Add --query or --test.")
+    if values.keep_photos and not values.export:
+        raise UserError("--keep_photos has no export to keep them in. Add --export.")
     if values.csv_details and not values.csv:
         raise UserError("--csv_details has no file to add to. Add --csv.")
 
 
 def _earlier(folder: Path) -> tuple[list[str], dict[str, Any]]:
     """An export's classes, and the arguments that it was made with."""
-    with targets.opening_export(folder) as path:
-        record = read_archive(path, with_arrays=False)[0]
-        return [str(name) for name in record["classes"]], dict(record.get("arguments", {}))
+    record, _ = targets.read_export(folder, with_arrays=False)
+    with targets.opening_export(folder):
+        return [str(name) for name in record["classes"]], dict(record["arguments"])
 
 
 def _request(values: flags.FlagValues) -> Request:
@@ -90,18 +104,20 @@ def _request(values: flags.FlagValues) -> Request:
 
     known, stored = _earlier(paths["classifier"]) if "classifier" in paths else ([], {})
     given = {name: values[name].value for name in _OF_THE_MODEL if values[name].value}
-    given |= {name: values[name].value for name in ("reject", "classes") if values[name].value is not None}
-    arguments: dict[str, Any] = {"reject": 0.0, "classes": "top"} | stored | given
-    check_choices(arguments["reject"], arguments["classes"])
-    support = read_sources(sources, known, arguments["classes"])
+    given |= {
+        name: values[name].value for name in ("reject", "classes", "min_probability") if values[name].value is not None
+    }
+    arguments: dict[str, Any] = {"reject": 0.0, "classes": "top", "min_probability": 0.0} | stored | given
+    check_choices(arguments["reject"], arguments["classes"], arguments["min_probability"])
+    reading = Reading(arguments["classes"], Columns(values.path_column, values.label_column))
+    support = read_sources(sources, known, reading)
     classes = classes_of(support, known)
     check_two_classes(classes)
     queries = unlabelled_photos(paths["query"]) if "query" in paths else None
-    test = (
-        read_test(paths["test"], classes, arguments["classes"], bool(arguments["reject"])) if "test" in paths else None
-    )
+    test = read_test(paths["test"], classes, reading, bool(arguments["reject"])) if "test" in paths else None
+    check_columns_were_used([*support, test], reading)
     return Request(
-        arguments, paths.get("classifier"), support, queries, test, outputs, values.min_probability, values.csv_details
+        arguments, paths.get("classifier"), support, queries, test, outputs, values.csv_details, values.keep_photos
     )
 
 

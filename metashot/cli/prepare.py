@@ -6,14 +6,9 @@ For example: metashot prepare --config=awgim_mini_1shot --data_dir=DIR
 from absl import flags
 
 from metashot import api
-from metashot.cli.common import (
-    chosen_settings,
-    define_preset_flags,
-    import_tensorflow_quietly,
-    print_provenance,
-    setting_changes,
-)
+from metashot.cli.common import chosen_settings, define_preset_flags, print_provenance, setting_changes
 from metashot.presets.catalogue import ALL_PRESETS
+from metashot.utils.runtime import import_tensorflow_quietly
 
 define_flags = define_preset_flags
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from absl import flags
 
-from metashot.cli.common import define_data_flags, define_device_flag, import_tensorflow_quietly, setting_changes
+from metashot.cli.common import define_data_flags, define_device_flag, setting_changes
 from metashot.evaluation.papers import experiment, experiments
 from metashot.presets.limits import DEVICES, MAX_TASKS, check_choice, check_range
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import OutputFile, json_with
+from metashot.utils.runtime import import_tensorflow_quietly
 
 ARGUMENTS = "NAME"
 
@@ -45,10 +46,11 @@ def run(values: flags.FlagValues, *names: str) -> int | None:
     check_choice("--device", values.device, DEVICES)
     check_choice("--budget", values.budget, ("paper", "cpu"))
 
+    import_tensorflow_quietly()
     from metashot.experiments import formats, plots, tables
-    from metashot.experiments.leaderboard import TableFiles
     from metashot.experiments.plan import Request
-    from metashot.experiments.runner import Reproduction
+    from metashot.experiments.reproduction import Reproduction
+    from metashot.experiments.table_files import TableFiles
 
     given = {
         name: getattr(values, name) for name in ("data_dir", "steps", "seeds", "tasks", "only", "device", "budget")
@@ -61,12 +63,8 @@ def run(values: flags.FlagValues, *names: str) -> int | None:
         return None
     stem = request.workdir / "tables" / (chosen.name + ("_cpu" if request.budget == "cpu" else ""))
     record = OutputFile(stem.with_suffix(".json"), "--workdir", json_with("findings"))
-    starts = (f"### {chosen.source}".encode(), b"\\begin{table*}", b"\xef\xbb\xbfrow,task,preset,", b"\x89PNG")
-    files = TableFiles(
-        stem, "--workdir", is_ours=lambda path: record.path.exists() and path.read_bytes().startswith(starts)
-    )
+    files = TableFiles(stem, "--workdir", record=record.path)
     print(reproduction.forecast(), flush=True)
-    import_tensorflow_quietly()
     outcome = reproduction.run()
     layout = tables.laid_out(outcome)
     print(f"\n{formats.as_text(*layout)}")
@@ -76,6 +74,6 @@ def run(values: flags.FlagValues, *names: str) -> int | None:
         raise UserError(f"No row of {chosen.name} could be run. The notes above say why.")
 
     record.write(outcome.to_json())
-    files.write_parts(layout, tables.as_csv(outcome), plots.as_png(outcome))
+    files.write(layout, tables.as_rows(outcome), plots.as_png(outcome))
     print(f"\nWrote {record.path}, and the same as .md, .tex and .csv beside it.")
     return int(reproduction.failed)

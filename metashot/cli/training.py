@@ -6,14 +6,9 @@ from pathlib import Path
 
 from absl import flags
 
-from metashot.cli.common import (
-    chosen_settings,
-    define_device_flag,
-    define_preset_flags,
-    import_tensorflow_quietly,
-    setting_changes,
-)
+from metashot.cli.common import chosen_settings, define_device_flag, define_preset_flags, setting_changes
 from metashot.presets.settings import RunSettings
+from metashot.utils.runtime import import_tensorflow_quietly
 
 
 def define_training_flags(values: flags.FlagValues) -> None:

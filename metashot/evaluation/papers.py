@@ -1,13 +1,13 @@
 """The papers' tables and figures, and whether a result may be compared with one."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from metashot.evaluation.results import settings_of
+from metashot.evaluation.result import Result
 from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS, role_of
 from metashot.utils.errors import UserError, did_you_mean
 
@@ -79,14 +79,18 @@ def papers_backbone(preset: str) -> str | None:
     return next((row["backbone"] for row in rows if role_of(preset).full_budget in row["presets"]), None)
 
 
-def compare_with_paper(result: Mapping[str, Any]) -> dict[str, Any] | None:
-    preset = role_of(result["preset"]).full_budget
-    found = paper_figures().get((preset, result.get("shuffle")))
+def compare_with_paper(result: Result) -> dict[str, Any] | None:
+    preset = role_of(result.preset).full_budget
+    found = paper_figures().get((preset, result.shuffle))
     if found is None:
         return None
     table, cell = found
-    theirs, reasons, settings = replace(PRESETS[preset], **table.protocol), list(result["caveats"]), settings_of(result)
-    ours, papers = result["data"].get("backbone"), papers_backbone(preset)
+    theirs, reasons, settings = (
+        replace(PRESETS[preset], **table.protocol),
+        [caveat.text for caveat in result.caveats],
+        dict(result.settings),
+    )
+    ours, papers = result.data.get("backbone"), papers_backbone(preset)
     if ours and papers:
         if ours["name"] != papers:
             reasons.append(f"the backbone is {ours['name']}, the paper's {papers}")
@@ -96,12 +100,12 @@ def compare_with_paper(result: Mapping[str, Any]) -> dict[str, Any] | None:
     for name, value in asdict(theirs).items():
         if name not in (*theirs.bookkeeping, "seed", "split_seed", "steps") and settings[name] != value:
             reasons.append(f"trained with {name}={settings[name]}, the paper with {'none' if value == '' else value}")
-    if result["steps_trained"] > theirs.steps:
-        reasons.append(f"trained for {result['steps_trained']:,} steps, the paper for {theirs.steps:,}")
+    if result.steps_trained > theirs.steps:
+        reasons.append(f"trained for {result.steps_trained:,} steps, the paper for {theirs.steps:,}")
     protocol = {"split": "test", "way": theirs.way, "shot": theirs.shot, "query": theirs.query, "imbalance": None}
     protocol |= {"outliers": 0, "transductive": theirs.is_transductive}
     for name, value in protocol.items():
-        if result.get(name, value) != value:
-            reasons.append(f"tested with {name}={result[name]}, the paper with {value}")
+        if getattr(result, name) != value:
+            reasons.append(f"tested with {name}={getattr(result, name)}, the paper with {value}")
     figure = {"source": table.source, "accuracy": cell.papers_value, "ci95": cell.papers_ci95}
     return {**figure, "comparable": not reasons, "reasons": reasons}

@@ -1,28 +1,21 @@
-"""What is to be scored, and on what: a run, a head, or a head on a run's backbone."""
+"""What is to be scored, and on what: a run, a head, or a head on a run's backbone. Finding that embeds nothing."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from metashot.backbones.backbone import Backbone
 from metashot.data.catalogue import dataset_name, why_missing
 from metashot.data.labelled import ALL
-from metashot.data.leaks import leak_caveats
+from metashot.evaluation.request import Evaluation
+from metashot.heads.base import Head
 from metashot.heads.catalogue import head_named
 from metashot.heads.predictor import Predictor
 from metashot.presets.overrides import check_all_have_effect, override
 from metashot.presets.settings import DATA_SETTINGS, RunSettings, Settings
-from metashot.runs.backbones import open_backbone
-from metashot.runs.folder import Trained
+from metashot.runs.backbones import backbone_for
+from metashot.runs.folder import READ_IN_TRAINING, Trained
 from metashot.runs.inputs import DataDir, Inputs, data_root, inputs_of, read_inputs
-from metashot.runs.restoring import (
-    backbone_of,
-    classes_trained_on,
-    pixels_of,
-    restored_learner,
-    stored_backbone,
-    why_no_pixels,
-)
+from metashot.runs.restoring import backbone_of, pixels_of, restored_learner, stored_backbone, why_no_pixels
 from metashot.training.memory import check_memory
 from metashot.utils.errors import UserError
 
@@ -31,59 +24,43 @@ OF_THE_TASKS = (*DATA_SETTINGS, "way", "shot", "query")
 
 @dataclass(frozen=True)
 class Subject:
-    name: str
-    predictor: Predictor
     tested: RunSettings  # the tasks' shape, and the arithmetic
     inputs: Inputs
-    features: Inputs  # for the baseline
-    settings: dict[str, Any]  # to record
-    trained: Trained | None = None
+    head: Head | None = None
+    trained: Trained | None = None  # the run whose learner is scored
     is_own_data: bool = False  # whether it is the data that the run was trained on
-    caveats: list[str] = field(default_factory=list)
+    is_read_differently: bool = False
+    inductive: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.trained.checkpoint.run.preset if self.trained else self.predictor.name
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """To record."""
+        if self.trained:
+            return asdict(self.trained.checkpoint.run.settings)
+        assert self.head
+        return {name: getattr(self.tested, name) for name in ("dataset", *OF_THE_TASKS)} | asdict(self.head)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        if self.head:
+            return self.head
+        assert self.trained
+        assert isinstance(self.tested, Settings)
+        backbone = stored_backbone(self.trained) if self.tested.trains_backbone else None
+        return restored_learner(self.trained.checkpoint, backbone, **({"inductive": True} if self.inductive else {}))
+
+    @cached_property
+    def features(self) -> Inputs:
+        """For the baseline."""
+        return _on_own_features(self.trained, self.inputs) if self.trained else self.inputs
 
 
 def _options(tested: RunSettings, split: str) -> dict[str, Any]:
     return tested.data_options | ({"class_split": ALL} if split == ALL else {})
-
-
-def _other_data(
-    trained: Trained, dataset: str, data_dir: DataDir, changes: Mapping[str, object]
-) -> tuple[Any, DataDir]:
-    """A benchmark keeps the run's split of it. Without `data_dir`, the run's own is tried before the default."""
-    own, name = trained.checkpoint.run.settings, dataset_name(dataset)
-    kept = {} if name == own.dataset and not own.source.needs_data_dir else {"class_split": "standard", "split_seed": 0}
-    tested = override(own, {"dataset": name, **kept, **changes})
-    if not data_dir and trained.data_dir and not tested.source.needs_data_dir:
-        data_dir = None if why_missing(name, data_root(trained.data_dir)[0], False) else trained.data_dir
-    return tested, data_dir
-
-
-def _runs_inputs(
-    trained: Trained, dataset: str | None, data_dir: DataDir, split: str, changes: Mapping[str, object]
-) -> tuple[Any, Inputs]:
-    run = trained.checkpoint.run
-    if not dataset:
-        if fixed := [name for name in changes if name in DATA_SETTINGS]:
-            raise UserError(f"--set: {fixed[0]} is the run's own. To test on other data, add --dataset.")
-        options = {"class_split": ALL, "ignores_lists": False} if split == ALL else {}
-        inputs = inputs_of(trained, data_dir, **options)
-        if not isinstance(run.settings, Settings):  # its own data lacks the test classes
-            inputs = read_inputs(run.settings.dataset, inputs.root, **_options(run.settings, split))
-        return override(run.settings, changes), inputs
-    if "image_size" in changes:
-        raise UserError("--set: a run takes images of the size that it was trained on. Leave image_size out.")
-    tested, data_dir = _other_data(trained, dataset, data_dir, changes)
-    sees_pixels = len(run.data["row_shape"]) == 3
-    backbone = stored_backbone(trained) if tested.source.holds_images else None
-    if tested.source.holds_images and not (backbone or sees_pixels):
-        raise UserError(why_no_pixels(run))
-    pixels = (backbone.pixels if backbone else pixels_of(run)) if sees_pixels else None
-    inputs = read_inputs(tested.dataset, data_dir, backbone, pixels, **_options(tested, split))
-    if not tested.source.holds_images and list(inputs.files.row_shape) != run.data["row_shape"]:
-        raise UserError(
-            f"{tested.dataset} has {inputs.files.row_shape[0]} features, and this run takes {run.data['row_shape'][0]}."
-        )
-    return tested, inputs
 
 
 def _on_own_features(trained: Trained, inputs: Inputs) -> Inputs:
@@ -92,71 +69,79 @@ def _on_own_features(trained: Trained, inputs: Inputs) -> Inputs:
     return replace(inputs, backbone=backbone_of(trained, inputs.sample), pixels=None)
 
 
-def _leaks(trained: Trained, inputs: Inputs, split: str, is_own_data: bool) -> list[str]:
+def _on_own_data(trained: Trained, asked: Evaluation, changes: dict[str, object]) -> Subject:
     run = trained.checkpoint.run
-    if is_own_data:
-        is_seen = split in (ALL, *getattr(run.settings, "trained_on", ["train"]))
-        return (
-            [f"the model was trained on {'some of these' if split == ALL else f'the {split}'} classes"]
-            if is_seen
-            else []
-        )
-    seen = leak_caveats(classes_trained_on(run), inputs.files.split(split).classes)
-    return [
-        f"trained on {run.data['name']}, and tested on other data",
-        *(leak.replace("extractor", "model") for leak in seen),
-    ]
+    if fixed := [name for name in changes if name in DATA_SETTINGS]:
+        raise UserError(f"--set: {fixed[0]} is the run's own. To test on other data, add --dataset.")
+    inputs = inputs_of(trained, asked.data_dir)
+    is_read_differently = run.check_data(inputs.described().provenance(), inputs.root, trained.checkpoint.path)
+    if not isinstance(run.settings, Settings):  # pre-training's own data lacks the test classes
+        inputs = read_inputs(run.settings.dataset, inputs.root, **_options(run.settings, asked.split))
+    elif asked.split == ALL:
+        inputs = inputs_of(trained, asked.data_dir, class_split=ALL, recorded_split=None)
+    tested = override(run.settings, changes)
+    return Subject(tested, inputs, trained=trained, is_own_data=True, is_read_differently=is_read_differently)
 
 
-def run_subject(
-    trained: Trained, dataset: str | None, data_dir: DataDir, split: str, changes: Mapping[str, object], inductive: bool
-) -> Subject:
-    run = trained.checkpoint.run
-    assert isinstance(run.settings, Settings)
-    if others := [name for name in changes if name not in OF_THE_TASKS]:
-        raise UserError(f"--set: a trained run's {others[0]} cannot change. It takes: {', '.join(OF_THE_TASKS)}.")
-    shape = override(run.settings, changes)
-    if run.settings.fixed_way and shape.way != run.settings.way:
+def _place_of_other_data(trained: Trained, tested: RunSettings, data_dir: DataDir) -> DataDir:
+    """Without `data_dir`, the run's own is tried before the default."""
+    if data_dir or not trained.data_dir or tested.source.needs_data_dir:
+        return data_dir
+    return None if why_missing(tested.dataset, data_root(trained.data_dir)[0], False) else trained.data_dir
+
+
+def _on_named_data(trained: Trained, asked: Evaluation, changes: dict[str, object]) -> Subject:
+    run, name = trained.checkpoint.run, dataset_name(asked.dataset or "")
+    if "image_size" in changes:
+        raise UserError("--set: a run takes images of the size that it was trained on. Leave image_size out.")
+    keeps_its_split = name == run.settings.dataset and not run.settings.source.needs_data_dir  # of a benchmark
+    plain = {setting: getattr(RunSettings(), setting) for setting in DATA_SETTINGS if setting != "image_size"}
+    tested = override(run.settings, {"dataset": name, **({} if keeps_its_split else plain), **changes})
+    sees_pixels = len(run.data["row_shape"]) == 3
+    backbone = stored_backbone(trained) if tested.source.holds_images else None
+    if tested.source.holds_images and not (backbone or sees_pixels):
+        raise UserError(why_no_pixels(run))
+    pixels = (backbone.pixels if backbone else pixels_of(run)) if sees_pixels else None
+    data_dir = _place_of_other_data(trained, tested, asked.data_dir)
+    inputs = read_inputs(name, data_dir, backbone, pixels, **_options(tested, asked.split))
+    if not tested.source.holds_images and list(inputs.files.row_shape) != run.data["row_shape"]:
         raise UserError(
-            f"--way={shape.way}: this run's output layer has one unit for each of the {run.settings.way} classes "
+            f"{name} has {inputs.files.row_shape[0]} features, and this run takes {run.data['row_shape'][0]}."
+        )
+    is_own_data = run.change_in(inputs.described().provenance(), READ_IN_TRAINING) is None
+    return Subject(tested, inputs, trained=trained, is_own_data=is_own_data)
+
+
+def _on_data_for(trained: Trained, asked: Evaluation, changes: dict[str, object]) -> Subject:
+    return (_on_named_data if asked.dataset else _on_own_data)(trained, asked, changes)
+
+
+def run_subject(trained: Trained, asked: Evaluation) -> Subject:
+    own = trained.checkpoint.run.settings
+    assert isinstance(own, Settings)
+    if others := [name for name in asked.changes if name not in OF_THE_TASKS]:
+        raise UserError(f"--set: a trained run's {others[0]} cannot change. It takes: {', '.join(OF_THE_TASKS)}.")
+    shape = override(own, asked.changes)
+    if own.fixed_way and shape.way != own.way:
+        raise UserError(
+            f"--way={shape.way}: this run's output layer has one unit for each of the {own.way} classes "
             f"that it was trained to tell apart. Leave --way out, or train with --set=way={shape.way}."
         )
     check_memory(shape, shape.way * shape.query, shape.backbone, copies=1)
-    modes = {"inductive": True} if inductive else {}
-    learner = restored_learner(trained.checkpoint, stored_backbone(trained) if shape.trains_backbone else None, **modes)
-    tested, inputs = _runs_inputs(trained, dataset, data_dir, split, changes)
-    is_own = not dataset or inputs.files.provenance()["splits"] == run.data["splits"]
-    if not dataset and split != ALL:
-        shown = inputs.rows(inputs.files.split(split)).rows.shape[1:] if inputs.backbone else inputs.files.row_shape
-        run.check_data(inputs.described.provenance() | {"row_shape": shown}, trained.checkpoint.path)
-    caveats = [*run.shortfall(trained.progress.step), *_leaks(trained, inputs, split, is_own)]
-    features = _on_own_features(trained, inputs)
-    return Subject(run.preset, learner, tested, inputs, features, asdict(run.settings), trained, is_own, caveats)
+    return replace(_on_data_for(trained, asked, asked.changes), inductive=asked.inductive)
 
 
-def head_subject(
-    method: str,
-    trained: Trained | None,
-    backbone: Any,
-    dataset: str | None,
-    data_dir: DataDir,
-    split: str,
-    changes: Mapping[str, object],
-) -> Subject:
-    of_tasks = {name: value for name, value in changes.items() if name in OF_THE_TASKS}
-    head = override(head_named(method)(), {name: value for name, value in changes.items() if name not in of_tasks})
+def head_subject(method: str, trained: Trained | None, asked: Evaluation) -> Subject:
+    kind = head_named(method)
+    of_tasks = {name: value for name, value in asked.changes.items() if name in OF_THE_TASKS}
+    of_head = {name: value for name, value in asked.changes.items() if name not in OF_THE_TASKS}
+    head = override(kind(), {**(kind.under_imbalance if asked.imbalance else {}), **of_head})
     if trained:
-        tested, inputs = _runs_inputs(trained, dataset, data_dir, split, of_tasks)
-        inputs = _on_own_features(trained, inputs)
-    else:
-        tested = override(RunSettings(), {"dataset": dataset, **of_tasks})
-        opened: Backbone | None = None
-        if backbone is not None:
-            opened = open_backbone(backbone, tested.source.pixels(tested.image_size)).at_size(tested.image_size)
-        inputs = read_inputs(tested.dataset, data_dir, opened, **_options(tested, split))
-        check_all_have_effect(tested, of_tasks, inputs.files)
-    settings = {name: getattr(tested, name) for name in ("dataset", *OF_THE_TASKS)} | asdict(head)
-    is_raw = not inputs.backbone and tested.source.holds_images
-    return Subject(
-        method, head, tested, inputs, inputs, settings, caveats=["on raw pixels, with no backbone"] if is_raw else []
-    )
+        of_run = _on_data_for(trained, asked, of_tasks)
+        inputs = _on_own_features(trained, of_run.inputs)
+        return Subject(of_run.tested, inputs, head, None, of_run.is_own_data, of_run.is_read_differently)
+    tested = override(RunSettings(), {"dataset": asked.dataset, **of_tasks})
+    backbone = None if asked.backbone is None else backbone_for(asked.backbone, tested, asked.data_dir)
+    inputs = read_inputs(tested.dataset, asked.data_dir, backbone, **_options(tested, asked.split))
+    check_all_have_effect(tested, of_tasks, inputs.files)
+    return Subject(tested, inputs, head)

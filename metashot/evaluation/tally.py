@@ -10,7 +10,7 @@ import numpy as np
 
 from metashot.data.protocol import OUTLIER
 from metashot.utils.outputs import OutputFile
-from metashot.utils.statistics import auroc, mean_and_ci95
+from metashot.utils.statistics import auroc, ci95_over_groups, mean_and_ci95
 from metashot.utils.text import cell
 
 Listener = Callable[[Any, Mapping[str, np.ndarray]], None]
@@ -19,12 +19,14 @@ Listener = Callable[[Any, Mapping[str, np.ndarray]], None]
 class QueryTally:
     def __init__(self, classes: Sequence[str]) -> None:
         self._classes, self.per_task, self._aurocs = classes, list[float](), list[float]()
+        self._classes_of_tasks: list[np.ndarray] = []
         self._right, self._asked = np.zeros((2, len(classes)), np.int64)
 
     def add(self, scores: Any, tasks: Mapping[str, np.ndarray]) -> None:
         labels = tasks["query_labels"]
         is_known = labels != OUTLIER
         self.per_task += (100.0 * scores.right / is_known.sum(1)).tolist()
+        self._classes_of_tasks.append(tasks["classes"])
         classes = np.take_along_axis(tasks["classes"], labels, 1)[is_known]
         np.add.at(self._asked, classes, 1)
         np.add.at(self._right, classes, (scores.predicted == labels)[is_known])
@@ -38,6 +40,10 @@ class QueryTally:
         if self._aurocs:
             found |= dict(zip(("auroc", "auroc_ci95"), mean_and_ci95(np.array(self._aurocs)), strict=True))
         return {**found, "per_task": per_task.round(4).tolist()}
+
+    def ci95_classes(self) -> float | None:
+        """An interval that also allows for the draw of the classes and of their images."""
+        return ci95_over_groups(np.array(self.per_task), np.concatenate(self._classes_of_tasks), len(self._classes))
 
     def per_class(self) -> dict[str, float]:
         counts = zip(self._classes, self._right.tolist(), self._asked.tolist(), strict=True)

@@ -11,7 +11,7 @@ from sklearn.manifold import TSNE
 from metashot.data.episodes import Episodes, EpisodeSource, labels_of
 from metashot.data.labelled import LabelledSet
 from metashot.data.tasks import TaskShape
-from metashot.experiments.plan import Request, Run
+from metashot.experiments.jobs import Training
 from metashot.methods.awgim import AwgimLearner
 from metashot.methods.base import Learner
 from metashot.methods.catalogue import build_learner
@@ -90,19 +90,19 @@ def gated_features(learner: GradientLearner, test: LabelledSet) -> dict[str, Any
     return found
 
 
-def _restored(run: Run, request: Request) -> tuple[Learner, dict[str, LabelledSet]]:
+def _restored(run: Training) -> tuple[Learner, dict[str, LabelledSet]]:
     trained = open_trained(run.folder)
-    inputs = inputs_of(trained, request.data_dir)
+    inputs = inputs_of(trained, run.data_dir)
     return restored_learner(trained.checkpoint, inputs.backbone), inputs.dataset.splits
 
 
-def analyse(shows: str, run: Run, request: Request) -> dict[str, Any]:
-    settings, devices = run.settings, one_device(request.device)
+def analyse(shows: str, run: Training) -> dict[str, Any]:
+    settings, devices = run.settings, one_device(run.device)
     assert isinstance(settings, Settings)
     with devices.in_use("query", settings.precision):
         if shows == "seconds":
             return inference_seconds(settings) | devices.describe()
-        learner, splits = _restored(run, request)
+        learner, splits = _restored(run)
         if isinstance(learner, AwgimLearner) and learner.settings.encoding == "attention":
             return generated_weights(learner, splits["val"])
         if isinstance(learner, GradientLearner) and getattr(settings, "neck", "gate") == "gate":

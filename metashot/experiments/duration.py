@@ -1,14 +1,13 @@
 """Roughly how long runs take on this machine, from a few timed steps."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from metashot.experiments import worker
-from metashot.experiments.plan import Request, Run
-from metashot.presets.catalogue import ALL_PRESETS
-from metashot.presets.overrides import override
+from metashot.experiments.jobs import Training
 from metashot.runs.inputs import load_inputs
 from metashot.training.train import make_job
 from metashot.utils.errors import DataError, UserError
@@ -17,14 +16,14 @@ _SECONDS_TO_START, _TIMED_STEPS, _FEW_STEPS = 20, 3, 20
 _SIZES = ("dataset", "backbone", "image_size", "filters", "way", "shot", "batch_size", "inner_steps", "downsample")
 
 
-def timed(preset: str, changes: Mapping[str, object], request: Request) -> tuple[float, float]:
+def timed(run: Training) -> tuple[float, float]:
     """The seconds of a training step, and of a validation task."""
     from metashot.training.devices import one_device
 
-    settings = override(ALL_PRESETS[preset], {**changes, "validation_tasks": 4})
-    devices = one_device(request.device)
+    settings = replace(run.settings, validation_tasks=4)
+    devices = one_device(run.device)
     with devices.in_use(settings.memory_settings, settings.precision):
-        job = make_job(settings, load_inputs(settings, request.data_dir), devices)
+        job = make_job(settings, load_inputs(settings, run.data_dir), devices)
         calls, validator = job.steps(0), getattr(job, "validator", ())
         next(calls), list(validator)  # these compile
         started = time.monotonic()
@@ -33,7 +32,7 @@ def timed(preset: str, changes: Mapping[str, object], request: Request) -> tuple
     return (trained - started) / steps, (time.monotonic() - trained) / max(4, getattr(validator, "batch_size", 0))
 
 
-def expected_seconds(runs: Iterable[Run], request: Request) -> float:
+def expected_seconds(runs: Iterable[Training], test_tasks: int) -> float:
     """One run of each method and size is timed. One that cannot start yet, for want of its backbone, is left out."""
     seconds, speeds = 0.0, dict[Any, tuple[float, float]]()
     for run in runs:
@@ -42,9 +41,9 @@ def expected_seconds(runs: Iterable[Run], request: Request) -> float:
         if left > _FEW_STEPS and kind not in speeds:
             speeds[kind] = 0, 0
             with suppress(UserError, DataError):
-                speeds[kind] = worker.apart(timed, run.preset, run.changes, request)
+                speeds[kind] = worker.apart(timed, run)
         step, task = speeds.get(kind, (0, 0))
-        tested = run.tasks + -(-left // settings.validate_every) * settings.validation_tasks
+        tested = test_tasks + -(-left // settings.validate_every) * settings.validation_tasks
         seconds += _SECONDS_TO_START + left * step + tested * task
     return seconds
 

@@ -1,4 +1,8 @@
-"""Titled grids of text, with notes: for a terminal, in Markdown and in LaTeX."""
+"""Titled grids of text, with notes: for a terminal, in Markdown and in LaTeX.
+
+tabulate lays out only the first. Its Markdown pads every cell, so that one new figure changes every line of a page,
+and its LaTeX escapes the commands that make a cell bold.
+"""
 
 import re
 from collections.abc import Sequence
@@ -24,6 +28,9 @@ class Grid(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
+
+
+Layout = tuple[str, list[Grid], list[str]]  # a title, grids and notes
 
 
 def as_text(title: str, grids: Sequence[Grid], notes: Sequence[str]) -> str:

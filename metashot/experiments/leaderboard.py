@@ -1,20 +1,29 @@
 """Methods side by side on the same tasks, as tables and a plot."""
 
-import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from metashot.evaluation.results import Result, difference_over_seeds, marks, per_task, seed_deviation
-from metashot.experiments.comparison import source_of
-from metashot.experiments.formats import Bold, Grid, as_latex, as_markdown
-from metashot.utils.outputs import IsOurs, OutputFile, PathLike, holds
+from metashot.data.caveats import Kind
+from metashot.evaluation.caveats import caveat_texts, marks
+from metashot.evaluation.result import Result
+from metashot.evaluation.seeds import difference_over_seeds, per_task, seed_deviation
+from metashot.experiments.formats import Bold, Grid, Layout
+from metashot.experiments.same_tasks import source_of, tasks_of
+from metashot.experiments.table_files import MARK
 from metashot.utils.statistics import mean_and_ci95
-from metashot.utils.text import cell, plain
+from metashot.utils.text import plain
 
-_MARK = b"Made by metashot."
 _KINDS = {False: "Inductive", True: "Transductive"}
+
+
+def _conditions(result: Result) -> list[object]:
+    """What two rows must share for one to be called the better."""
+    data, kinds = result.data, {caveat.kind for caveat in result.caveats}
+    given = data["backbone"].get("digest") if "backbone" in data else [data["origin"], data["row_shape"]]
+    protocol = [result.transductive, result.shuffle, "val" in result.trained_on, Kind.LEAK in kinds]
+    return [source_of(result, result.split), tasks_of(result), given, protocol]
 
 
 @dataclass(frozen=True)
@@ -23,28 +32,43 @@ class Leaderboard:
     notes: Sequence[str] = field(default_factory=list)
 
     def _is_among_the_best(self, seeds: Sequence[Result], column: str) -> bool:
-        """Of the rows of its kind that had the very same tasks."""
-
-        def kind(result: Result) -> tuple[bool, str]:
-            return result["transductive"], source_of(result, result["split"])
-
-        rivals = [
-            other for (_, its), other in self.results.items() if its == column and kind(other[0]) == kind(seeds[0])
-        ]
+        """Of two or more rows with the very same tasks, protocol and input."""
+        in_column = [other for (_, its), other in self.results.items() if its == column]
+        rivals = [other for other in in_column if _conditions(other[0]) == _conditions(seeds[0])]
         lead, ci95 = difference_over_seeds(max(rivals, key=lambda other: per_task(other).mean()), seeds)
-        return lead <= ci95
+        return len(rivals) > 1 and lead <= ci95
 
     def cells(self) -> list[dict[str, Any]]:
         return [
-            {"method": row, "column": column, "transductive": seeds[0]["transductive"]}
+            {"method": row, "column": column, "transductive": seeds[0].transductive}
             | dict(zip(("accuracy", "ci95"), mean_and_ci95(per_task(seeds)), strict=True))
             | {"seeds": len(seeds), "seed_sd": seed_deviation(seeds), "best": self._is_among_the_best(seeds, column)}
-            | {"auroc": sum(one["auroc"] for one in seeds) / len(seeds) if "auroc" in seeds[0] else None}
-            | {"tasks": seeds[0]["tasks"], "marks": marks(seeds)}
+            | {"auroc": sum(one.auroc or 0 for one in seeds) / len(seeds) if seeds[0].outliers else None}
+            | {"tasks": seeds[0].tasks, "marks": marks(seeds), "caveats": caveat_texts(seeds)}
             for (row, column), seeds in self.results.items()
         ]
 
-    def laid_out(self) -> tuple[str, list[Grid], list[str]]:
+    def _caveats(self) -> list[str]:
+        """A sentence that holds for all of a column's rows, or for all of a row's columns, is said of that once."""
+        cells_of: dict[str, set[tuple[str, str]]] = {}
+        for cell, seeds in self.results.items():
+            for text in caveat_texts(seeds):
+                cells_of.setdefault(text, set()).add(cell)
+        return [f"{self._in_words(cells)}: {text}." for text, cells in cells_of.items()]
+
+    def _in_words(self, cells: set[tuple[str, str]]) -> str:
+        if len(cells) == len(self.results):
+            return "All cells"
+        rows, columns = (list(dict.fromkeys(cell[part] for cell in self.results if cell in cells)) for part in (0, 1))
+        if cells == {cell for cell in self.results if cell[1] in columns}:
+            return "; ".join(columns)
+        if cells == {cell for cell in self.results if cell[0] in rows}:
+            return "; ".join(rows)
+        if cells == {cell for cell in self.results if cell[0] in rows and cell[1] in columns}:
+            return f"{'; '.join(rows)} (on {'; '.join(columns)})"
+        return "; ".join(f"{row} (on {column})" for row, column in self.results if (row, column) in cells)
+
+    def laid_out(self) -> Layout:
         cells, grids = self.cells(), []
         columns = list(dict.fromkeys(one["column"] for one in cells))
         for transductive, title in _KINDS.items():
@@ -62,33 +86,20 @@ class Leaderboard:
         results = [result for seeds in self.results.values() for result in seeds]
         notes = [
             "Each figure is a mean over tasks, with its 95% interval. Bold, or a star, marks the best of a column and "
-            "all that a paired test cannot tell from it, among rows of the same kind.",
+            "all that a paired test cannot tell from it, among two or more rows of the same protocol and input.",
             *dict.fromkeys(
-                "{tasks:,} {way}-way tasks from {split} classes, {query} queries a class; ".format(**one)
-                + f"scored on {one.get('hardware', 'unknown hardware')}."
+                "{tasks:,} {way}-way tasks from {split} classes, {query} queries a class; ".format(**vars(one))
+                + f"scored on {one.hardware}."
                 for one in results
             ),
         ]
         for column in columns:
-            sources = {
-                source_of(seeds[0], seeds[0]["split"]) for (_, its), seeds in self.results.items() if its == column
-            }
+            sources = {source_of(seeds[0], seeds[0].split) for (_, its), seeds in self.results.items() if its == column}
             if len(sources) > 1:
                 notes.append(
                     f"{column}: not all rows are known to have the same images, so only those that do are paired."
                 )
-        return "Accuracy, in percent", grids, [*notes, *self.notes, _MARK.decode()]
-
-    def as_csv(self) -> str:
-        text, cells = io.StringIO(), self.cells()
-        writer = csv.writer(text)
-        writer.writerow(cells[0])
-        for one in cells:
-            values = (one | {"marks": "; ".join(one["marks"])}).values()
-            writer.writerow(
-                cell(x) if isinstance(x, str) else round(x, 4) if isinstance(x, float) else x for x in values
-            )
-        return text.getvalue()
+        return "Accuracy, in percent", grids, [*notes, *self._caveats(), *self.notes, MARK]
 
     def as_png(self) -> bytes:
         from matplotlib.figure import Figure
@@ -133,29 +144,3 @@ def _figure(one: Mapping[str, Any] | None) -> str:
     text += "; sd {seed_sd:.2f} over {seeds} seeds".format(**one) if one["seeds"] > 1 else ""
     text += "" if one["auroc"] is None else f"; AUROC {one['auroc']:.1f}"
     return Bold(text) if one["best"] else text
-
-
-class TableFiles:
-    """`STEM.md`, `.tex`, `.csv` and `.png`. Making it checks them."""
-
-    def __init__(
-        self, stem: PathLike, flag: str, inputs: Iterable[PathLike | None] = (), is_ours: IsOurs | None = None
-    ) -> None:
-        known = {
-            "md": holds(b"### ", _MARK),
-            "tex": holds(b"\\begin{table*}", _MARK),
-            "csv": holds(b"\xef\xbb\xbfmethod,column,transductive,"),
-            "png": holds(b"\x89PNG", b"Software\0metashot"),
-        }
-        listed = list(inputs)
-        self._files = {kind: OutputFile(f"{stem}.{kind}", flag, is_ours or known[kind], listed) for kind in known}
-
-    def write(self, board: Leaderboard) -> None:
-        self.write_parts(board.laid_out(), board.as_csv(), board.as_png())
-
-    def write_parts(self, layout: tuple[str, list[Grid], list[str]], table: str, picture: bytes | None) -> None:
-        self._files["md"].write(f"{as_markdown(*layout)}\n".encode())
-        self._files["tex"].write(f"{as_latex(*layout)}\n".encode())
-        self._files["csv"].write(table.encode("utf-8-sig"))
-        if picture:
-            self._files["png"].write(picture)

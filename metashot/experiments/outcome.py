@@ -1,14 +1,12 @@
 """What reproducing one table or figure found, and its file."""
 
-import json
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from metashot.evaluation.papers import Cell, Experiment, experiment
-from metashot.evaluation.results import Result
+from metashot.evaluation.papers import Cell, Experiment
+from metashot.evaluation.result import Result
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -32,11 +30,8 @@ class Outcome:
 
     def to_json(self) -> dict[str, Any]:
         """Without the problems, which are of one machine's folders."""
-        findings = {cell.key: {"results": found.results, "analysis": found.analysis} for cell, found in self.found()}
+        findings = {
+            cell.key: {"results": [result.to_json() for result in found.results], "analysis": found.analysis}
+            for cell, found in self.found()
+        }
         return {"format_version": FORMAT_VERSION, "experiment": self.experiment.name, "findings": findings}
-
-    @classmethod
-    def load(cls, path: Path) -> "Outcome":
-        stored = json.loads(path.read_bytes())
-        findings = {key: Finding(**finding) for key, finding in stored["findings"].items()}
-        return cls(experiment(stored["experiment"]), findings)

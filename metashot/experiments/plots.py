@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from metashot.evaluation.results import marks, with_marks
+from metashot.evaluation.caveats import marks, with_marks
 from metashot.experiments.outcome import Outcome
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")  # told apart with any colour vision
@@ -18,13 +18,13 @@ def _curves(figure: Figure, outcome: Outcome) -> None:
     figure.set_size_inches(7, 4.4)
     axes = figure.subplots()
     for (cell, finding), colour, marker in zip(outcome.found(), _COLOURS, _MARKERS, strict=False):
-        runs = [result["training"]["validations"] for result in finding.results]
+        runs = [result.training["validations"] for result in finding.results]
         steps, mean, ci95 = (
             np.mean([[v[key] for v in run] for run in runs], 0) for key in ("step", "accuracy", "ci95")
         )
         axes.plot(steps, mean, color=colour, marker=marker, markersize=3, label=cell.label)
         axes.fill_between(steps, mean - ci95, mean + ci95, color=colour, alpha=0.2, linewidth=0)
-    batch_size = finding.results[0]["settings"]["batch_size"]
+    batch_size = finding.results[0].settings["batch_size"]
     axes.set(xlabel=f"steps of {batch_size} tasks", ylabel="validation accuracy (%), with its 95% interval")
     axes.set_title(cell.column, fontsize=10)
     axes.grid(alpha=0.3)
@@ -63,7 +63,7 @@ def _gated_features(figure: Figure, outcome: Outcome) -> None:
                 style = {"color": _COLOURS[label % 5], "marker": _MARKERS[label % 5], "alpha": 0.7, "linewidths": 0}
                 axes.scatter(*points.T, 10, label=f"class {label + 1}", **style)
             spreads = "D1 {d1:.3g}, D2 {d2:.3g}".format(**shown) + f", D2/D1 {shown['d2'] / shown['d1']:.2f}"
-            axes.set_title(f"{cell.label}, {finding.results[0]['shot']}-shot, {when} the gate\n{spreads}", fontsize=9)
+            axes.set_title(f"{cell.label}, {finding.results[0].shot}-shot, {when} the gate\n{spreads}", fontsize=9)
             axes.set(xticks=[], yticks=[])
     key = "One test task. D1: the spread within classes. D2: the spread between their means."
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, title=key, markerscale=2)
@@ -86,5 +86,5 @@ def as_png(outcome: Outcome) -> bytes | None:
     results = [result for _, finding in outcome.found() for result in finding.results]
     figure.suptitle(f"{experiment.source}: {experiment.title}\n{with_marks('our runs', marks(results))}", fontsize=11)
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=100)
+    figure.savefig(picture, format="png", dpi=100, metadata={"Software": "metashot"})
     return picture.getvalue()

@@ -1,14 +1,14 @@
 """An outcome beside its paper's figures."""
 
-import csv
-import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+from metashot.evaluation.caveats import as_notes, caveat_texts, marks, with_marks
 from metashot.evaluation.papers import Cell
-from metashot.evaluation.results import Result, marks, per_task, reasons, seed_deviation, with_marks
-from metashot.experiments.formats import Grid
+from metashot.evaluation.result import Result
+from metashot.evaluation.seeds import per_task, seed_deviation
+from metashot.experiments.formats import Grid, Layout
 from metashot.experiments.outcome import Finding, Outcome
 from metashot.presets.catalogue import PRESETS
 from metashot.presets.settings import RunSettings
@@ -29,7 +29,7 @@ def accuracy_of(results: Sequence[Result]) -> Ours:
 def _ours(finding: Finding) -> Ours | None:
     if finding.results:
         ours = accuracy_of(finding.results)
-        differs = not ours.marks and any(map(reasons, finding.results))
+        differs = not ours.marks and any(result.reasons for result in finding.results)
         return ours._replace(marks=["see the notes"]) if differs else ours
     if timed := finding.analysis:
         return Ours(timed["seconds"], timed["ci95"], None, ["other hardware"])
@@ -62,29 +62,29 @@ def _counted(count: int, noun: str) -> str:
 
 def core_hours(result: Result) -> float:
     """With those of the runs that it started from."""
-    training = result["training"]
+    training = result.training
     return sum(run.get("core_hours", 0) for run in (training, *training.get("started_from", [])))
 
 
 def protocol_of(results: Sequence[Result]) -> str:
     """Data, budget and hardware."""
-    first, backbone = results[0], results[0]["data"].get("backbone")
-    hardware = dict.fromkeys(used["hardware"] for result in results for used in result["training"]["environments"])
+    first, backbone = results[0], results[0].data.get("backbone")
+    hardware = dict.fromkeys(used["hardware"] for result in results for used in result.training["environments"])
     through = f" through {backbone['name']} at {backbone['image_size']} pixels" if backbone else ""
     spent = core_hours(first)
     hours = f", {spent:.2f} core-hours" if spent >= 0.005 else ""
-    budget = f"{_counted(first['steps_trained'], 'step')} of {_counted(first['settings']['batch_size'], 'task')}"
+    budget = f"{_counted(first.steps_trained, 'step')} of {_counted(first.settings['batch_size'], 'task')}"
     return (
-        f"{budget} on {'+'.join(first['trained_on'])}{through}, {_counted(len(results), 'seed')}; "
-        f"{' and '.join(hardware)}{hours}; {first['tasks']:,} {first['split']} tasks"
+        f"{budget} on {'+'.join(first.trained_on)}{through}, {_counted(len(results), 'seed')}; "
+        f"{' and '.join(hardware)}{hours}; {first.tasks:,} {first.split} tasks"
     )
 
 
 def _changed_settings(result: Result, outcome: Outcome) -> list[str]:
     """Of a row that has no figure in the paper to list them against."""
-    own = asdict(PRESETS[result["preset"]]) | outcome.experiment.protocol
+    own = asdict(PRESETS[result.preset]) | outcome.experiment.protocol
     unsaid = (*RunSettings.bookkeeping, "seed", "steps", "batch_size", "train_on_val")
-    changed = {name: value for name, value in result["settings"].items() if own.get(name, value) != value}
+    changed = {name: value for name, value in result.settings.items() if own.get(name, value) != value}
     return [
         f"trained with {name}={value}, its preset with {own[name]}"
         for name, value in changed.items()
@@ -92,45 +92,45 @@ def _changed_settings(result: Result, outcome: Outcome) -> list[str]:
     ]
 
 
-def _notes(outcome: Outcome) -> Iterator[str]:
-    """Each once, with the rows that it concerns unless that is all of them."""
-    found, concerned = outcome.found(), dict[str, list[Cell]]()
-    for cell, finding in found:
-        if finding.results:
-            budgets = ("short run", "trained with batch_size", "trained with steps")
-            said = [reason for reason in reasons(finding.results[0]) if not reason.startswith(budgets)]
-            said.insert(0, protocol_of(finding.results))
-            said += [] if finding.results[0].get("paper") else _changed_settings(finding.results[0], outcome)
-        else:
-            said = [f"timed on {(finding.analysis or {})['hardware']}, with the rows in memory; the paper's on a GPU"]
-        for note in said:
-            concerned.setdefault(note, []).append(cell)
-    for note, cells in concerned.items():
-        labels = dict.fromkeys(cell.label for cell in cells)
-        yield f"{'All our rows' if len(cells) == len(found) else '; '.join(labels)}: {note}."
+def _sentences(finding: Finding, outcome: Outcome) -> list[str]:
+    if not finding.results:
+        return [f"timed on {(finding.analysis or {})['hardware']}, with the rows in memory; the paper's on a GPU"]
+    first = finding.results[0]
+    said = [protocol_of(finding.results), *(reason for result in finding.results for reason in result.reasons)]
+    return said if first.paper else said + _changed_settings(first, outcome)
 
 
-def laid_out(outcome: Outcome) -> tuple[str, list[Grid], list[str]]:
+def _notes(outcome: Outcome) -> list[str]:
+    by_cell = [(f"{cell.label} ({cell.column})", _sentences(finding, outcome)) for cell, finding in outcome.found()]
+    return as_notes(by_cell, "All our rows")
+
+
+def laid_out(outcome: Outcome) -> Layout:
     """The title, one grid for each of the paper's columns, and the notes."""
     experiment = outcome.experiment
     grids = [_grid(outcome, column) for column in experiment.columns]
-    return f"{experiment.source}: {experiment.title}", grids, list(_notes(outcome))
+    return f"{experiment.source}: {experiment.title}", grids, _notes(outcome)
 
 
-def as_csv(outcome: Outcome) -> str:
-    """One cell of the paper's table a line. No text of a user's goes in."""
-    lines: list[Any] = [
-        ["row", "task", "preset", "paper", "paper_ci95", "ours", "ci95", "difference", "seed_sd", "marks"]
-    ]
+def as_rows(outcome: Outcome) -> list[dict[str, Any]]:
+    """One for each cell of the paper's table."""
+    rows = []
     for cell in outcome.experiment.cells():
-        line = [cell.label, cell.column, cell.preset, cell.papers_value, cell.papers_ci95]
-        if ours := _ours(outcome.of(cell)):
-            difference = None if cell.papers_value is None else ours.value - cell.papers_value
-            figures = (ours.value, ours.ci95, difference, ours.seed_deviation)
-            line += [*(None if figure is None else round(figure, 4) for figure in figures), "; ".join(ours.marks)]
-        else:
-            line += [None] * 4 + ["not run" if cell.preset else "quoted"]
-        lines.append(line)
-    text = io.StringIO()
-    csv.writer(text).writerows(lines)
-    return text.getvalue()
+        finding = outcome.of(cell)
+        ours = _ours(finding)
+        rows.append(
+            {
+                "row": cell.label,
+                "task": cell.column,
+                "preset": cell.preset,
+                "paper": cell.papers_value,
+                "paper_ci95": cell.papers_ci95,
+                "ours": ours and ours.value,
+                "ci95": ours and ours.ci95,
+                "difference": ours.value - cell.papers_value if ours and cell.papers_value else None,
+                "seed_sd": ours and ours.seed_deviation,
+                "marks": ours.marks if ours else ["not run" if cell.preset else "quoted"],
+                "caveats": caveat_texts(finding.results),
+            }
+        )
+    return rows

@@ -1,56 +1,36 @@
 """Calls a function in a process of its own. TensorFlow keeps some memory of each run until its process ends."""
 
-import importlib
-import os
-import pickle
-import signal
-import subprocess
-import sys
+import multiprocessing
 from collections.abc import Callable
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
-from metashot.utils.errors import DataError, UserError
+from metashot.utils.errors import UserError, on_a_command_line
+from metashot.utils.runtime import import_tensorflow_quietly, keep_freed_memory
 
 Made = TypeVar("Made")
 
 
-def apart(function: Callable[..., Made], *arguments: Any, **named: Any) -> Made:
-    """It passes on a user's mistake, and a request to stop."""
-    places = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, places))}
-    command, call = [sys.executable, "-P", "-m", __name__], (function.__module__, function.__name__, arguments, named)
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as process:
-        try:
-            answer = process.communicate(pickle.dumps(call))[0]
-        except KeyboardInterrupt:
-            process.send_signal(signal.SIGTERM)  # so that it saves
-            process.communicate()
-            raise
-    if process.returncode or not answer:
-        raise UserError(f"A run's process ended with the status {process.returncode}. It may have run out of memory.")
-    made = pickle.loads(answer)  # from our own child, and no file
-    if isinstance(made, Exception):
-        raise made
-    return made
-
-
-def _serve() -> None:
-    from metashot.cli.common import import_tensorflow_quietly
-    from metashot.utils.runtime import keep_freed_memory
-
-    answers, sys.stdout = sys.stdout.buffer, sys.stderr
+def _prepare_process() -> None:
     keep_freed_memory()
     import_tensorflow_quietly()
-    module, name, arguments, named = pickle.load(sys.stdin.buffer)
-    try:
-        made = getattr(importlib.import_module(module), name)(*arguments, **named)
-    except (UserError, DataError, OSError) as error:
-        made = error
-    except KeyboardInterrupt:
-        sys.exit(130)
-    answers.write(pickle.dumps(made))
 
 
-if __name__ == "__main__":
-    _serve()
+def _as_for_a_command(function: Callable[..., Made], *arguments: Any, **named: Any) -> Made:
+    with on_a_command_line():
+        return function(*arguments, **named)
+
+
+def apart(function: Callable[..., Made], *arguments: Any, **named: Any) -> Made:
+    """It passes on a user's mistake, and a request to stop. The process imports the user's script again."""
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_process) as pool:
+        try:
+            return pool.submit(_as_for_a_command, function, *arguments, **named).result()
+        except KeyboardInterrupt:
+            for process in set(multiprocessing.active_children()) - others:
+                process.terminate()  # a run saves first, and leaving the pool waits for that
+            raise
+        except BrokenProcessPool:
+            raise UserError("A run's process ended without an answer. It may have run out of memory.") from None

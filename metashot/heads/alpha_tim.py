@@ -1,4 +1,7 @@
-"""α-TIM"""
+"""α-TIM, of "Realistic Evaluation of Transductive Few-Shot Learning" (Veilleux et al., 2021).
+
+It is TIM with Tsallis's entropy in the place of Shannon's, which tolerates classes with uneven numbers of queries.
+"""
 
 from typing import ClassVar
 
@@ -16,6 +19,6 @@ class AlphaTim(Tim):
     support_weight: float = within(1.0, 0)
     query_weight: float = within(1.0, 0)
 
-    def entropy_slope(self, chances: tf.Tensor, shot: float) -> tf.Tensor:
+    def entropy(self, probabilities: tf.Tensor, shot: float) -> tf.Tensor:
         alpha = self.alpha or (2 if shot == 1 else 7 if shot >= 5 else 5)
-        return -alpha / (alpha - 1) * chances ** (alpha - 1)
+        return (1 - tf.reduce_sum(probabilities**alpha, -1)) / (alpha - 1)

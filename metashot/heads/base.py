@@ -22,6 +22,7 @@ class Head(Predictor):
     """
 
     tuning: ClassVar[Mapping[str, Sequence[object]]] = {}  # the values of each setting that `--tune` tries
+    under_imbalance: ClassVar[Mapping[str, object]] = {}  # other defaults, for tasks with uneven numbers of queries
     needs_non_negative: ClassVar[bool] = False  # of its features
     needs_training_classes: ClassVar[bool] = False
     hints = Hints(tests_in_groups=True)

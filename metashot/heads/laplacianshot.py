@@ -1,4 +1,7 @@
-"""LaplacianShot (Ziko et al., 2020): neighbouring queries are encouraged to share a label."""
+"""LaplacianShot: "Laplacian Regularized Few-Shot Learning" (Ziko et al., 2020).
+
+It minimises two terms: each query's distance to its class, and λ times the disagreement of neighbouring queries.
+"""
 
 from typing import ClassVar
 
@@ -14,6 +17,7 @@ class LaplacianShot(Head):
     name = "laplacianshot"
     transductive = True
     tuning: ClassVar = {"agreement": (0.7, 0.1, 0.3, 0.5, 0.8, 1.0, 1.2, 1.5)}
+    under_imbalance: ClassVar = {"rectify": False}  # as Veilleux et al. have it there
 
     agreement: float = within(0.7, 0)  # λ
     neighbours: int = within(3, 1, 100)  # a query counts as one of its own

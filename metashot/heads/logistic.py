@@ -1,4 +1,7 @@
-"""Logistic regression on normalised features (Tian et al., 2020)."""
+"""The head of "Rethinking Few-Shot Image Classification: a Good Embedding Is All You Need?" (Tian et al., 2020).
+
+It is logistic regression on normalised features: the support's summed cross-entropy, plus an L2 penalty.
+"""
 
 from typing import Any, ClassVar
 
@@ -36,10 +39,10 @@ def fit_logistic(
 
         def improve(_: tf.Tensor, state: Any) -> Any:
             step, low, high = state
-            chances = tf.nn.softmax(logits + step * change)
-            slope = _total(weights * (chances - members) * change) + pull + step * stiffness
-            spread = change - tf.reduce_sum(chances * change, -1, keepdims=True)
-            newton = step - tf.math.divide_no_nan(slope, _total(weights * chances * spread**2) + stiffness)
+            probabilities = tf.nn.softmax(logits + step * change)
+            slope = _total(weights * (probabilities - members) * change) + pull + step * stiffness
+            spread = change - tf.reduce_sum(probabilities * change, -1, keepdims=True)
+            newton = step - tf.math.divide_no_nan(slope, _total(weights * probabilities * spread**2) + stiffness)
             low, high = tf.where(slope < 0, step, low), tf.where(slope > 0, step, high)
             return tf.where((newton >= low) & (newton <= high), newton, (low + high) / 2), low, high
 

@@ -63,3 +63,10 @@ class Predictor(ABC):
 def check_inductive(predictor: Predictor, flag: str) -> None:
     if predictor.transductive:
         raise UserError(f"{flag}: this method has no inductive mode. Its queries always see each other.")
+
+
+def false_claim(name: str) -> UserError:
+    return UserError(
+        f"{name} says that it is inductive, but a query's logits changed when other queries were replaced. "
+        "Set `transductive = True` in its class, or classify each query alone."
+    )

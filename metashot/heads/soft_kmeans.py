@@ -1,4 +1,7 @@
-"""Soft k-means (as in EASY; Bendou et al., 2022): the queries pull each class mean towards themselves."""
+"""Soft k-means, as in "EASY: Ensemble Augmented-Shot Y-shaped Learning" (Bendou et al., 2022).
+
+The queries pull each class mean towards themselves, in the shares in which they seem to belong to it.
+"""
 
 from typing import ClassVar
 
@@ -21,9 +24,9 @@ class SoftKMeans(Head):
         rows = unit(rows - tf.reduce_mean(rows, 1, keepdims=True))
         gram = dots(rows, rows)
 
-        def logits(chances: tf.Tensor) -> tf.Tensor:
-            mixtures = shares(tf.concat([members, chances], 1))
+        def logits(probabilities: tf.Tensor) -> tf.Tensor:
+            mixtures = shares(tf.concat([members, probabilities], 1))
             return self.sharpness * closeness_to_mixtures(gram, mixtures)[:, support.shape[1] :]
 
         unassigned = tf.zeros([*query.shape[:2], members.shape[-1]], query.dtype)
-        return logits(repeat(self.rounds, lambda _, chances: tf.nn.softmax(logits(chances)), unassigned))
+        return logits(repeat(self.rounds, lambda _, probabilities: tf.nn.softmax(logits(probabilities)), unassigned))

@@ -34,7 +34,9 @@ PRETRAINING_PRESETS: dict[str, PretrainSettings] = {}
 ALL_PRESETS: Mapping[str, RunSettings] = ChainMap[str, Any](PRETRAINING_PRESETS, PRESETS)
 ROLES: dict[str, Role] = {}
 SETTINGS_CLASSES: dict[str, type[RunSettings]] = {  # by method
-    kind.method: kind for kind in vars(method_settings).values() if isinstance(kind, type) and "method" in vars(kind)
+    vars(kind)["method"]: kind
+    for kind in vars(method_settings).values()
+    if isinstance(kind, type) and "method" in vars(kind)
 }
 
 

@@ -20,6 +20,7 @@ _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
 def _convert(name: str, value: object, annotation: Any) -> object:
+    """msgspec would not take `yes` or `off` for a truth value, and its messages name types, not cures."""
     text, kinds = str(value).strip(), typing.get_args(annotation) or (annotation,)
     if type(None) in kinds and text.lower() in ("", "none", "null"):
         return None
@@ -62,6 +63,8 @@ def check_all_have_effect(settings: RunSettings, changed: Iterable[str], dataset
         unused.setdefault(
             "split_seed", f"the split of the classes is {dataset.class_split}; class_split=random draws one"
         )
+    if dataset and not dataset.uses_columns:
+        unused = dict.fromkeys(("path_column", "label_column"), "the photos are not read from a list") | unused
     defaults = {setting.name: setting.default for setting in fields(settings)}
     for name in changed:
         if name in unused and getattr(settings, name) != defaults[name]:

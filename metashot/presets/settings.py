@@ -1,6 +1,7 @@
 """The settings that families of methods share, with their types and limits.
 
-The TOML files state every value of a preset. The defaults here are for a user's own methods.
+The TOML files state every value of a preset. The defaults here are for a user's own methods, and for a stored run
+from before a setting existed, so a new setting's default must keep the old behaviour.
 """
 
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from metashot.presets.limits import (
     within,
 )
 
-DATA_SETTINGS = ("image_size", "class_split", "split_seed")
+DATA_SETTINGS = ("image_size", "class_split", "split_seed", "path_column", "label_column")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,8 @@ class RunSettings:
     dataset: str = "mini"
     class_split: str = "standard"  # the split that the data set states; or "random"; or a folder of lists
     split_seed: int = within(0, 0, MAX_SEED)  # draws the random split, and any part that the files do not state
+    path_column: str = ""  # of a list of photos, where its header leaves them open
+    label_column: str = ""
     image_size: int = 0  # 0: the backbone's own, or else the data set's usual one
     filters: int = within(64, 1, 1024)  # of an architecture's first stage
     way: int = within(5, 2, MAX_WAY)
@@ -77,7 +80,7 @@ class RunSettings:
         """The settings that have no effect beside the others, each with the reason."""
         if not self.source.holds_images:
             return dict.fromkeys((*DATA_SETTINGS, "filters"), f"{self.dataset} holds features, in splits of their own")
-        fixed = () if self.source.can_be_divided else ("class_split", "split_seed")
+        fixed = () if self.source.can_be_divided else ("class_split", "split_seed", "path_column", "label_column")
         return dict.fromkeys(fixed, f"the split of {self.dataset} is fixed")
 
 

@@ -1,31 +1,55 @@
 """From what a user calls a backbone to the backbone."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from metashot.backbones import own_models
 from metashot.backbones.backbone import Backbone
 from metashot.backbones.public import PREFIX, public_backbone
+from metashot.data.catalogue import why_missing
 from metashot.data.images.decoding import PixelFormat
+from metashot.data.locations import default_data_root
 from metashot.models.backbones.catalogue import ARCHITECTURES
-from metashot.runs.folder import BACKBONE_FILE, SHIPPED, RunFolder, open_trained
+from metashot.presets.settings import RunSettings
+from metashot.runs.folder import BACKBONE_FILE, SHIPPED, RunFolder, Trained, open_trained
+from metashot.runs.inputs import DataDir, data_root, inputs_of
 from metashot.runs.restoring import backbone_of, why_no_pixels
 from metashot.utils.errors import UserError
 from metashot.utils.files import is_keras_file
 
 
-def _of_run(name: str) -> Backbone:
-    from metashot.runs.inputs import inputs_of  # which opens backbones itself
+def _own_images(trained: Trained, data_dir: DataDir, pixels: PixelFormat) -> np.ndarray:
+    """A gradient learner keeps no batch statistics, so as a backbone it takes those of its training images."""
+    run = trained.checkpoint.run
+    places = [str(place) for place in (trained.data_dir, data_dir) if place]
+    if not run.settings.source.needs_data_dir:
+        places.append(str(default_data_root()))
+    found = [place for place in places if not why_missing(run.settings.dataset, data_root(place)[0], False)]
+    if not found:
+        raise UserError(
+            f"As a backbone, {run.preset} takes its batch statistics from {run.settings.dataset}, which is not in "
+            f"{' or '.join(places)}. Put it there, by `metashot prepare --config={run.preset}`, or name another."
+        )
+    return inputs_of(trained, found[0]).sample(pixels)
 
+
+def _of_run(name: str, data_dir: DataDir) -> Backbone:
     trained = open_trained(name, flag="backbone")
-    if backbone := backbone_of(trained, lambda pixels: inputs_of(trained).sample(pixels)):
+    if backbone := backbone_of(trained, partial(_own_images, trained, data_dir)):
         return backbone
     raise UserError(why_no_pixels(trained.checkpoint.run))
 
 
-def open_backbone(name: Any, usual: PixelFormat = PixelFormat(224, 3)) -> Backbone:  # noqa: B008
+def backbone_for(name: Any, settings: RunSettings, data_dir: DataDir) -> Backbone:
+    """At the size of image that the settings ask for."""
+    return open_backbone(name, settings.source.pixels(settings.image_size), data_dir).at_size(settings.image_size)
+
+
+def open_backbone(name: Any, usual: PixelFormat = PixelFormat(224, 3), data_dir: DataDir = None) -> Backbone:  # noqa: B008
     """One that comes with weights. `usual` are the pixels for a Keras model that does not state its own."""
     if isinstance(name, keras.Model):
         return own_models.from_model(name, "your Keras model", usual)
@@ -33,7 +57,7 @@ def open_backbone(name: Any, usual: PixelFormat = PixelFormat(224, 3)) -> Backbo
     if name.startswith(PREFIX):
         return public_backbone(name)
     if name.startswith(SHIPPED):
-        return _of_run(name)
+        return _of_run(name, data_dir)
     path = Path(name).expanduser()
     if name in ARCHITECTURES and not path.exists():
         raise UserError(
@@ -50,4 +74,4 @@ def open_backbone(name: Any, usual: PixelFormat = PixelFormat(224, 3)) -> Backbo
         return Backbone.load(path / BACKBONE_FILE)
     if is_keras_file(path):
         return own_models.from_file(path, usual)
-    return Backbone.load(path) if path.is_file() and Backbone.is_stored_in(path) else _of_run(name)
+    return Backbone.load(path) if path.is_file() and Backbone.is_stored_in(path) else _of_run(name, data_dir)

@@ -1,29 +1,51 @@
 """The checkpoint format: one .npz file of plain arrays, one of which is JSON that describes the run."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
+import msgspec
 import numpy as np
 
-from metashot.data.labelled import PROVENANCE
+from metashot.data.caveats import Caveat, Kind
+from metashot.data.labelled import SPLITS, Provenance
+from metashot.data.leaks import Seen, together
 from metashot.presets.catalogue import ALL_PRESETS, SETTINGS_CLASSES, role_of
+from metashot.presets.method_settings import PretrainSettings
 from metashot.presets.settings import RunSettings
 from metashot.runs import upgrade
 from metashot.utils.errors import UserError, some_of
-from metashot.utils.files import UNREADABLE_ARCHIVE, check_fields, is_keras_file, read_archive, restore, write_archive
+from metashot.utils.files import UNREADABLE_ARCHIVE, is_keras_file, read_archive, restore, write_archive
 
 FORMAT_VERSION = 2
 PRETRAINING_OUTPUT = "head"  # the name of the dense layer that only pre-training uses
-_MISREAD = (
-    " If these are the same files: version 0.1 misread 12-bit and white-is-zero images, links back into the folder "
-    "and labels in two spellings, so a run on those must be trained again."
-)
-_RECORD = {
-    **{"preset": str, "data": PROVENANCE, "data_dir": str},
-    "progress": {"step": int, "validations": [{"step": int, "accuracy": int | float}], "environments": [dict]},
-}
+
+
+class _Validation(TypedDict):
+    step: int
+    accuracy: float
+
+
+class _StoredProgress(TypedDict):
+    step: int
+    validations: list[_Validation]
+    environments: list[dict[str, Any]]
+
+
+class _Record(TypedDict):
+    """What a checkpoint's record must have."""
+
+    preset: str
+    data: Provenance
+    data_dir: str
+    progress: _StoredProgress
+
+
+def _summary(provenance: Mapping[str, Any], split: str) -> str:
+    if split not in provenance["splits"]:
+        return "no classes"
+    return "{classes} classes, {rows} rows, fingerprint {fingerprint}".format(**provenance["splits"][split])
 
 
 @dataclass(frozen=True)
@@ -34,54 +56,70 @@ class Run:
     settings: RunSettings
     data: dict[str, Any]  # the data set's provenance
     data_dir: str
+    seen_images: str | None = None  # a sample of the digests of its training rows
+    users_code: list[str] = field(default_factory=list)  # digests of the plug-ins that it began with
+    # `upgrade` sets these for the runs of earlier releases.
+    recorded_split: dict[str, list[str]] | None = None  # its classes, where its files now state another split
+    may_be_read_differently: bool = False
+    earlier_data: dict[str, Any] | None = None  # as it was read before this release went on with the run
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "method": self.settings.method, **asdict(self)}
 
     @property
-    def is_of_first_release(self) -> bool:
-        """As far as it matters: to how its images are read."""
-        return self.settings.source.can_be_divided and "class_split" not in self.data
-
-    @property
-    def ignored_lists(self) -> bool:
-        """Whether it took class folders as they lay, whatever lists were beside them."""
-        return self.is_of_first_release and not self.data["origin"].endswith("CSV lists")
+    def trained_on(self) -> list[str]:
+        return getattr(self.settings, "trained_on", ["train"])
 
     def classes(self, split: str) -> list[str] | None:
         """None if unknown."""
         return self.data["splits"].get(split, {}).get("class_names") or self.settings.source.standard_classes(split)
 
-    def shortfall(self, steps: int, name: str = "short run") -> list[str]:
-        """A caveat if `steps` of this run are less than its preset's full budget."""
+    @property
+    def seen(self) -> Seen:
+        parts = [Seen(self.classes(split), self.seen_images) for split in self.trained_on]
+        if self.earlier_data:
+            parts.append(replace(self, data=self.earlier_data, earlier_data=None).seen)
+        return together(parts)
+
+    def shortfall(self, steps: int) -> list[Caveat]:
+        """A caveat if `steps` of this run are fewer than its preset's full budget has, or see less data."""
         full = ALL_PRESETS.get(role_of(self.preset).full_budget, self.settings)
         size, unit = self.settings.batch_size, self.settings.unit
-        caveat = (
-            f"{name}: {steps:,} steps of {size} {unit}, where the full budget is {full.steps:,} of {full.batch_size}"
-        )
-        return [caveat] if steps * size < full.steps * full.batch_size else []
+        if steps >= full.steps and steps * size >= full.steps * full.batch_size:
+            return []
+        budget = f"{steps:,} steps of {size} {unit}, where the full budget is {full.steps:,} of {full.batch_size}"
+        if isinstance(self.settings, PretrainSettings):
+            return [Caveat(Kind.SHORT_PRETRAINING, f"short pre-training: {budget}")]
+        return [Caveat(Kind.SHORT_RUN, f"short run: {budget}")]
 
-    def check_data(self, data: Mapping[str, Any], where: Path) -> None:
-        def summary(provenance: Mapping[str, Any], split: str) -> str:
-            if split not in provenance["splits"]:
-                return "no classes"
-            shape = "x".join(map(str, provenance["row_shape"]))
-            template = "{classes} classes, {rows} rows of {shape}, fingerprint {fingerprint}"
-            return template.format(shape=shape, **provenance["splits"][split])
-
-        if data.get("backbone") != self.data.get("backbone"):
-            raise UserError(
-                f"{where} was trained on another backbone: {self.data.get('backbone')}, not {data.get('backbone')}. "
-                "Put its own backbone.npz back in the run folder."
+    def change_in(self, data: Mapping[str, Any], splits: Iterable[str]) -> str | None:
+        """In words, how `data` differs from the run's in its backbone or in any of these splits."""
+        own, other = (one.get("backbone") or {"name": "none"} for one in (self.data, data))
+        if own.get("digest") != other.get("digest"):
+            old, new = (f"{one['name']} ({one.get('digest')})" for one in (own, other))
+            return f"was trained on another backbone: {old}, not {new}"
+        if "backbone" not in data and list(data["row_shape"]) != self.data["row_shape"]:
+            return (
+                f"was trained on other data: its rows had the shape {self.data['row_shape']}, not {data['row_shape']}"
             )
-        for split in self.data["splits"]:
-            if summary(self.data, split) != summary(data, split):
-                raise UserError(
-                    f"{where} was trained on other data: its {split} split had {summary(self.data, split)}, and this "
-                    f"one has {summary(data, split)}. Point --data_dir at the run's data (then in {self.data_dir}), "
-                    "or train in another --workdir. To test it on other data, add --dataset."
-                    + (_MISREAD if self.is_of_first_release else "")
-                )
+        for split in splits:
+            old, new = _summary(self.data, split), _summary(data, split)
+            if split in self.data["splits"] and old != new:
+                return f"was trained on other data: its {split} split had {old}, and this one has {new}"
+        return None
+
+    def check_data(self, data: Mapping[str, Any], data_dir: Path, where: Path, splits: Iterable[str] = SPLITS) -> bool:
+        """Refuses other data. Returns whether it is the run's own, which this release reads differently."""
+        change = self.change_in(data, splits)
+        is_same_folder = str(data_dir) == self.data_dir
+        if change and self.may_be_read_differently and upgrade.is_read_differently(self.data, data, is_same_folder):
+            return True
+        if change:
+            raise UserError(
+                f"{where} {change}. Point --data_dir at the run's data (then in {self.data_dir}), or train in "
+                "another --workdir. To test it on other data, add --dataset."
+            )
+        return False
 
 
 @dataclass
@@ -94,14 +132,17 @@ class Progress:
     validations: list[dict[str, float]] = field(default_factory=list)  # step, accuracy, ci95, …
     environments: list[dict[str, Any]] = field(default_factory=list)  # each machine and commit that trained it
     started_from: list[dict[str, Any]] = field(default_factory=list)  # the runs behind its first weights, oldest first
+    comparable_from: int = 0  # the validations before this one were on other tasks
 
     @property
     def best(self) -> dict[str, float] | None:
-        return max(self.validations, key=lambda validation: validation["accuracy"], default=None)
+        return max(
+            self.validations[self.comparable_from :], key=lambda validation: validation["accuracy"], default=None
+        )
 
     @property
     def is_validated(self) -> bool:
-        return bool(self.validations) and self.validations[-1]["step"] == self.step
+        return bool(self.validations[self.comparable_from :]) and self.validations[-1]["step"] == self.step
 
 
 @dataclass(frozen=True)
@@ -135,9 +176,11 @@ class Checkpoint:
                     f"{path} was written by a newer metashot, or by a method of your own. "
                     "Upgrade metashot, or open it through that method's script."
                 )
-            check_fields(record, _RECORD)
+            msgspec.convert(record, _Record)
             record = upgrade.checkpoint(record)
-            run = Run(record["preset"], kind(**record["settings"]), record["data"], record["data_dir"])
+            stated = {part.name: record[part.name] for part in fields(Run) if part.name in record}
+            stated["settings"] = kind(**record["settings"])
+            run = Run(**stated)
             return cls(path, run, Progress(**record["progress"]), arrays, record["has_keras_names"])
         except UNREADABLE_ARCHIVE as error:
             raise UserError(

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from metashot.backbones.backbone import Backbone
+from metashot.data.caveats import caveats_to_json
 from metashot.data.extraction import source_pictures
 from metashot.data.features import file_name, make_key
 from metashot.data.labelled import SPLITS, Dataset
+from metashot.data.leaks import classes_with_seen_images
 from metashot.runs.folder import BACKBONE_FILE
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import OutputFile, check_place
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PROVENANCE = "provenance.json"
 
 
@@ -39,7 +41,11 @@ def write_features(images: Dataset, backbone: Backbone, features: Callable[[], D
     identity = {"backbone": backbone.digest, "images": fingerprints}
     files = claim(out, identity)
     caveats = list(dict.fromkeys([*images.caveats, *backbone.history.caveats]))
-    stated = {"extractor": str(backbone), "caveats": caveats, **identity, "trained_on": backbone.history.trained_on}
+    seen = backbone.history.seen
+    # Features no longer show which images they came from, so a class of seen images joins those seen by name.
+    renamed = [name for split in images.splits.values() for name in classes_with_seen_images(seen, split)]
+    trained_on = None if seen.classes is None and not renamed else sorted({*(seen.classes or ()), *renamed})
+    stated = {"extractor": str(backbone), **caveats_to_json(caveats), **identity, "trained_on": trained_on}
     files[_PROVENANCE].write({"format_version": FORMAT_VERSION, **stated})
     if not (out / BACKBONE_FILE).exists():  # it may be the input
         backbone.save(out / BACKBONE_FILE)

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import filelock
 
 from metashot.presets.overrides import differences
-from metashot.presets.settings import Settings
+from metashot.presets.settings import RunSettings, Settings
 from metashot.runs.checkpoint import Checkpoint, Progress, Run
 from metashot.utils.errors import UserError, did_you_mean
-from metashot.utils.files import PARTIAL, write_json
+from metashot.utils.files import PARTIAL
 from metashot.utils.outputs import OutputFile, PathLike, check_place, json_with
 
 BACKBONE_FILE = "backbone.npz"
+READ_IN_TRAINING = ("train", "val")
 SHIPPED, SHIPPED_FOLDER = "trained://", Path(__file__).parents[1] / "trained"
 
 
@@ -27,12 +28,15 @@ class RunFolder:
         self.latest = path / "checkpoints" / "latest.npz"
         self.tensorboard = path / "tensorboard"
 
+    def _record_file(self) -> OutputFile:
+        return OutputFile(self.path / "run.json", "--workdir", json_with("preset", "settings", "data_dir"))
+
     def check(self) -> None:
         """That training here replaces nothing of anyone else's."""
         if self.path.is_file():
             raise UserError(f"--workdir: {self.path} is a file. Name a folder.")
         check_place(self.path, "--workdir", for_tensorflow=True)
-        record = OutputFile(self.path / "run.json", "--workdir", json_with("preset", "settings", "data_dir"))
+        record = self._record_file()
         OutputFile(self.path / BACKBONE_FILE, "--workdir", lambda _: record.path.exists() or self.has_begun)
         OutputFile(self.path / ".lock", "--workdir", lambda _: record.path.exists())
 
@@ -68,14 +72,14 @@ class RunFolder:
         return newest.progress.step if newest else 0
 
     def record(self, run: Run) -> None:
-        write_json(self.path / "run.json", run.to_json())
+        self._record_file().write({name: value for name, value in run.to_json().items() if name != "seen_images"})
 
-    def starting_point(self, run: Run) -> Checkpoint | None:
-        """The checkpoint that `run` goes on from, if there is one."""
+    def starting_point(self, settings: RunSettings) -> Checkpoint | None:
+        """The checkpoint that a run with these settings goes on from, if there is one."""
         checkpoint = self.newest()
         if checkpoint:
-            changed = differences(checkpoint.run.settings, run.settings)
-            for free in ("steps", *run.settings.bookkeeping):
+            changed = differences(checkpoint.run.settings, settings)
+            for free in ("steps", *settings.bookkeeping):
                 changed.pop(free, None)
             if changed:
                 listed = ", ".join(f"{name} was {old} and is now {new}" for name, (old, new) in changed.items())
@@ -83,11 +87,10 @@ class RunFolder:
                     f"{self.path} holds a run with other settings: {listed}. "
                     "Repeat its settings to resume it, or use another --workdir."
                 )
-            checkpoint.run.check_data(run.data, self.path)
-            if checkpoint.progress.step > run.settings.steps:
+            if checkpoint.progress.step > settings.steps:
                 raise UserError(
                     f"{self.path} has already trained {checkpoint.progress.step} steps, more than "
-                    f"--steps={run.settings.steps}. Raise --steps, or use another --workdir."
+                    f"--steps={settings.steps}. Raise --steps, or use another --workdir."
                 )
         return checkpoint
 

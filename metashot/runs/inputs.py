@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from metashot.data.catalogue import SOURCES, load_dataset
+from metashot.data.caveats import Caveat
 from metashot.data.extraction import Unchanged, extracted
 from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import Dataset, LabelledSet
-from metashot.data.leaks import leak_caveats
+from metashot.data.leaks import Seen, leak_caveats
 from metashot.data.locations import default_data_root
 from metashot.presets.method_settings import PretrainSettings
 from metashot.presets.settings import RunSettings, Settings
+from metashot.runs import upgrade
 from metashot.runs.checkpoint import Run
 from metashot.runs.folder import BACKBONE_FILE, Trained
 from metashot.utils.errors import UserError
@@ -40,18 +42,24 @@ class Inputs:
         extractor = Unchanged(self.pixels) if self.pixels else self.backbone
         return extracted(split, extractor) if extractor else split
 
-    @cached_property
-    def described(self) -> Dataset:
-        """The files, with what must be said of the backbone."""
-        if not self.backbone:
-            return self.files
-        history, tested = self.backbone.history, self.files.splits.get("test") or [*self.files.splits.values()][-1]
-        caveats = [*self.files.caveats, *history.caveats, *leak_caveats(history.trained_on, tested.classes)]
-        return replace(self.files, caveats=list(dict.fromkeys(caveats)), backbone=self.backbone.provenance())
+    def extractor_leaks(self, split: str) -> list[Caveat]:
+        """Whether a backbone, or whatever made stored features, has seen the classes of this split."""
+        seen = self.backbone.history.seen if self.backbone else self.files.extractor_saw
+        is_of_features = len(self.files.row_shape) == 1 and not self.files.recipe
+        if seen is None and is_of_features and split != "test":  # an extractor is seldom kept from the others
+            seen = Seen(None)
+        return leak_caveats(seen, self.files.split(split), split, "extractor") if seen else []
+
+    def described(self, split: str = "test") -> Dataset:
+        """The files, with what must be said of the backbone when `split` is scored."""
+        caveats = [*self.files.caveats, *(self.backbone.history.caveats if self.backbone else ())]
+        caveats += self.extractor_leaks(split) if split in self.files.splits else []
+        backbone = self.backbone.provenance() if self.backbone else None
+        return replace(self.files, caveats=list(dict.fromkeys(upgrade.with_kinds(caveats))), backbone=backbone)
 
     @cached_property
     def dataset(self) -> Dataset:
-        return replace(self.described, splits={name: self.rows(split) for name, split in self.files.splits.items()})
+        return replace(self.described(), splits={name: self.rows(split) for name, split in self.files.splits.items()})
 
     def base(self, whole: bool) -> LabelledSet | None:
         """The training classes, for a head's statistics. Unless `whole`, a backbone sees only a few thousand rows."""
@@ -116,11 +124,12 @@ def load_inputs(
     **options: Any,
 ) -> Inputs:
     """For training. `backbone` stands for the setting's; `earlier` is the run that is resumed or tested."""
-    options = settings.data_options | {"ignores_lists": bool(earlier and earlier.ignored_lists)} | options
+    of_run = {"recorded_split": earlier.recorded_split, "refuses_copies": False} if earlier else {}
+    options = settings.data_options | of_run | options
     if isinstance(settings, Settings):
         if settings.backbone and not settings.source.holds_images:
             raise UserError(
-                f"{settings.dataset} holds features, which need no backbone. Add --set=backbone= to drop it."
+                f"{settings.dataset} holds features, which need no backbone. Give the setting backbone an empty value."
             )
         if settings.source.holds_images and not settings.backbone:
             raise UserError(
@@ -129,10 +138,9 @@ def load_inputs(
                 "seen ImageNet; or a run such as that of `pretrain_representation.py --config=resnet50_imagenet900`."
             )
         if not backbone and (settings.is_pretrained or (settings.backbone and not settings.trains_backbone)):
-            from metashot.runs.backbones import open_backbone
+            from metashot.runs.backbones import backbone_for
 
-            usual = settings.source.pixels(settings.image_size)
-            backbone = open_backbone(settings.backbone, usual).at_size(settings.image_size)
+            backbone = backbone_for(settings.backbone, settings, data_dir)
         pixels = backbone.pixels if backbone and settings.trains_backbone else None
         return read_inputs(settings.dataset, data_dir, backbone, pixels, **options)
     assert isinstance(settings, PretrainSettings)

@@ -7,19 +7,23 @@ from functools import cache
 import numpy as np
 
 from metashot.backbones.backbone import Backbone, History
+from metashot.data.caveats import Caveat, Kind, caveats_from_json
 from metashot.data.features import LEO_ORIGIN
 from metashot.data.images.decoding import PixelFormat
+from metashot.data.leaks import together
 from metashot.methods.base import Learner
-from metashot.methods.catalogue import build_learner
+from metashot.methods.catalogue import METHODS, build_learner
+from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.models.backbones.hub import weights_of
 from metashot.models.variables import SEED_STATE
 from metashot.presets.catalogue import PRETRAINING_PRESETS
 from metashot.presets.method_settings import PretrainSettings
 from metashot.presets.overrides import differences
-from metashot.presets.settings import Settings
+from metashot.presets.settings import RunSettings, Settings
 from metashot.runs.checkpoint import PRETRAINING_OUTPUT, Checkpoint, Run
 from metashot.runs.folder import BACKBONE_FILE, SHIPPED, Trained, open_trained
 from metashot.utils.errors import UserError
+from metashot.utils.reuse import users_code
 
 
 def pixels_of(run: Run) -> PixelFormat:
@@ -68,25 +72,18 @@ def _pretrained(trained: Trained) -> Backbone:
     assert isinstance(settings, PretrainSettings)
     if not checkpoint.progress.step:
         raise UserError(f"{trained.folder} has not saved a trained step yet. Let its pre-training go on.")
-    caveats = [*run.data["caveats"], *run.shortfall(trained.progress.step, "short pre-training")]
-    caveats += [
-        f"pre-trained with {name}={ours}, where {run.preset} has {preset}"
-        for name, (ours, preset) in differences(settings, PRETRAINING_PRESETS.get(run.preset, settings)).items()
-        if name not in (*settings.bookkeeping, "steps", "seed")
-    ]
-    history = History(run.preset, f"step {checkpoint.progress.step}", run.classes("train"), caveats)
+    caveats = [*caveats_from_json(run.data), *run.shortfall(trained.progress.step)]
+    for name, (ours, preset) in differences(settings, PRETRAINING_PRESETS.get(run.preset, settings)).items():
+        if name not in (*settings.bookkeeping, "steps", "seed"):
+            text = f"pre-trained with {name}={ours}, where {run.preset} has {preset}"
+            caveats.append(Caveat(Kind.CHANGED_PRETRAINING, text))
+    history = History(run.preset, f"step {checkpoint.progress.step}", run.seen.classes, caveats, run.seen.images)
     weights = {
         name: array
         for name, array in checkpoint.group("weights").items()
         if not name.startswith(f"{PRETRAINING_OUTPUT}/") and SEED_STATE not in name
     }
     return Backbone({"name": settings.architecture, "filters": settings.filters}, pixels_of(run), history, weights)
-
-
-def classes_trained_on(run: Run) -> list[str] | None:
-    """None if unknown."""
-    lists = [run.classes(split) for split in getattr(run.settings, "trained_on", ["train"])]
-    return None if None in lists else [name for names in lists for name in names or ()]
 
 
 def backbone_of(trained: Trained, images: Callable[[PixelFormat], np.ndarray]) -> Backbone | None:
@@ -101,8 +98,14 @@ def backbone_of(trained: Trained, images: Callable[[PixelFormat], np.ndarray]) -
     learned = restored_learner(checkpoint, first).learned_backbone(cache(lambda: images(pixels)))
     assert learned
     own = {"name": learned[0] or run.settings.backbone, "filters": run.settings.filters}
-    seen = [classes_trained_on(run), first.history.trained_on if first else []]
-    classes = None if None in seen else [name for names in seen for name in names or ()]
-    history = History(run.preset, f"step {checkpoint.progress.step}", classes, run.shortfall(trained.progress.step))
+    seen = together([run.seen, first.history.seen] if first else [run.seen])
+    caveats = run.shortfall(trained.progress.step)
+    history = History(run.preset, f"step {checkpoint.progress.step}", seen.classes, caveats, seen.images)
     architecture = {name: value for name, value in first.architecture.items() if name != "is_new"} if first else own
     return Backbone(architecture, pixels, history, weights_of(learned[1]))
+
+
+def code_behind(settings: RunSettings, backbone: Backbone | None) -> list[str]:
+    """Digests of the user's own classes that a run with these settings is made of."""
+    architecture = ARCHITECTURES.get(getattr(settings, "backbone", "") or getattr(settings, "architecture", ""))
+    return users_code([METHODS.get(settings.method), type(architecture)]) + (backbone.users_code if backbone else [])

@@ -3,14 +3,45 @@
 Each function takes a record as it was read, of any version up to today's, and changes no file.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from metashot.data.caveats import Caveat, Kind, caveats_from_json, caveats_to_json
 from metashot.models.backbones.catalogue import ARCHITECTURES
+from metashot.presets.catalogue import SETTINGS_CLASSES
+from metashot.utils.files import place_digest, read_archive
 
 Record = dict[str, Any]
+# By how a sentence of 0.1 begins. It stored no kinds.
+_KINDS = {
+    "short run": Kind.SHORT_RUN,
+    "short pre-training": Kind.SHORT_PRETRAINING,
+    "pre-trained with": Kind.CHANGED_PRETRAINING,
+    "stand-in": Kind.STAND_IN,
+    "leak": Kind.LEAK,
+    "the model was trained on": Kind.LEAK,
+    "whether the extractor saw": Kind.MAY_LEAK,
+    "whether the model saw": Kind.MAY_LEAK,
+    "trained on": Kind.OTHER_DATA,
+    "on raw pixels": Kind.RAW_PIXELS,
+    "no class gives more": Kind.CAPPED_QUERIES,
+}
+# Version 1 of an export had one head, with these settings beside its penalty.
+_FIRST_HEAD = {"centring": "classes", "intercept": False, "balanced": True}
+
+
+def with_kinds(caveats: Iterable[Caveat]) -> list[Caveat]:
+    """Of any stored record, a backbone's and a folder of features' too."""
+    known = []
+    for kind, text in caveats:
+        if kind == Kind.STATED:
+            kind = next((kind for start, kind in _KINDS.items() if text.startswith(start)), Kind.STATED)
+        known.append(Caveat(kind, text))
+    return known
 
 
 def checkpoint(record: Record) -> Record:
@@ -19,7 +50,39 @@ def checkpoint(record: Record) -> Record:
     settings = record["settings"]
     if "backbone" in record["data"] and settings.get("backbone") in ARCHITECTURES:
         settings = settings | {"backbone": f"./{settings['backbone']}"}  # a run folder of that name
-    return record | {"settings": settings, "has_keras_names": True}
+    return record | {
+        "settings": settings,
+        "has_keras_names": True,
+        "recorded_split": _split_of_first_release(record["data"]),
+        "may_be_read_differently": True,
+    }
+
+
+def _split_of_first_release(data: Record) -> dict[str, list[str]] | None:
+    """That release passed over most lists and split folders, but its runs recorded a user's classes by name."""
+    if data["name"] != "folder" or "class_split" in data or data["origin"].endswith("CSV lists"):
+        return None
+    return {name: split["class_names"] for name, split in data["splits"].items() if "class_names" in split}
+
+
+def is_read_differently(recorded: Mapping[str, Any], found: Mapping[str, Any], is_same_folder: bool) -> bool:
+    """Whether data that differs from what 0.1 recorded can still be the same files.
+
+    That release kept copies and raw files, scaled deep images one by one, misread some lists, and took
+    tieredImageNet's BGR for RGB.
+    """
+    if recorded.get("backbone", {}).get("digest") != found.get("backbone", {}).get("digest"):
+        return False
+    pairs = [(split, found["splits"].get(name, {})) for name, split in recorded["splits"].items()]
+    has_same_classes = all(
+        old["classes"] == new.get("classes") and old.get("class_names") in (None, new.get("class_names"))
+        for old, new in pairs
+    )
+    if recorded["name"] in ("mini", "omniglot") or recorded["name"].endswith("_features"):
+        return has_same_classes and any(new["rows"] < old["rows"] for old, new in pairs)
+    if recorded["name"] == "tiered":
+        return all((old["classes"], old["rows"]) == (new.get("classes"), new.get("rows")) for old, new in pairs)
+    return is_same_folder or (has_same_classes and all(new["rows"] <= old["rows"] for old, new in pairs))
 
 
 def renamed(stored: Mapping[str, np.ndarray], variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -38,3 +101,50 @@ def renamed(stored: Mapping[str, np.ndarray], variables: Mapping[str, Any]) -> d
 def keras_config(config: Record) -> Record:
     """A `.keras` file of 0.1 has a learner's variables in one list, and none of its layers."""
     return {"flat": True} | config
+
+
+def result(record: Record) -> Record:
+    settings = record["settings"]
+    if record["steps_trained"] and record["method"] in SETTINGS_CLASSES:  # those that it lacks came later
+        settings = {setting.name: setting.default for setting in fields(SETTINGS_CLASSES[record["method"]])} | settings
+    if record["format_version"] > 1:
+        return record | {"settings": settings}
+    caveats = with_kinds(caveats_from_json(record))
+    if record.get("tuning") and record["split"] in ("val", "all"):
+        caveats.append(Caveat(Kind.CHOSEN_ON_SCORED, "its settings were chosen on the val classes"))
+    training = {"core_hours": 0.0, "started_from": []} | record["training"]
+    return record | caveats_to_json(caveats) | {"settings": settings, "training": training}
+
+
+def _first_arguments(extras: Path) -> Record:
+    """Versions 1 and 2 did not keep those of their `Classifier`, so the name of its run or backbone stands in."""
+    if (extras / "checkpoint.npz").exists():
+        return {"ckpt": read_archive(extras / "checkpoint.npz", with_arrays=False)[0]["preset"]}
+    if (extras / "backbone.npz").exists():
+        return {"backbone": read_archive(extras / "backbone.npz", with_arrays=False)[0]["history"]["name"]}
+    return {}
+
+
+def export(record: Record, extras: Path) -> Record:
+    """`extras` is the folder of the record's file."""
+    if record["format_version"] > 3:
+        return record
+    if record["format_version"] == 1:
+        head = None
+        if old := record["logistic"]:
+            settings = _FIRST_HEAD | {"penalty": 1 / old["strength"]}
+            head = {"method": "logistic", "settings": settings, "gain": old["gain"], "gain_decay": old["gain_decay"]}
+        record = record | {"head": head}
+    later = {
+        "digests": [""] * len(record["photos"]),
+        "rejection": None,
+        "arguments": _first_arguments(extras),
+        "bits": 0,
+    }
+    places = [place_digest(name) for name in record["photos"]]
+    return later | record | {"places": places, "min_probability": 0.0}
+
+
+def pickled_arguments(state: Record, defaults: Record) -> Record:
+    """A pickled `Classifier` lacks the arguments that came after it."""
+    return defaults | state

@@ -1,4 +1,4 @@
-"""Scores any predictor on fixed tasks."""
+"""Scores any predictor on fixed tasks. It gives the predictor no way to learn a query's class but from the query."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,10 @@ import tensorflow as tf
 
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.heads.predictor import Predictor
+from metashot.models import noise
 from metashot.training.plan import Plan, plan_for
+
+_ROUNDING = 1e-3  # of the logits' spread
 
 
 class Scores(NamedTuple):
@@ -20,6 +23,7 @@ class Scores(NamedTuple):
     loss: Any  # [B], the queries' mean cross-entropy
     predicted: Any  # [B,Q]
     familiarity: Any  # [B,Q], where there are outliers
+    logits: Any  # [B,Q,N]
 
 
 class Evaluator:
@@ -36,14 +40,24 @@ class Evaluator:
         self.score_batch = plan.compile(self._score_batch)
         self._with_loss, self.loss = with_loss, 0.0  # the mean over the tasks of the last pass
 
+    def _blind_logits(self, episodes: Episodes) -> tf.Tensor:
+        """A task's queries come sorted by class, so the predictor gets them shuffled, and without their labels."""
+        way = self._source.shape.way
+        blind = episodes._replace(query_labels=tf.zeros_like(episodes.query_labels))
+        if self._predictor.needs_sorted_queries:
+            return self._predictor.logits(blind, way)
+        bits = noise.random_bits(noise.fork(episodes.key, "query order"), episodes.query_labels.shape)
+        order = tf.argsort(tf.cast(tf.bitwise.right_shift(bits, 1), tf.int32))
+        logits = self._predictor.logits(blind._replace(query=tf.gather(episodes.query, order, batch_dims=1)), way)
+        return tf.gather(logits, tf.argsort(order), batch_dims=1)
+
     def _logits(self, episodes: Episodes) -> tf.Tensor:
-        way, together = self._source.shape.way, self._together
-        if together == self.batch_size:
-            return self._predictor.logits(episodes, way)
-        groups = tf.nest.map_structure(lambda x: tf.reshape(x, [-1, together, *x.shape[1:]]), episodes)
-        of_group = tf.autograph.experimental.do_not_convert(lambda group: self._predictor.logits(group, way))
+        if self._together == self.batch_size:
+            return self._blind_logits(episodes)
+        groups = tf.nest.map_structure(lambda x: tf.reshape(x, [-1, self._together, *x.shape[1:]]), episodes)
+        of_group = tf.autograph.experimental.do_not_convert(lambda group: self._blind_logits(group))
         logits = tf.map_fn(of_group, groups, fn_output_signature=tf.float32, parallel_iterations=1)
-        return tf.reshape(logits, [self.batch_size, -1, way])
+        return tf.reshape(logits, [self.batch_size, -1, self._source.shape.way])
 
     def _score_batch(self, episodes: Episodes) -> Scores:
         logits, labels = self._logits(episodes), episodes.query_labels
@@ -56,7 +70,25 @@ class Evaluator:
             -tf.reduce_sum(likelihoods, [1, 2]) / labels.shape[1] if self._with_loss else unwanted,
             predicted,
             self._predictor.familiarity(logits) if self._source.protocol.outliers else unwanted,
+            logits,
         )
+
+    def sees_other_queries(self) -> bool:
+        """Whether, in the first tasks, the logits of half of the queries change when the other half is replaced."""
+        episodes = Episodes(*next(iter(self._batches))[:5])
+        kept = episodes.query.shape[1] // 2
+        others = tf.repeat(episodes.support[:, :1], episodes.query.shape[1] - kept, 1)
+        changed = episodes._replace(query=tf.concat([episodes.query[:, :kept], others], 1))
+
+        def of_kept(batch: Episodes) -> np.ndarray:
+            logits = self.score_batch(batch).logits.numpy()[:, :kept]
+            return logits - logits.mean(-1, keepdims=True)  # no softmax sees that mean
+
+        def differ(first: np.ndarray, second: np.ndarray) -> bool:
+            return bool(np.abs(first - second).max() > _ROUNDING * np.abs(first).mean())
+
+        before = of_kept(episodes)
+        return differ(before, of_kept(changed)) and not differ(before, of_kept(episodes))  # unless it is just random
 
     def batches(self) -> Iterator[tuple[Scores, dict[str, np.ndarray]]]:
         """Each with its tasks' `classes`, `query_rows` and `query_labels`."""

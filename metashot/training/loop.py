@@ -6,7 +6,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -54,8 +54,11 @@ class Trainer:
     def _lead(self) -> int:
         """Returns the number of the signal that stopped any worker, or 0."""
         with self.folder.locked():
-            self._begin(self._restore())
+            checkpoint = self._restore()
+            self._begin(checkpoint)
             with closing(Board(self.folder.tensorboard, self.run)) as board, deferred_signals() as signals:
+                if checkpoint and self._has_other_validation_tasks(checkpoint.run):
+                    self._validate_best_again(checkpoint, board)
                 self._loop(board, signals)
                 return self._signal_anywhere(signals)
 
@@ -68,7 +71,7 @@ class Trainer:
             return self._signal_anywhere(signals)
 
     def _restore(self) -> Checkpoint | None:
-        checkpoint = self.folder.starting_point(self.run)
+        checkpoint = self.folder.starting_point(self.settings)
         if checkpoint:
             self.progress = checkpoint.progress
             for group, variables in self.job.state.items():
@@ -105,6 +108,25 @@ class Trainer:
                 write(self.folder.path / name)
         if not checkpoint:
             self._save(self.folder.latest)
+
+    def _has_other_validation_tasks(self, earlier: Run) -> bool:
+        has_other_count = earlier.settings.validation_tasks != self.settings.validation_tasks
+        return has_other_count or earlier.change_in(self.run.data, ["val"]) is not None
+
+    def _validate_best_again(self, latest: Checkpoint, board: Board) -> None:
+        """Scores on other tasks cannot be compared, so the best checkpoint so far is scored on the new ones."""
+        progress, weights = self.progress, self.job.state["weights"]
+        progress.comparable_from = len(progress.validations)
+        if self.folder.best.exists():
+            best = Checkpoint.load(self.folder.best)
+            best.restore("weights", weights)
+            scores = self.job.validate(board, best.progress.step, lambda: False)
+            latest.restore("weights", weights)
+            assert scores
+            progress.validations.append({"step": best.progress.step, **scores})
+            replace(best, run=self.run).save()
+            say(f"The best checkpoint so far scores {scores['accuracy']:.2f}% on the new validation tasks.")
+        self._save(self.folder.latest)
 
     def _signal_anywhere(self, signals: list[int]) -> int:
         """A signal reaches workers at different moments, or only one of them, but all must stop at one step."""

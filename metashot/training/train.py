@@ -6,16 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from metashot.data.leaks import sample_of
 from metashot.data.tasks import TaskShape, check_possible
 from metashot.presets.catalogue import preset
 from metashot.presets.overrides import check_all_have_effect, default_workdir, override
 from metashot.presets.settings import RunSettings, Settings
 from metashot.runs.checkpoint import Run
-from metashot.runs.folder import BACKBONE_FILE, RunFolder
+from metashot.runs.folder import BACKBONE_FILE, READ_IN_TRAINING, RunFolder
 from metashot.runs.inputs import DataDir, Inputs, load_inputs
 from metashot.training.memory import check_memory
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import PathLike
+from metashot.utils.randomness import private_randomness
 
 
 def _name_of_model(model: Any, with_weights: bool) -> str:
@@ -42,6 +44,23 @@ def make_job(settings: RunSettings, inputs: Inputs, devices: Any) -> Any:
     return MetaTraining(settings, inputs.dataset, devices, inputs.backbone.build if inputs.backbone else None)
 
 
+def _run_on(inputs: Inputs, config: str, settings: RunSettings, earlier: Run | None, folder: RunFolder) -> Run:
+    """The record of a new run, or of the `earlier` one as it goes on."""
+    from metashot.runs.restoring import code_behind
+
+    is_read_differently = earlier and earlier.check_data(
+        inputs.described().provenance(), inputs.root, folder.path, READ_IN_TRAINING
+    )
+    code = code_behind(settings, inputs.backbone)
+    run = Run(config, settings, inputs.dataset.provenance(), str(inputs.root), users_code=code)
+    run = replace(run, seen_images=sample_of(inputs.files.split(split) for split in run.trained_on))
+    if not earlier:
+        return run
+    earlier_data = earlier.data if is_read_differently else earlier.earlier_data
+    return replace(run, users_code=earlier.users_code, recorded_split=earlier.recorded_split, earlier_data=earlier_data)
+
+
+@private_randomness()
 def start(
     config: str | None,
     presets: Mapping[str, RunSettings],
@@ -68,10 +87,11 @@ def start(
     earlier = newest.run if (newest := folder.newest()) else None
     changed = [] if earlier else [name for name in varied if getattr(chosen, name) != getattr(unchanged, name)]
     check_all_have_effect(chosen, changed)
+    folder.starting_point(chosen)  # other settings are refused before any data is read
 
     from metashot.backbones.backbone import Backbone
     from metashot.heads.predictor import check_inductive
-    from metashot.runs.backbones import open_backbone
+    from metashot.runs.backbones import backbone_for
     from metashot.training.devices import all_devices
     from metashot.training.loop import Trainer
 
@@ -82,7 +102,7 @@ def start(
         if earlier and earlier.data.get("backbone") and (folder.path / BACKBONE_FILE).exists():
             backbone = Backbone.load(folder.path / BACKBONE_FILE)
         elif model is not None:
-            backbone = open_backbone(model, chosen.source.pixels(chosen.image_size)).at_size(chosen.image_size)
+            backbone = backbone_for(model, chosen, data_dir)
     if devices.kind == "cpu":
         check_memory(chosen, images, getattr(chosen, "backbone", None) or getattr(chosen, "architecture", ""))
     with devices.in_use("image_size"):
@@ -91,12 +111,10 @@ def start(
         if isinstance(chosen, Settings):  # before any embedding, which may take hours
             check_possible(inputs.files.split("train"), TaskShape(*chosen.training_shape))
             check_possible(inputs.files.split("val"), TaskShape(chosen.way, chosen.shot, chosen.query))
-        data = inputs.dataset.provenance()
-    if earlier and earlier.is_of_first_release:
-        data.pop("class_split")  # so that it is read in the same way next time
+        run = _run_on(inputs, config, chosen, earlier, folder)
     with devices.in_use(chosen.memory_settings, chosen.precision):
         job = make_job(chosen, inputs, devices)
         if getattr(chosen, "inductive", False):
             check_inductive(job.learner, "inductive=true")
-        Trainer(Run(config, chosen, data, str(inputs.root)), job, folder, inputs.attachments()).train()
+        Trainer(run, job, folder, inputs.attachments()).train()
     return folder.path

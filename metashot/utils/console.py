@@ -5,6 +5,8 @@ import time
 
 from tqdm import tqdm
 
+from metashot.utils.errors import for_the_caller
+
 _SECONDS_BETWEEN_LINES = 30
 
 
@@ -40,4 +42,4 @@ class ProgressDisplay:
 
 
 def note(message: str) -> None:
-    print(f"Note: {message}", file=sys.stderr, flush=True)
+    print(f"Note: {for_the_caller(message)}", file=sys.stderr, flush=True)

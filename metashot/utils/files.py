@@ -1,5 +1,6 @@
 """Our file formats, written so that a crash or a full disk leaves the old file whole."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -10,13 +11,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
 import numpy as np
 
 from metashot.utils.errors import DAMAGED_ARCHIVE, UserError
 from metashot.utils.staging import staging_folder
 
 # What reading a damaged archive, or using a record that lacks its fields, raises.
-UNREADABLE_ARCHIVE = (zipfile.BadZipFile, ValueError, LookupError, TypeError, AttributeError)
+UNREADABLE_ARCHIVE = (zipfile.BadZipFile, msgspec.ValidationError, ValueError, LookupError, TypeError, AttributeError)
 PARTIAL = ".metashot-{}.partial"
 _IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
@@ -82,19 +84,6 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
         file.write(as_json(content))
 
 
-def check_fields(record: Any, shape: Any, name: str = "its record") -> None:
-    """`shape` is a type; a dict of shapes by key, in which `*` is every key; or a list of one shape for all items."""
-    if not isinstance(record, type(shape) if isinstance(shape, dict | list) else shape):
-        raise ValueError(f"{name} has the wrong type")
-    for item in record if isinstance(shape, list) else ():
-        check_fields(item, shape[0], name)
-    for key, inner in shape.items() if isinstance(shape, dict) else ():
-        if key != "*" and key not in record:
-            raise ValueError(f"{name} lacks {key!r}")
-        for one in record if key == "*" else [key]:
-            check_fields(record[one], inner, repr(one))
-
-
 def write_archive(path: Path, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     """An .npz file of plain arrays, one of which is the JSON that describes the rest."""
     with replace_atomically(path) as file:
@@ -113,6 +102,11 @@ def read_archive(path: Path, with_arrays: bool = True) -> tuple[Any, dict[str, n
 
 def is_named_as_image(name: str) -> bool:
     return Path(name).suffix.lower() in _IMAGE_SUFFIXES
+
+
+def place_digest(path: str) -> str:
+    """It tells whether a later path is the same, and does not hold this one."""
+    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:16]
 
 
 def is_keras_file(path: Path) -> bool:

@@ -1,18 +1,28 @@
-"""The one way to write where a user says. It replaces only what metashot wrote, and never an input."""
+"""The one way to write where a user says. It loses nothing, and never replaces an input.
+
+An output is replaced only if it is still what metashot wrote, which the cache knows by its digest. One that has
+changed, or only looks like ours, is kept under another name. Any other file is refused.
+"""
 
 import errno
+import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from metashot.utils.cache import cache_root
+from metashot.utils.console import note
 from metashot.utils.errors import UserError
 from metashot.utils.files import as_json, is_named_as_image, replace_atomically, replace_folder
+from metashot.utils.reuse import file_digest
 
 PathLike = str | os.PathLike[str]
-IsOurs = Callable[[Path], bool]
+IsOurs = Callable[[Path], bool]  # whether a file looks like an output of the same kind
+OF_THE_SYSTEM = (".DS_Store", "Thumbs.db")
 _MOST_JSON_BYTES = 2**30
 
 
@@ -58,6 +68,42 @@ def check_place(path: Path, flag: str, for_tensorflow: bool = False) -> None:
         raise UserError(f"{flag}: TensorFlow cannot write to {path}, whose path is not UTF-8. Name another place.")
 
 
+def _digest(path: Path) -> str:
+    if not path.is_dir():
+        return file_digest(path)
+    files = sorted(inner for inner in path.rglob("*") if inner.is_file() and inner.name not in OF_THE_SYSTEM)
+    return " ".join(file_digest(file) for file in files)
+
+
+def _ledger_entry(target: Path) -> Path:
+    return cache_root() / "outputs" / hashlib.sha256(os.fsencode(target)).hexdigest()[:32]
+
+
+def _as_written(target: Path, flag: str) -> str | None:
+    """The digest of what this flag last wrote there."""
+    with suppress(OSError):
+        written_by, _, digest = _ledger_entry(target).read_text().partition("\n")
+        return digest if written_by == flag else None
+    return None
+
+
+def _remember(target: Path, flag: str, digest: str) -> None:
+    with suppress(OSError):  # without it, the next command keeps a backup
+        _ledger_entry(target).parent.mkdir(parents=True, exist_ok=True)
+        _ledger_entry(target).write_text(f"{flag}\n{digest}")
+
+
+def _keep_if_changed(target: Path, flag: str, new_digest: str) -> None:
+    is_empty = not target.exists() or (not any(target.iterdir()) if target.is_dir() else not target.stat().st_size)
+    written = _as_written(target, flag)
+    if is_empty or _digest(target) in (written, new_digest):
+        return
+    names = (target.with_name(f"{target.stem}.backup{number}{target.suffix}") for number in count(1))
+    backup = target.rename(next(name for name in names if not os.path.lexists(name)))
+    why = "has changed since" if written else "may have changed since"
+    note(f"{target} {why} metashot wrote it, so it is kept as {backup.name}")
+
+
 class OutputFile:
     """Making one checks its target, so do that before the work."""
 
@@ -76,7 +122,9 @@ class OutputFile:
             return "is an input of this command"
         # An empty file is what `mktemp` makes.
         is_placeholder = not target.stat().st_size and not any(map(target.is_relative_to, self._inputs))
-        return None if is_placeholder or self._is_ours(target) else "holds something that this command did not write"
+        if is_placeholder or _as_written(target, self.flag) or self._is_ours(target):
+            return None
+        return "holds something that this command did not write"
 
     def check(self) -> None:
         check_place(self.path, self.flag)
@@ -88,6 +136,10 @@ class OutputFile:
         with replace_atomically(self.path) as file:
             yield file
             self.check()  # the work may have taken hours
+            file.flush()
+            digest = file_digest(Path(file.name))
+            _keep_if_changed(real(self.path), self.flag, digest)
+        _remember(real(self.path), self.flag, digest)
 
     def write(self, content: bytes | Mapping[str, Any]) -> None:
         with self.writing() as file:
@@ -121,6 +173,9 @@ class OutputFolder:
         with replace_folder(self.path) as staging:
             yield staging
             self.check()
+            digest = _digest(staging)
+            _keep_if_changed(real(self.path), self.flag, digest)
+        _remember(real(self.path), self.flag, digest)
 
 
 def check_apart(outputs: Iterable[OutputFile | OutputFolder]) -> None:

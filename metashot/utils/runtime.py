@@ -2,14 +2,18 @@
 
 import ctypes
 import importlib
+import logging
 import os
 import platform
+import sys
 from typing import Any
 
 import wrapt
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+# TensorFlow and Keras load these if they find them, for features that no command uses. That is a third of their start.
+_OPTIONAL_TO_KERAS = ("jax", "matplotlib", "pandas", "sklearn")
 
 
 def prefer_onednn() -> None:
@@ -50,3 +54,25 @@ def let_keras_load(module: str, *classes: str) -> None:
             keras.saving.get_custom_objects().setdefault(f"metashot>{name}", _OnDemand(module, name))
 
     wrapt.register_post_import_hook(register, "keras")
+
+
+def import_tensorflow_quietly() -> None:
+    """Keep TensorFlow's notices from burying our messages. Setting TF_CPP_MIN_LOG_LEVEL brings them back."""
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    # A command that trains several runs traces each one's steps, which TensorFlow takes for a mistake.
+    logging.getLogger("tensorflow").addFilter(lambda record: "retracing" not in record.getMessage())
+    # Some are written while its libraries load, before they read that variable.
+    standard_error = os.dup(2)
+    hidden = dict.fromkeys(set(_OPTIONAL_TO_KERAS) - sys.modules.keys())
+    try:
+        sys.modules.update(hidden)  # type: ignore[arg-type]
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        import tensorflow  # noqa: F401
+    finally:
+        os.dup2(standard_error, 2)
+        os.close(standard_error)
+        for name in hidden:
+            del sys.modules[name]

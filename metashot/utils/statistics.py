@@ -1,3 +1,5 @@
+"""Means of scores, and their intervals."""
+
 import numpy as np
 
 
@@ -11,3 +13,23 @@ def auroc(scores: np.ndarray, is_known: np.ndarray) -> float:
     outliers = np.sort(scores[~is_known])
     below = np.searchsorted(outliers, scores[is_known], "left") + np.searchsorted(outliers, scores[is_known], "right")
     return float(50 * below.mean() / len(outliers))
+
+
+def ci95_over_groups(scores: np.ndarray, members: np.ndarray, groups: int) -> float | None:
+    """The half-width of the mean's 95% interval, where the groups behind the scores are themselves a sample.
+
+    Each score comes from the few distinct groups in its row of `members`, drawn at random from `groups`. To the
+    variance over scores this adds the infinitesimal jackknife's over groups, less its own sampling noise (Wager, Hastie
+    and Efron, 2014). None if the scores have nearly all groups in common, or too few to tell the groups apart.
+    """
+    from scipy.special import stdtrit  # it takes a moment to load
+
+    count, drawn = members.shape
+    if groups < drawn + 2 or count * drawn < 2 * groups:
+        return None
+    variance = scores.var(ddof=1)
+    deviations = np.repeat(scores - scores.mean(), drawn)
+    covariances = np.bincount(members.ravel(), deviations, groups) / count
+    noise = drawn * (1 - drawn / groups) * variance / count
+    of_groups = (groups - 1) / groups * (groups / (groups - drawn)) ** 2 * max(np.sum(covariances**2) - noise, 0)
+    return float(stdtrit(groups - 1, 0.975) * np.sqrt(of_groups + variance / count))

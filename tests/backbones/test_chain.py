@@ -90,8 +90,8 @@ def test_embedded_features_load_for_awgim_and_keep_their_backbone(chain, tmp_pat
     for name, split in ramls.splits.items():
         ours = dict(zip(loaded.splits[name].classes, map(bytes, loaded.splits[name].rows_by_class()), strict=True))
         assert ours == dict(zip(split.classes, map(bytes, split.rows_by_class()), strict=True))
-    assert loaded.caveats[0].startswith("stand-in features (conv4_glyphs (step 80) at 16 pixels")
-    assert any(caveat.startswith("short pre-training") for caveat in loaded.caveats)
+    assert loaded.caveats[0].text.startswith("stand-in features (conv4_glyphs (step 80) at 16 pixels")
+    assert any(caveat.kind == "short_pretraining" for caveat in loaded.caveats)
     assert open_backbone(str(tmp_path)).digest == ramls.backbone["digest"]
 
 

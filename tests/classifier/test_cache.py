@@ -44,7 +44,7 @@ def test_it_keeps_backbones_apart_and_forgets_the_longest_unused_past_its_bound(
 
 
 def test_a_damaged_cache_costs_only_time(classifier, cache, tmp_path, capsys):
-    write(cache / "photos-1.sqlite", b"not a database" * 99)
+    write(cache / "photos-2.sqlite", b"not a database" * 99)
     write(tmp_path / "a.png", png(photo(1, 9)))
     assert classifier.predict(tmp_path / "a.png").tolist() == ["dog"]
     assert capsys.readouterr().err.count("going on without the cache") == 1

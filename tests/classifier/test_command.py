@@ -100,8 +100,8 @@ def test_the_summary_gives_the_estimate_the_doubts_and_the_test_score(predict, s
     assert re.search(r"Confused: .*dog taken for cat \(1\)", said)
     assert "support/dog/odd.png looks like cat" in said
     assert "support/cat/again.png repeats support/cat/0.png" in said
-    assert "Test accuracy: 80% (95% interval 28 to 99%; 4 of 5 right)\nConfused: dog taken for Füchse 狐 (1)" in said
-    assert "flatter this score: 1 of" in said
+    assert "Test accuracy: 75% (95% interval 19 to 99%; 3 of 4 right)\nConfused: dog taken for Füchse 狐 (1)" in said
+    assert "1 of the test photos are in the support" in said
 
 
 def test_one_photo_a_class_has_no_estimate_and_one_query_is_printed(predict, tmp_path):

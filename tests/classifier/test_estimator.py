@@ -1,11 +1,13 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import sklearn.base
 from PIL import ExifTags, Image
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import DataConversionWarning, NotFittedError
+from sklearn.utils import estimator_checks
 
 import metashot
 from metashot import Classifier, DataError, UserError
@@ -125,3 +127,32 @@ def test_a_run_that_cannot_classify_photos_is_refused_with_the_reason(support, t
     }.items():
         with pytest.raises(UserError, match=reason):
             Classifier(ckpt=ckpt).fit(support)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_estimator_cloneable",
+        "check_estimator_repr",
+        "check_no_attributes_set_in_init",
+        "check_parameters_default_constructible",
+        "check_get_params_invariance",
+        "check_set_params",
+        "check_do_not_raise_errors_in_init_or_set_params",
+        "check_mixin_order",
+        "check_valid_tag_types",
+        "check_estimator_tags_renamed",
+    ],
+)
+def test_scikit_learns_checks_that_need_no_table_of_numbers(check):
+    getattr(estimator_checks, check)("Classifier", Classifier())
+
+
+def test_it_keeps_scikit_learns_conventions_for_data(backbone, support):
+    paths = np.array([str(path) for path in sorted(support.rglob("*.png"))])[:, None]
+    labels = np.array([Path(path).parent.name for path in paths[:, 0]])[:, None]
+    with pytest.warns(DataConversionWarning):
+        fitted = Classifier(backbone=backbone).fit(paths, labels)
+    np.testing.assert_allclose(fitted.predict_proba(paths).sum(1), 1, rtol=0, atol=1e-12)
+    with pytest.raises(ValueError, match="continuous"):
+        fitted.fit(paths, np.linspace(0, 1, len(paths)))

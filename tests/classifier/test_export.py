@@ -41,7 +41,7 @@ def exports(classifier, tmp_path_factory):
     tiny = Classifier(backbone=root / "tiny.npz", reject=0.1).fit(write_photos(root / "more"))
     classifiers = {root / "logistic": classifier, root / "aml": aml, root / "tiny": tiny}
     for folder, one in classifiers.items():
-        one.save(folder)
+        one.save(folder, keep_photos=folder.name != "tiny")
     shutil.rmtree(root / "support")
     return classifiers
 
@@ -64,7 +64,8 @@ def test_loading_gives_the_same_classifier_and_never_opens_the_program(exports, 
         assert (copy / "assets.extra/backbone.npz").exists() == (folder.name == "logistic")
         np.testing.assert_allclose(loaded.predict_proba(queries()), classifier.predict_proba(queries()), atol=1e-5)
         assert loaded.assessment_ == classifier.assessment_
-        assert loaded._fitted.support.thumbnails == classifier._fitted.support.thumbnails
+        if folder.name != "tiny":
+            assert loaded._fitted.support.thumbnails == classifier._fitted.support.thumbnails
 
 
 def test_a_stored_export_opens_whole():
@@ -120,7 +121,11 @@ def test_an_export_is_replaced_whole_or_not_at_all(exports, classifier, tmp_path
             classifier.save(folder)
     assert content() == before
     classifier.save(folder)
-    assert {path.name for path in content()} == {"README.md", "classifier.npz", "backbone.npz"}
+    assert {path.name for path in content() if path.is_relative_to(folder)} == {
+        "README.md",
+        "classifier.npz",
+        "backbone.npz",
+    }
     (folder / "notes.txt").touch()
     with pytest.raises(UserError, match=r"would remove its notes\.txt"):
         classifier.save(folder)

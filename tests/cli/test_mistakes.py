@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+import metashot
 from tests.helpers import ROOT, start
 
 GLYPHS = ("train", "--config=awgim_glyphs")
@@ -88,3 +89,10 @@ def test_help_and_list_need_no_tensorflow(arguments, shown):
     assert shown in done.stdout
     assert "metashot.cli" in done.stderr
     assert "tensorflow" not in done.stderr
+
+
+def test_a_caller_in_python_reads_of_arguments_and_not_of_flags():
+    with pytest.raises(metashot.UserError, match=r"^`data_dir` is missing"):
+        metashot.prepare("aml_folder")
+    said = str(metashot.UserError("Leave --way out, or train with --set=way=7. Or run: python train.py --config=a"))
+    assert said == "Leave `way` out, or train with settings={'way': '7'}. Or run: python train.py --config=a"

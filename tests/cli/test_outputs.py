@@ -1,5 +1,6 @@
 """No command changes a byte of a user's files, wherever its output is pointed."""
 
+import json
 import os
 import pickle
 import random
@@ -13,15 +14,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import metashot
-from metashot import Classifier, UserError
+from metashot import Classifier
 from metashot.classifier.export import storage
 from metashot.classifier.export.targets import csv_target
 from metashot.cli.main import main
-from metashot.evaluation.results import read_result
 from metashot.utils.files import read_archive, write_archive, write_json
 from tests.classifier.photos import queries, write_photos
 from tests.data.images.samples import write
-from tests.helpers import ROOT, latest, random_backbone, users_model, write_features
+from tests.helpers import ROOT, grouped_cases, latest, random_backbone, users_model, write_features
 
 pytestmark = pytest.mark.xdist_group("outputs")
 PREDICT = ["predict", "--support=photos", "--query=photos/cat", "--backbone=backbone.npz"]
@@ -97,12 +97,14 @@ def test_no_output_flag_changes_a_users_file(home, monkeypatch, eagerly):
         if how != "directly" and (how == "symlink" or target.is_file()):
             (os.symlink if how == "symlink" else os.link)(target, target := home / "link.csv")
         status = main([*command[:-1], f"{command[-1]}={target}"])
+        backups = {path.read_bytes() for path in home.rglob("*.backup1*") if path.is_file()}
         changed = [path for path, content in before.items() if not path.is_file() or path.read_bytes() != content]
         for path in sorted({*home.rglob("*")} - everything, reverse=True):
             path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
-        # A result that is no input of `evaluate` is its own earlier output.
-        if command[-1] == "--json" and command[0] == "evaluate" and changed == [home / "result.json"]:
-            changed.pop().write_bytes(before[home / "result.json"])
+        # A result or a run's record that looks like the command's own earlier output is kept under another name.
+        if len(changed) == 1 and changed[0].name in ("result.json", "run.json") and before[changed[0]] in backups:
+            kept = changed.pop()
+            kept.write_bytes(before[kept])
         assert not changed
         return status
 
@@ -124,6 +126,51 @@ def test_no_output_flag_changes_a_users_file(home, monkeypatch, eagerly):
     assert [point(command, "export", "directly") for command in COMMANDS[2:4]] == [1, 1]
 
 
+EDITED = {
+    "labels.csv": [*PREDICT, "--csv=labels.csv"],
+    "report.html": [*PREDICT, "--report=report.html"],
+    "exported/README.md": [*PREDICT, "--export=exported"],
+    "out.json": ["evaluate", "--ckpt=run", "--tasks=2", "--json=out.json"],
+    "out.csv": ["evaluate", "--ckpt=run", "--tasks=2", "--predictions=out.csv"],
+    "compared.json": ["compare", "result.json", "result.json", "--json=compared.json"],
+    **{f"table/benchmark.{kind}": [*HEADS, "--workdir=table"] for kind in ("md", "tex", "csv", "png", "json")},
+    "runs/tables/awgim_table1.md": [*COMMANDS[-2][:-1], "--set=validation_tasks=2"],
+    "features/provenance.json": ["embed", "--backbone=backbone.npz", "--images=photos", "--out=features"],
+    "features/test_embeddings.pkl": ["embed", "--backbone=backbone.npz", "--images=photos", "--out=features"],
+    "run/run.json": ["train", "--workdir=run"],
+}
+QUICK = ("labels.csv", "exported/README.md", "table/benchmark.md", "features/provenance.json")
+
+
+@pytest.mark.parametrize("output", grouped_cases(EDITED, QUICK, "edited"))
+def test_an_untouched_output_is_replaced_and_an_edit_of_one_byte_is_kept(output, home, tmp_path, monkeypatch, eagerly):
+    monkeypatch.chdir(shutil.copytree(home, tmp_path / "home"))
+    monkeypatch.setattr(storage, "write_saved_model", lambda *_: None)
+    monkeypatch.setattr("metashot.experiments.worker.apart", lambda call, *given, **named: call(*given, **named))
+    assert main(EDITED[output]) == 0
+    first, backups = Path(output).read_bytes(), set(Path().rglob("*.backup*"))
+    assert (main(EDITED[output]), set(Path().rglob("*.backup*"))) == (0, backups)
+
+    @settings(max_examples=2)
+    @given(st.floats(0, 1, exclude_max=True))
+    def edit_and_run_again(place):
+        edited = bytearray(first)
+        edited[int(place * len(edited))] ^= 1
+        Path(output).write_bytes(edited)
+        main(EDITED[output])
+        assert bytes(edited) in files(Path()).values()
+
+    edit_and_run_again()
+
+
+def test_an_output_that_the_cache_does_not_know_is_kept_aloud(tmp_path, capsys):
+    saved_again = b"path;label;probability\r\na.png;cat;0,5\r\n"
+    write(tmp_path / "labels.csv", saved_again)
+    csv_target(tmp_path / "labels.csv", []).write(b"new")
+    assert files(tmp_path) == {tmp_path / "labels.csv": b"new", tmp_path / "labels.backup1.csv": saved_again}
+    assert "kept as labels.backup1.csv" in capsys.readouterr().err
+
+
 def test_two_writers_of_one_file_leave_one_whole_file(tmp_path):
     contents = [
         b"\xef\xbb\xbfpath,label,probability\r\n" + row * 999 for row in (b"a,b,0.500000\r\n", b"cc,d,1.000000\r\n")
@@ -133,9 +180,6 @@ def test_two_writers_of_one_file_leave_one_whole_file(tmp_path):
         one.write(contents[0])
         other.write(contents[1])
     assert list(files(tmp_path).values()) == contents[:1]
-    (tmp_path / "labels.csv").write_bytes(contents[0].replace(b"0.500000", b"0.5"))  # as a spreadsheet saves it
-    with pytest.raises(UserError, match="did not write"):
-        csv_target(tmp_path / "labels.csv", [])
 
 
 def test_odd_paths_work_or_get_a_message(home, tmp_path, refused, monkeypatch, eagerly):
@@ -157,7 +201,7 @@ def test_a_record_that_lacks_any_key_gets_a_message_or_is_not_needed(home, tmp_p
                 yield from (record | {key: inner} for inner in without_each(value))
 
     statuses = set()
-    for result in without_each(read_result(home / "result.json")):
+    for result in without_each(json.loads((home / "result.json").read_text())):
         write_json(tmp_path / "a.json", result)
         statuses.add(main(["compare", str(tmp_path / "a.json"), str(home / "result.json")]))
     record, arrays = read_archive(latest(home / "run").path)
@@ -186,10 +230,6 @@ def test_a_classifier_is_saved_again_pickled_and_remembers_its_arguments(home, t
     for again in (Classifier.load(tmp_path / "b"), pickle.loads(pickle.dumps(fitted))):
         assert Path(again.backbone) == home / "backbone.npz"
         np.testing.assert_allclose(again.predict_proba(queries()), fitted.predict_proba(queries()), atol=1e-6)
-    with (tmp_path / "b/README.md").open("a") as card:
-        card.write("My own notes.")
-    with pytest.raises(UserError, match=r"would remove its README\.md"):
-        fitted.save(tmp_path / "b")
 
 
 def test_no_call_changes_its_callers_random_state_or_pillows_limit(home, tmp_path, eagerly):

@@ -11,7 +11,7 @@ class Flatten:
     """Its features are the pixels. It stops, as if by Ctrl-C, after `calls` batches."""
 
     def __init__(self, pixels, calls=1000):
-        self.pixels, self.digest, self.calls = pixels, str(pixels), calls
+        self.pixels, self.identity, self.calls = pixels, str(pixels), calls
 
     def __call__(self, images):
         self.calls -= 1

@@ -10,6 +10,7 @@ from metashot.data.benchmarks import standard_classes
 from metashot.data.catalogue import load_dataset
 from metashot.data.features import LEO_ORIGIN
 from metashot.data.labelled import SPLITS
+from metashot.runs.inputs import read_inputs
 from tests.helpers import VECTORS, feature_content, write_features
 
 
@@ -138,7 +139,7 @@ def leo_sized(tmp_path_factory):
     for split in SPLITS:
         classes = standard_classes("miniImageNet", split)
         rows = np.zeros((600 * len(classes), 640), np.float16)
-        rows[:, 0] = np.random.default_rng(len(classes)).random(len(rows))
+        rows[:, :8] = np.random.default_rng(len(classes)).random((len(rows), 8))
         keys = [f"0-{name}-{row}.JPEG" for name in classes for row in range(600)]
         (folder / f"{split}_embeddings.pkl").write_bytes(pickle.dumps({"embeddings": rows, "keys": keys}))
     return folder
@@ -146,7 +147,7 @@ def leo_sized(tmp_path_factory):
 
 def test_only_features_of_leos_size_pass_for_leos(leo_sized, data_dir):
     assert (load(leo_sized).origin, load(leo_sized).caveats) == (LEO_ORIGIN, [])
-    assert "unknown origin" in load(data_dir).caveats[0]
+    assert "unknown origin" in load(data_dir).caveats[0].text
 
 
 def test_swapped_val_and_test_are_refused(leo_sized, tmp_path):
@@ -159,10 +160,10 @@ def test_swapped_val_and_test_are_refused(leo_sized, tmp_path):
 def test_provenance_marks_stand_ins_and_leaks(tmp_path):
     path = write_features(tmp_path) / "provenance.json"
     path.write_text(json.dumps({"extractor": "a net", "trained_on": ["train0", "test1"]}), "utf-8-sig")
-    assert load(tmp_path).caveats[:2] == [
+    assert set(read_inputs("mini_features", tmp_path).described().provenance()["caveats"]) > {
         "stand-in features (a net)",
         "leak: the extractor was trained on 1 of the test classes",
-    ]
+    }
     path.write_text("{")
     with pytest.raises(DataError, match=r"provenance\.json cannot be read"):
         load(tmp_path)

@@ -76,7 +76,7 @@ def test_all_classes_are_drawn_from_whatever_their_splits(photos):
     write_photos(photos / "train", {"z": 4}, first=9)
     result = metashot.evaluate(method="centroid", dataset="folder", data_dir=photos, split="all", way=6, **SMALL)
     assert sorted(result["per_class"]) == ["=c", "a", "b", "d", "e", "z"]
-    assert result["data"]["splits"]["all"]["rows"] == 28
+    assert result["data"]["splits"]["all"]["rows"] == 24  # the copies of class a count once
 
 
 def test_awgim_trains_on_a_folder_of_photos_through_a_keras_model(tmp_path):

@@ -2,22 +2,20 @@ from dataclasses import asdict, replace
 
 import pytest
 
+from metashot.data.caveats import Caveat, Kind
 from metashot.evaluation.papers import compare_with_paper
+from metashot.evaluation.result import Result
 from metashot.presets.catalogue import PRESETS
 
 
-def result(settings=None, **changes):
-    trained = replace(PRESETS["awgim_mini_1shot"], **{"train_on_val": True, "seed": 3, **(settings or {})})
-    protocol = {"split": "test", "way": 5, "shot": 1, "query": 15, "transductive": True, "steps_trained": 50_000}
-    return {
-        "preset": "awgim_mini_1shot",
-        "method": "awgim",
-        "data": {},
-        "caveats": [],
-        "settings": asdict(trained),
-        **protocol,
-        **changes,
-    }
+def result(preset="awgim_mini_1shot", settings=None, **changes):
+    paper = {"train_on_val": True} if preset.startswith("awgim") else {}
+    trained = replace(PRESETS[preset], **{**paper, "seed": 3, **(settings or {})})
+    protocol = {"split": "test", "way": trained.way, "shot": 1, "query": 15, "transductive": True, "seed": 0}
+    score = {"accuracy": 50.0, "ci95": 0.0, "per_task": [50.0, 50.0], "tasks": 2}
+    run = {"data": {}, "steps_trained": trained.steps, "trained_on": [], "checkpoint": {}, "training": {}}
+    stated = {"caveats": [], **protocol, **score, **run, **changes}
+    return Result(preset=preset, method=trained.method, settings=asdict(trained), **stated)
 
 
 def test_the_papers_own_protocol_is_comparable():
@@ -28,7 +26,7 @@ def test_the_papers_own_protocol_is_comparable():
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"caveats": ["stand-in features"]}, "stand-in features"),
+        ({"caveats": [Caveat(Kind.STAND_IN, "stand-in features")]}, "stand-in features"),
         ({"settings": {"train_on_val": False}}, "trained with train_on_val=False, the paper with True"),
         ({"settings": {"lambda1": 0.0}}, "trained with lambda1=0.0, the paper with 1.0"),
         ({"steps_trained": 60_000}, "trained for 60,000 steps, the paper for 50,000"),
@@ -44,20 +42,12 @@ def test_each_difference_is_named(changes, reason):
 
 @pytest.mark.parametrize(("class_split", "comparable"), [("random", True), ("standard", False)])
 def test_omniglot_is_the_papers_on_a_random_split(class_split, comparable):
-    name = "aml_omniglot_5way_1shot"
-    settings = asdict(replace(PRESETS[name], class_split=class_split, split_seed=4))
-    paper = compare_with_paper(
-        result() | {"preset": name, "method": PRESETS[name].method, "settings": settings, "steps_trained": 40_000}
-    )
+    paper = compare_with_paper(result("aml_omniglot_5way_1shot", {"class_split": class_split, "split_seed": 4}))
     assert (paper["accuracy"], paper["comparable"]) == (99.65, comparable)
 
 
 def test_a_preset_for_a_cpu_lists_how_it_differs():
-    name = "aml_omniglot_20way_1shot_cpu"
-    paper = compare_with_paper(
-        result(way=20, steps_trained=8_000)
-        | {"preset": name, "method": PRESETS[name].method, "settings": asdict(PRESETS[name])}
-    )
+    paper = compare_with_paper(result("aml_omniglot_20way_1shot_cpu"))
     assert paper["accuracy"] == 98.48
     assert {"trained with train_query=3, the paper with 0", "trained with dropout=0.0, the paper with 0.2"} < {
         *paper["reasons"]
@@ -74,11 +64,6 @@ def test_a_preset_for_a_cpu_lists_how_it_differs():
     ],
 )
 def test_raml_is_comparable_only_on_the_papers_backbone(name, backbone, size, comparable):
-    ours = {
-        "preset": name,
-        "method": PRESETS[name].method,
-        "settings": asdict(replace(PRESETS[name], backbone="runs/any")),
-        "transductive": False,
-    }
     data = {"backbone": {"name": backbone, "image_size": size}}
-    assert compare_with_paper(result(data=data) | ours)["comparable"] == comparable
+    ours = result(name, {"backbone": "runs/any"}, data=data, transductive=False)
+    assert compare_with_paper(ours)["comparable"] == comparable

@@ -7,8 +7,9 @@ import pytest
 from PIL import Image
 
 import metashot
-from metashot import api
 from metashot.cli.main import main
+from metashot.evaluation.result import Result
+from metashot.experiments import runner
 from metashot.experiments.leaderboard import Leaderboard
 from metashot.methods.catalogue import METHODS
 from tests.helpers import ToyLearner, write_features
@@ -38,7 +39,7 @@ def test_heads_presets_and_runs_share_a_table_which_resumes(benchmark, train_toy
     )
     printed = benchmark(methods, *flags, "--imbalance=none,2")
     assert printed.index("awgim_mini (short run)") < printed.index("Transductive") < printed.index("bd_cspn")
-    assert "pt_map" not in printed  # the features are negative
+    assert "Left out, since it failed: pt_map" in printed  # the features are negative
     assert len(list(benchmark.stem.parent.glob("runs/*"))) == 2
     cells = json.loads(benchmark.stem.with_suffix(".json").read_text())["cells"]
     assert len({str(result["baseline"]["per_task"]) for cell in cells for result in cell["results"]}) == 2
@@ -49,8 +50,8 @@ def test_heads_presets_and_runs_share_a_table_which_resumes(benchmark, train_toy
     with Image.open(benchmark.stem.with_suffix(".png")) as picture:
         assert np.ptp(np.asarray(picture.convert("RGB")), -1).max() > 100
 
-    scored, evaluate = [], api.evaluate
-    monkeypatch.setattr(api, "evaluate", lambda **given: scored.append(given.get("method")) or evaluate(**given))
+    scored, evaluate = [], runner.evaluate
+    monkeypatch.setattr(runner, "evaluate", lambda asked: scored.append(asked.method) or evaluate(asked))
     assert benchmark(methods, *flags, "--imbalance=none,2") == printed
     write_features(data_dir, seed=1)
     benchmark("centroid", "--shots=1")
@@ -71,7 +72,10 @@ def test_bold_is_for_all_that_a_paired_test_cannot_tell_from_the_best(data_dir, 
     hardness, noise = np.random.default_rng(0).normal(60, 20, 100), np.resize([3.0, -3.0], 100)
 
     def seeds(*tasks, **changes):
-        return [result | {"per_task": list(scores), "accuracy": scores.mean()} | changes for scores in tasks]
+        return [
+            Result.from_json(result | {"per_task": scores.tolist(), "accuracy": float(scores.mean())} | changes)
+            for scores in tasks
+        ]
 
     rows = {
         "best": seeds(hardness),
@@ -79,6 +83,7 @@ def test_bold_is_for_all_that_a_paired_test_cannot_tell_from_the_best(data_dir, 
         "always a little worse": seeds(hardness - 1 + noise / 10),
         "within its seeds": seeds(hardness + 1, hardness - 5),
         "alone of its kind": seeds(hardness - 9, transductive=True),
+        "alone on its input": seeds(hardness + 9, data=result["data"] | {"origin": "other features"}),
     }
     cells = Leaderboard({(name, "column"): results for name, results in rows.items()}).cells()
-    assert [cell["best"] for cell in cells] == [True, True, False, True, True]
+    assert [cell["best"] for cell in cells] == [True, True, False, True, False, False]

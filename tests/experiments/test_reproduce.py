@@ -1,15 +1,14 @@
 import csv
+import json
 import shlex
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from metashot import api
 from metashot.cli.main import main
 from metashot.evaluation.papers import experiments
-from metashot.experiments import analyses, worker
-from metashot.experiments.outcome import Outcome
+from metashot.experiments import analyses, runner, worker
 from metashot.methods.catalogue import METHODS
 from tests.helpers import TINY, ToyLearner, as_flags, latest, random_backbone, write_features
 
@@ -34,26 +33,27 @@ def trained(monkeypatch, eagerly):
     for method in ("awgim", "leo", "centroid", "logistic"):
         monkeypatch.setitem(METHODS, method, ToyLearner)
     monkeypatch.setattr(worker, "apart", lambda function, *arguments, **named: function(*arguments, **named))
-    presets, train = [], api.train
-    monkeypatch.setattr(api, "train", lambda name, **given: presets.append(name) or train(name, **given))
+    presets, train = [], runner.train
+    monkeypatch.setattr(runner, "train", lambda training: presets.append(training.preset) or train(training))
     return presets
 
 
 def test_a_table_resumes_repeats_no_finished_row_and_says_what_is_missing(reproduce, trained, monkeypatch):
-    evaluate = api.evaluate
+    evaluate = runner.evaluate
+
+    interrupted = []
 
     def interrupt_the_second(*arguments, **given):
-        if len(trained) == 2:
+        if len(trained) == 2 and not interrupted:
+            interrupted.append(True)
             raise KeyboardInterrupt
         return evaluate(*arguments, **given)
 
-    monkeypatch.setattr(api, "evaluate", interrupt_the_second)
+    monkeypatch.setattr(runner, "evaluate", interrupt_the_second)
     first = reproduce("awgim_table3", "--only=leo", status=130)
     assert first.startswith("AWGIM, Table 3: 4 results to make; 4 lack their data. Expect roughly")
     printed = reproduce("awgim_table3", "--only=leo")
-    assert trained == [
-        f"leo_{name}shot" for name in ("mini_1", *["generator_mini_1"] * 2, "mini_5", "generator_mini_5")
-    ]
+    assert trained == [f"leo_{name}shot" for name in ("mini_1", "generator_mini_1", "mini_5", "generator_mini_5")]
     for row in experiments()["awgim_table3"].rows:
         assert printed.count(f"\n{row['label']}  ") == 4
         assert all(figure in printed for figure in row["paper"])
@@ -61,7 +61,7 @@ def test_a_table_resumes_repeats_no_finished_row_and_says_what_is_missing(reprod
     assert "tiered_features is missing" in printed
 
     stem = reproduce.folder / "tables" / "awgim_table3"
-    [result] = Outcome.load(stem.with_suffix(".json")).findings["leo_mini_1shot"].results
+    [result] = json.loads(stem.with_suffix(".json").read_text())["findings"]["leo_mini_1shot"]["results"]
     assert (result["trained_on"], result["checkpoint"]["selection"]) == (["train", "val"], "last")
     rows = list(csv.DictReader(stem.with_suffix(".csv").read_text("utf-8-sig").splitlines()))
     assert (len(rows), rows[0]["marks"]) == (56, "short run")
@@ -83,7 +83,9 @@ def test_seeds_give_a_spread_and_other_steps_or_data_never_pass_for_a_finished_r
     assert "1 step of 2 tasks" in reproduce(*row, steps=1)
     assert sorted(latest(run).progress.step for run in reproduce.folder.glob("leo*")) == [1, 2, 3]
     write_features(data_dir, seed=1)
-    assert "was trained on other data" in reproduce(*row, steps=3, status=1)
+    before = reproduce(*row, steps=3)
+    assert len(list(reproduce.folder.glob("leo*"))) == 4  # the runs on the earlier data are kept
+    assert reproduce(*row, steps=3).partition("\n")[2] == before.partition("\n")[2]
 
 
 def test_printed_commands_do_all_the_work(reproduce, trained):
@@ -92,7 +94,8 @@ def test_printed_commands_do_all_the_work(reproduce, trained):
     assert (len(lines), trained) == (2, [])
     for command in " && ".join(lines).split(" && "):
         assert main(shlex.split(command)[1:]) == 0
-    assert reproduce(*row).count("(short run)") == len(trained) == 2
+    assert not reproduce(*row, "--print_commands").strip()
+    assert (reproduce(*row).count("(short run)"), trained) == (2, [])
 
 
 def test_raml_rows_share_a_job_with_their_pretraining_unless_given_a_backbone(reproduce):

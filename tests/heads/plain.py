@@ -72,14 +72,11 @@ def matching(s, y, x, base):
     return np.log(softmax(100 * np.maximum(normalize(x) @ normalize(s).T, 0), 1) @ y + 1e-6)
 
 
-def calibration(s, y, x, base, draws):
-    """With draws of its own, so it agrees only to sampling error."""
-    s, random, each, drawn = np.sqrt(s), np.random.default_rng(0), draws * y.shape[1] // len(s), []
-    for row in s:
+def calibrated_gaussians(s, base):
+    """The mean and the covariance that Distribution Calibration gives each support row."""
+    for row in np.sqrt(s):
         near = base[distances(row[None], base.mean(1))[0].argsort()[:2]]
-        spread = np.mean([np.cov(rows.T) for rows in near], 0) + 0.21
-        drawn.append(random.multivariate_normal((near.mean(1).sum(0) + row) / 3, spread, each))
-    return regression(np.vstack([s, *drawn]), np.vstack([y, y.repeat(each, 0)]), np.sqrt(x))
+        yield (near.mean(1).sum(0) + row) / 3, np.mean([np.cov(rows.T) for rows in near], 0) + 0.21
 
 
 def whitened(s, y, x, base):

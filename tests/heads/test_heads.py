@@ -5,16 +5,18 @@ import tensorflow as tf
 import metashot
 from metashot import UserError
 from metashot.data.labelled import LabelledSet
+from metashot.heads import calibration
 from metashot.heads.catalogue import HEADS
 from tests.heads import plain
 from tests.helpers import assert_close, write_features
 
 RANDOM = np.random.default_rng(0)
 BASE = RANDOM.random((5, 1, 8)) + RANDOM.random((5, 30, 8))
+TRAIN = LabelledSet(np.float32(BASE.reshape(-1, 8)), tuple("abcde"), np.full(5, 30), np.arange(150), "base")
 SHOTS = {"one": [0, 1, 2], "uneven": [2, 0, 1, 1, 2, 2], "more than features": [0, 1, 2] * 4}
 QUERY_CLASSES = [0] * 7 + [1] * 5  # the third has none
 # The plain forms differentiate numerically, which takes too long for all the steps.
-SHORTER = {"baseline_plus": {"epochs": 8}, "calibration": {"draws": 6000}}
+SHORTER = {"baseline_plus": {"epochs": 8}}
 SHORTER |= {name: {"steps": 15, "rate": 3e-3} for name in ("tim", "alpha_tim")}
 
 
@@ -26,7 +28,7 @@ def two_tasks(labels):
 
 def logits_of(name, support, labels, query, compiled=False):
     head = HEADS[name](**SHORTER.get(name, {}))
-    head.calibrate(LabelledSet(np.float32(BASE.reshape(-1, 8)), tuple("abcde"), np.full(5, 30), np.arange(150), "base"))
+    head.calibrate(TRAIN)
     labels = tf.constant([labels] * len(support))
     classify = tf.function(
         lambda s, x: head.predict(head.adapt(s, labels, 3), x), jit_compile=compiled, autograph=False
@@ -35,14 +37,37 @@ def logits_of(name, support, labels, query, compiled=False):
 
 
 @pytest.mark.parametrize("shots", SHOTS)
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize("name", sorted(HEADS.keys() - {"calibration"}))
 def test_a_batch_equals_the_plain_form_of_each_task_alone(name, shots):
     labels = SHOTS[shots]
     support, query = two_tasks(labels)
     for s, x, ours in zip(support, query, logits_of(name, support, labels, query, shots == "uneven"), strict=True):
         expected = getattr(plain, name)(s, np.eye(3)[labels], x, BASE, **SHORTER.get(name, {}))
         centred = [logits - logits.mean(1, keepdims=True) for logits in (ours, expected)]
-        assert_close(*centred, 0.15 if name == "calibration" else 1e-3)
+        assert_close(*centred, 1e-3)
+
+
+@pytest.mark.parametrize("shots", SHOTS)
+def test_calibration_draws_from_the_plain_forms_gaussians_and_fits_its_regression_to_them(shots, monkeypatch):
+    fitted, fit = [], calibration.fit_with_intercept
+    monkeypatch.setattr(
+        calibration,
+        "fit_with_intercept",
+        lambda rows, *rest, **named: fitted.append((rows, rest[0])) or fit(rows, *rest, **named),
+    )
+    head, labels = HEADS["calibration"](draws=6000), SHOTS[shots]
+    head.calibrate(TRAIN)
+    support, query = (np.float32(rows[:1]) for rows in two_tasks(labels))
+    ours = head.predict(head.adapt(support, tf.constant([labels]), 3), query)[0].numpy()
+    rows, members = (part[0].numpy().astype(float) for part in fitted[0])
+    for drawn, (mean, covariance) in zip(
+        np.split(rows[len(labels) :], len(labels)), plain.calibrated_gaussians(support[0], BASE), strict=True
+    ):
+        error = 4 * np.sqrt(2 / len(drawn)) * covariance.max()  # four standard errors
+        np.testing.assert_allclose(drawn.mean(0), mean, atol=4 * np.sqrt(covariance.max() / len(drawn)))
+        np.testing.assert_allclose(np.cov(drawn.T), covariance, atol=error)
+    expected = plain.regression(rows, members, np.sqrt(query[0]))
+    assert_close(*(logits - logits.mean(1, keepdims=True) for logits in (ours, expected)), 0.02)
 
 
 @pytest.mark.usefixtures("eagerly")
@@ -53,6 +78,8 @@ def test_it_is_transductive_just_if_it_says_so_and_finite_on_negative_features(n
     together, fewer = (logits_of(name, support, labels, rows) for rows in (query, query[:, :4]))
     assert np.isfinite(together).all()
     assert np.allclose(together[:, :4], fewer, atol=1e-4) != head.transductive
+    order = np.random.default_rng(0).permutation(query.shape[1])
+    assert_close(logits_of(name, support, labels, query[:, order]), together[:, order], 1e-3)
 
 
 def test_with_one_shot_whitened_is_the_centroid():

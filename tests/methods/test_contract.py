@@ -158,6 +158,15 @@ def test_inductive_logits_are_the_same_alone_or_among_others(case):
         )
 
 
+def test_permuting_the_queries_permutes_the_logits_and_the_probe_finds_what_it_claims(case):
+    support, labels, query = case.episodes[:3]
+    learner = case.trained_learner()
+    adapted, order = learner.adapt(support, labels, case.settings.way), np.roll(range(query.shape[1]), 1)
+    expected = tf.gather(learner.predict(adapted, query), order, axis=1)
+    assert_close(learner.predict(adapted, tf.gather(query, order, axis=1)), expected, 1e-4)
+    assert case.trainer.job.validator.sees_other_queries() == learner.transductive
+
+
 def test_evaluation_changes_no_variable_and_random_rows_score_at_chance(case):
     learner, real = case.trainer.job.learner, case.dataset.splits["test"].rows
     noise = np.random.default_rng(0).uniform(0, real.max(), (2000, *real.shape[1:])).astype(real.dtype)

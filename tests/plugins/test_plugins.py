@@ -28,7 +28,7 @@ def succeed(*arguments):
     assert main(list(arguments)) == 0
 
 
-def test_each_works_in_every_command(capsys):
+def test_each_works_in_every_command(capsys, monkeypatch):
     anil = [
         "train",
         "--config=my_anil",
@@ -48,9 +48,15 @@ def test_each_works_in_every_command(capsys):
     with open("runs/benchmark/benchmark.csv", encoding="utf-8-sig") as file:
         scores = {row["method"]: float(row["accuracy"]) for row in csv.DictReader(file)}
     assert (scores.keys(), scores["nearest_row on twins_run"]) == ({"nearest_row on twins_run", "anil"}, 100)
+    succeed("evaluate", "--method=nearest_row", "--backbone=twins_run", "--dataset=tiles", *TASKS, "--json=head.json")
+    succeed("compare", "head.json", "anil")
+    monkeypatch.setattr("metashot.experiments.worker.apart", lambda call, *given: call(*given))
+    on_tiles = as_flags(TINY | {"dataset": "tiles", "backbone": "twins_run"})
+    succeed("reproduce", "aml_table2", "--only=raml_mini_1", "--steps=1", "--tasks=4", *on_tiles)
     write_photos(Path("photos"))
-    succeed("predict", "--support=photos", "--ckpt=anil", "--test=photos")
-    succeed("predict", "--support=photos", "--backbone=anil", "--method=nearest_row", "--test=photos")
+    write_photos(Path("new"), first=20)
+    succeed("predict", "--support=photos", "--ckpt=anil", "--test=new")
+    succeed("predict", "--support=photos", "--backbone=anil", "--method=nearest_row", "--test=new")
     assert "Test accuracy: 100%" in capsys.readouterr().out.rpartition("Model:")[2]
 
 

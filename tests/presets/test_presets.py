@@ -14,6 +14,8 @@ NEUTRAL = {
     "class_split": "standard",
     "freeze_backbone": None,
     "train_query": 0,
+    "path_column": "",
+    "label_column": "",
     "start_from": "",
 }
 

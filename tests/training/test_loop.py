@@ -117,7 +117,7 @@ def test_a_damaged_checkpoint_is_named_and_the_other_one_serves(train_toy):
     assert_same_run(train_toy(steps=12), train_toy("unbroken", steps=12))
 
 
-@pytest.mark.parametrize("change", [{"format_version": 2}, {"method": "new"}, {"settings": {"new": 1}}])
+@pytest.mark.parametrize("change", [{"format_version": 3}, {"method": "new"}, {"settings": {"new": 1}}])
 def test_a_newer_checkpoint_asks_for_an_upgrade(change, tmp_path):
     record = json.dumps({"format_version": 1, "method": "awgim", "settings": {}} | change)
     np.savez(tmp_path / "new.npz", record=np.frombuffer(record.encode(), np.uint8))

@@ -13,7 +13,7 @@ def optimise(gradients, **changes):
     settings = AwgimSettings(clip_value=0, clip_norm=0, **changes)
     learner = ToyLearner(settings, (3,))
     start = [variable.numpy() for variable in learner.trainable_variables]
-    optimizer = Optimizer(learner.trainable_variables, settings)
+    optimizer = Optimizer(learner.variables, settings)
     rates = [float(optimizer.apply(step)) for step in gradients]
     return start, learner.trainable_variables, rates
 

@@ -1,5 +1,6 @@
 """Checkpoints of each released format must open whole, and predict what they did. Never rewrite these files."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,10 @@ import tensorflow as tf
 
 import metashot
 from metashot.data.catalogue import load_dataset
-from metashot.experiments.outcome import Outcome
+from metashot.evaluation.caveats import marks
+from metashot.evaluation.papers import experiment
+from metashot.evaluation.result import Result, read_result
+from metashot.experiments.outcome import Finding, Outcome
 from metashot.experiments.tables import laid_out
 from metashot.methods.catalogue import METHODS, build_learner
 from metashot.runs.backbones import open_backbone
@@ -49,9 +53,20 @@ def test_a_stored_backbone_gives_its_features_and_is_still_the_one_that_its_run_
 
 
 def test_stored_results_and_tables_open():
-    compared = metashot.compare(STORED / "result_v1.json", STORED / "result_v1.json")
-    assert compared["runs"][0]["accuracy"] == pytest.approx(92.46, abs=0.01)
-    assert len(laid_out(Outcome.load(STORED / "table_v1.json"))[1]) == 2
+    result = read_result(STORED / "result_v1.json")
+    assert (result.accuracy, marks([result])) == (pytest.approx(92.46, abs=0.01), ["short run"])
+    assert np.mean(result.per_task) == pytest.approx(result.accuracy, abs=1e-3)
+    stored = json.loads((STORED / "table_v1.json").read_bytes())
+    findings = {
+        key: Finding(list(map(Result.from_json, found["results"])), found["analysis"])
+        for key, found in stored["findings"].items()
+    }
+    assert len(laid_out(Outcome(experiment(stored["experiment"]), findings))[1]) == 2
+
+
+def test_a_stored_result_that_was_tuned_or_trained_on_its_own_classes_is_marked():
+    assert marks([read_result(STORED / "eaa8ae3/tuned.json")]) == ["chosen on these classes"]
+    assert marks([read_result(STORED / "eaa8ae3/aml_on_train.json")]) == ["short run", "leak"]
 
 
 @pytest.mark.usefixtures("eagerly")

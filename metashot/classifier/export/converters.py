@@ -83,6 +83,7 @@ def as_onnx(fitted: Fitted) -> bytes:
         metadata = {"classes": class_names(fitted)} | (
             {"threshold": fitted.rejection.threshold} if fitted.rejection else {}
         )
+        metadata |= {"min_probability": fitted.min_probability} if fitted.min_probability else {}
         onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in metadata.items()})
         content = model.SerializeToString()
         onnx.checker.check_model(content)  # tf2onnx only logs an operation that it lacks

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.classifier.fit.fitted import Fitted
-from metashot.classifier.photos.sources import UNKNOWN
+from metashot.classifier.photos.sources import UNKNOWN, UNSURE
 from metashot.data.images.resizing import to_pixels
 from metashot.utils.text import plain
 
@@ -25,7 +25,7 @@ def answer(fitted: Fitted, image: tf.Tensor) -> dict[str, tf.Tensor]:
     found = fitted.classify(fitted.model.rows(to_pixels(image, fitted.model.pixels)[None]))
     return {
         "probabilities": found["probabilities"],
-        "label": tf.gather([*class_names(fitted), UNKNOWN], found["label"]),
+        "label": tf.gather([*class_names(fitted), UNKNOWN, UNSURE], found["label"]),
         "probability": tf.reduce_max(found["probabilities"], 1),
         **({"familiarity": found["familiarity"]} if fitted.rejection else {}),
     }

@@ -3,7 +3,6 @@
 A SavedModel is a program, so metashot never opens it.
 """
 
-import hashlib
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,10 @@ import tensorflow as tf
 
 from metashot.backbones.backbone import Backbone
 from metashot.classifier.export.serving import read_backbone_weights, write_saved_model
-from metashot.classifier.export.targets import CARD, CLASSIFIER, EXTRAS, opening_export
+from metashot.classifier.export.targets import CARD, CLASSIFIER, EXTRAS, FORMAT_VERSION, opening_export, read_export
 from metashot.classifier.fit.assessment import Assessment, Score, Suspect
 from metashot.classifier.fit.fitted import Fitted
-from metashot.classifier.fit.heads import LOGISTIC, HeadChoice
+from metashot.classifier.fit.heads import HeadChoice
 from metashot.classifier.fit.model import Model
 from metashot.classifier.fit.rejection import Rejection
 from metashot.classifier.fit.support import Support
@@ -24,21 +23,36 @@ from metashot.classifier.report.pages import model_card
 from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.folder import BACKBONE_FILE
 from metashot.utils.errors import UserError
-from metashot.utils.files import read_archive, write_archive
+from metashot.utils.files import write_archive
 from metashot.utils.outputs import OutputFolder
 
-FORMAT_VERSION = 3
 _CHECKPOINT = "checkpoint.npz"
 
 
-def write_arrays(fitted: Fitted, folder: Path, beside_saved_model: bool = False, **more: object) -> None:
-    backbone, source, support = fitted.model.backbone, fitted.model.source, fitted.support
+def check_needs_no_photos(model: Model, keep_photos: bool) -> None:
+    if not (keep_photos or model.embeds):
+        raise UserError(
+            f"{model} adapts to the support photos' pixels, so its export must hold them. "
+            "Add --keep_photos if it may; or give the run as --backbone, which keeps only features."
+        )
+
+
+def _without_photos(support: Support) -> Support:
+    names = [f"photo {number} of the export" for number in range(1, len(support.names) + 1)]
+    return replace(support, names=names, thumbnails=[b""] * len(names))
+
+
+def write_arrays(
+    fitted: Fitted, folder: Path, keep_photos: bool, beside_saved_model: bool = False, **more: object
+) -> None:
+    backbone, source = fitted.model.backbone, fitted.model.source
+    support = fitted.support if keep_photos else _without_photos(fitted.support)
     if backbone and backbone.is_function and fitted.model.embeds and beside_saved_model:
         more["served_backbone"] = backbone.to_json() | {"weights": list(backbone.weights)}
     elif backbone:
         backbone.save(folder / BACKBONE_FILE)
     if isinstance(source, Checkpoint):
-        replace(source, path=folder / _CHECKPOINT).save()
+        replace(source, path=folder / _CHECKPOINT, run=replace(source.run, data_dir="")).save()
     record = {
         "format_version": FORMAT_VERSION,
         "backbone": backbone and backbone.digest,
@@ -46,6 +60,9 @@ def write_arrays(fitted: Fitted, folder: Path, beside_saved_model: bool = False,
         "classes": support.classes,
         "photos": support.names,
         "digests": support.digests,
+        "places": support.places,
+        "bits": fitted.model.bits,
+        "min_probability": fitted.min_probability,
         "rejection": fitted.rejection and fitted.rejection._asdict(),
         "assessment": asdict(fitted.assessment),
         **more,
@@ -59,25 +76,15 @@ def write_arrays(fitted: Fitted, folder: Path, beside_saved_model: bool = False,
     write_archive(folder / CLASSIFIER, record, arrays)
 
 
-def save(fitted: Fitted, target: OutputFolder, **more: object) -> None:
+def save(fitted: Fitted, target: OutputFolder, keep_photos: bool, **more: object) -> None:
+    check_needs_no_photos(fitted.model, keep_photos)
     with target.writing() as staging:
         try:
             write_saved_model(fitted, staging)
         except tf.errors.OpError as error:
             raise OSError(None, error.message) from None
-        card = model_card(fitted).encode()
-        write_arrays(fitted, staging / EXTRAS, beside_saved_model=True, card=hashlib.sha256(card).hexdigest(), **more)
-        (staging / CARD).write_bytes(card)
-
-
-def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
-    """Its only head was logistic regression."""
-    if not (old := record["logistic"]):
-        return record | {"head": None}
-    settings = LOGISTIC | {"penalty": 1 / old["strength"]}
-    return record | {
-        "head": {"method": "logistic", "settings": settings, "gain": old["gain"], "gain_decay": old["gain_decay"]}
-    }
+        write_arrays(fitted, staging / EXTRAS, keep_photos, beside_saved_model=True, **more)
+        (staging / CARD).write_bytes(model_card(fitted, keep_photos).encode())
 
 
 def _backbone(folder: Path, record: dict[str, Any]) -> Backbone:
@@ -91,25 +98,22 @@ def _backbone(folder: Path, record: dict[str, Any]) -> Backbone:
 
 
 def read(folder: Path) -> tuple[Model, Support, dict[str, Any]]:
-    """With its record, in today's version."""
+    """With its record."""
+    record, arrays = read_export(folder)
     with opening_export(folder) as path:
-        record, arrays = read_archive(path)
-        if record["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{folder} was written by a newer metashot. Upgrade metashot to open it.")
-        record = _from_version_1(record) if record["format_version"] == 1 else record
         backbone = _backbone(folder, record) if record["backbone"] else None
         source = HeadChoice(**record["head"]) if record["head"] else Checkpoint.load(path.with_name(_CHECKPOINT))
-        named = (
-            {"ckpt": source.run.preset}
-            if isinstance(source, Checkpoint)
-            else {"backbone": backbone and backbone.history.name}
-        )
-        record = dict[str, Any](digests=[""] * len(record["photos"]), rejection=None, arguments=named) | record
-        thumbnails = [part.tobytes() for part in np.split(arrays["thumbnails"], arrays["thumbnail_ends"][:-1])]
         support = Support(
-            record["classes"], arrays["labels"], record["photos"], record["digests"], arrays["rows"], thumbnails
+            classes=record["classes"],
+            labels=arrays["labels"],
+            names=record["photos"],
+            digests=record["digests"],
+            rows=arrays["rows"],
+            thumbnails=[part.tobytes() for part in np.split(arrays["thumbnails"], arrays["thumbnail_ends"][:-1])],
+            places=record["places"],
+            copies=dict(record["assessment"]["copies"]),
         )
-        return Model(backbone, source), support, record
+        return Model(backbone, source, record["bits"]), support, record
 
 
 def load(folder: Path) -> tuple[Fitted, dict[str, Any]]:
@@ -120,4 +124,5 @@ def load(folder: Path) -> tuple[Fitted, dict[str, Any]]:
         stored["score"] = stored["score"] and Score(**stored["score"])
         stored["suspects"] = [Suspect(*suspect) for suspect in stored["suspects"]]
         rejection = record["rejection"] and Rejection(**record["rejection"])
-        return Fitted(model, support, Assessment(**stored), rejection), record["arguments"]
+        fitted = Fitted(model, support, Assessment(**stored), rejection)
+        return fitted.unsure_below(record["min_probability"]), record["arguments"]

@@ -1,7 +1,5 @@
 """What `predict` writes, and how it knows its own earlier outputs. It needs no TensorFlow."""
 
-import csv
-import hashlib
 import importlib.util
 import mmap
 import re
@@ -9,28 +7,29 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from metashot.runs import upgrade
 from metashot.utils.errors import UserError
 from metashot.utils.files import UNREADABLE_ARCHIVE, read_archive
-from metashot.utils.outputs import OutputFile, OutputFolder, PathLike, holds
+from metashot.utils.outputs import OF_THE_SYSTEM, OutputFile, OutputFolder, PathLike, holds
 
+FORMAT_VERSION = 4
 CARD, EXTRAS, CLASSIFIER = "README.md", "assets.extra", "classifier.npz"
 _OF_AN_EXPORT = re.compile(
     r"(saved_model|fingerprint)\.pb|assets/|variables/(variables\.(index|data-\d{5}-of-\d{5}))?"
     r"|assets\.extra/((classifier|backbone|checkpoint)\.npz)?"
 )
-_OF_THE_SYSTEM = (".DS_Store", "Thumbs.db")
 MAKER = "metashot"  # by which a converted model is known as ours
 CSV_COLUMNS, CSV_DETAILS = ["path", "label", "probability"], ["runner_up", "runner_up_probability", "true_label"]
 
 
-def _is_our_csv(path: Path) -> bool:
-    """A spreadsheet that saves it again, with someone's corrections, drops the probabilities' last zeros."""
-    headers = [f"\ufeff{','.join(columns)}\r\n" for columns in (CSV_COLUMNS, CSV_COLUMNS + CSV_DETAILS)]
-    with suppress(csv.Error), path.open(encoding="utf-8", errors="replace", newline="") as file:
-        rows = (row[2:3] for row in csv.reader(file))
-        return file.readline(200) in headers and all(re.fullmatch(r"\d\.\d{6}", "".join(row)) for row in rows)
-    return False
+def _looks_like_our_csv(path: Path) -> bool:
+    """Also once a spreadsheet has saved it again."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return re.split("[,;\t]", file.readline(200).strip())[: len(CSV_COLUMNS)] == CSV_COLUMNS
 
 
 def _is_our_tflite(path: Path) -> bool:
@@ -50,18 +49,14 @@ def _strangers(folder: Path) -> list[str]:
         name = path.relative_to(folder).as_posix() + ("/" if path.is_dir() else "")
         if record is None or path.is_symlink():
             return False
-        if name == CARD and "card" in record:
-            return hashlib.sha256(path.read_bytes()).hexdigest() == record["card"]
-        if name == CARD:
-            return holds(b"# Image classifier", b"made by metashot")(path)
-        return bool(_OF_AN_EXPORT.fullmatch(name))
+        return name == CARD or bool(_OF_AN_EXPORT.fullmatch(name))
 
-    others = (path for path in folder.rglob("*") if path.name not in _OF_THE_SYSTEM and not is_ours(path))
+    others = (path for path in folder.rglob("*") if path.name not in OF_THE_SYSTEM and not is_ours(path))
     return [path.relative_to(folder).as_posix() for path in islice(others, 1)]
 
 
 def csv_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
-    return OutputFile(path, "--csv", _is_our_csv, inputs)
+    return OutputFile(path, "--csv", _looks_like_our_csv, inputs)
 
 
 def report_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
@@ -93,3 +88,12 @@ def opening_export(folder: Path) -> Iterator[Path]:
         yield path
     except (*UNREADABLE_ARCHIVE, FileNotFoundError) as error:
         raise UserError(f"The export {folder} is damaged ({error}). Copy the whole folder again.") from None
+
+
+def read_export(folder: Path, with_arrays: bool = True) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Its record, in today's form, and its arrays."""
+    with opening_export(folder) as path:
+        record, arrays = read_archive(path, with_arrays)
+        if record["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{folder} was written by a newer metashot. Upgrade metashot to open it.")
+        return upgrade.export(record, path.parent), arrays

@@ -129,9 +129,9 @@ def assess(head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[i
     labels = labels[photos]
     sharpness = _sharpness(logits, labels, head.gain_spread)
     suspects = [
-        Suspect(int(photo), int(chances.argmax()), float(chances.max()))
-        for photo, label, chances in zip(photos, labels, softmax(sharpness * logits, 1), strict=True)
-        if chances.max() > _SUSPICIOUS_ODDS * chances[label]
+        Suspect(int(photo), int(probabilities.argmax()), float(probabilities.max()))
+        for photo, label, probabilities in zip(photos, labels, softmax(sharpness * logits, 1), strict=True)
+        if probabilities.max() > _SUSPICIOUS_ODDS * probabilities[label]
     ]
     suspects.sort(key=lambda suspect: -suspect.probability)
     score = Score(labels.tolist(), logits.argmax(1).tolist(), cross_validated=True)

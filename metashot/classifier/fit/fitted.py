@@ -14,9 +14,8 @@ from metashot.classifier.fit.heads import Fitter, HeadChoice, Logits, head_for
 from metashot.classifier.fit.model import Model
 from metashot.classifier.fit.rejection import Familiarity, Rejection, set_rejection
 from metashot.classifier.fit.support import Support
-from metashot.classifier.photos.duplicates import find_copies
 from metashot.classifier.photos.reading import Photo, read_photos
-from metashot.classifier.photos.sources import UNKNOWN
+from metashot.classifier.photos.sources import UNKNOWN, UNSURE
 from metashot.data.images.decoding import Picture
 from metashot.utils.errors import DataError, UserError
 
@@ -26,6 +25,7 @@ class Verdict(NamedTuple):
     probabilities: np.ndarray
     nearest: int  # support photo
     is_rejected: bool
+    is_unsure: bool
 
     @property
     def label(self) -> int:
@@ -46,9 +46,8 @@ class Fitted:
         self, model: Model, support: Support, assessment: Assessment | None = None, rejection: Rejection | None = None
     ) -> None:
         self.model, self.support, self.rejection = model, support, rejection
-        self.assessment = assessment or assess(
-            model.head, support.rows, support.labels, find_copies(support.thumbnails)
-        )
+        self.assessment = assessment or assess(model.head, support.rows, support.labels, support.copies)
+        self.min_probability = 0.0
         self._logits = model.head(support.rows, support.labels)
         # What a photo is compared by, to find its nearest. Raw pixels say little, so there it is the logits.
         traits = support.rows if model.embeds else self._logits(tf.constant(support.rows)).numpy()
@@ -78,11 +77,22 @@ class Fitted:
         vars(other).pop("_graph", None)
         return other
 
+    def unsure_below(self, min_probability: float) -> "Fitted":
+        """The same classifier, which gives no class to a photo whose likeliest one has less than that."""
+        if min_probability and {UNSURE, -2} & set(self.support.classes):
+            raise UserError(
+                f"A class is named {UNSURE} or -2, which is also the label below --min_probability. Rename it."
+            )
+        other = copy(self)
+        other.min_probability = min_probability
+        vars(other).pop("_graph", None)
+        return other
+
     def familiarity(self, rows: tf.Tensor) -> tf.Tensor:
         return tf.reduce_max(self._cosines(rows), -1)
 
     def classify(self, row: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Of one row, with a batch axis. The `label` is a class's number, or one past the last for a rejected photo."""
+        """Of one row, with a batch axis. The `label` is a class's number; the next two stand for unknown and unsure."""
         logits = self._logits(row)
         traits = (row if self.model.embeds else logits) - self._centre
         found = {
@@ -90,6 +100,9 @@ class Fitted:
             "label": tf.argmax(logits, -1, tf.int32),
             "nearest": tf.argmax(tf.matmul(traits, self._directions, transpose_b=True), -1),
         }
+        if self.min_probability:
+            is_unsure = tf.reduce_max(found["probabilities"], -1) < self.min_probability
+            found["label"] = tf.where(is_unsure, len(self.support.classes) + 1, found["label"])
         if self.rejection:
             found["familiarity"] = self.familiarity(row)
             is_rejected = found["familiarity"] < self.rejection.threshold
@@ -109,8 +122,9 @@ class Fitted:
         found = {name: tensor.numpy()[0] for name, tensor in self._graph(tf.constant(photo.row[None])).items()}
         if not np.isfinite(found["probabilities"]).all():
             raise DataError(f"{self.model} gives NaN for {photo.name}. Use another model.")
+        past_the_classes = int(found["label"]) - len(self.support.classes)
         return Verdict(
-            photo, found["probabilities"], int(found["nearest"]), int(found["label"]) == len(self.support.classes)
+            photo, found["probabilities"], int(found["nearest"]), past_the_classes == 0, past_the_classes == 1
         )
 
 
@@ -119,4 +133,5 @@ def fit(model: Model, support: Support, method: str | None) -> Fitted:
     if model.backbone and isinstance(model.source, HeadChoice) and not method:
         head = head_for(model.backbone.history.name, None, len(support.labels), len(support.classes))
         model = replace(model, source=head)
+    model.head.check_inductive(support.rows, support.labels)
     return Fitted(model, support)

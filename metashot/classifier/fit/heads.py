@@ -11,8 +11,10 @@ import tensorflow as tf
 from metashot.backbones.public import DEFAULT, PREFIX
 from metashot.heads.base import Head
 from metashot.heads.catalogue import head_named
-from metashot.heads.predictor import Predictor
+from metashot.heads.conditioning import conditioning_for
+from metashot.heads.predictor import Predictor, false_claim
 from metashot.utils.errors import UserError
+from metashot.utils.reuse import users_code
 
 Logits = Callable[[tf.Tensor], tf.Tensor]  # rows [n,…] to [n,N]
 # Every class weighs the same, and one penalty suits all backbones.
@@ -67,7 +69,25 @@ class Fitter:
         return tf.function(adapt, autograph=False) if isinstance(self.predictor, Head) else adapt
 
     def __call__(self, rows: np.ndarray, labels: np.ndarray) -> Logits:
-        way = int(labels.max()) + 1
-        adapted = self._adapt(tf.constant(rows[None]), tf.constant(labels[None], tf.int32), way)
+        way, predictor = int(labels.max()) + 1, self.predictor
+        conditioning = conditioning_for(rows, predictor.needs_non_negative) if isinstance(predictor, Head) else None
+        support = conditioning(rows) if conditioning else rows
+        adapted = self._adapt(tf.constant(support[None]), tf.constant(labels[None], tf.int32), way)
         gain = self.gain * (len(labels) / way) ** -self.gain_decay
-        return lambda queries: gain * self.predictor.predict(adapted, tf.convert_to_tensor(queries)[None])[0]
+
+        def logits(queries: tf.Tensor) -> tf.Tensor:
+            queries = tf.convert_to_tensor(queries)
+            queries = conditioning(queries, tf.maximum) if conditioning else queries
+            return gain * predictor.predict(adapted, queries[None])[0]
+
+        return logits
+
+    def check_inductive(self, rows: np.ndarray, labels: np.ndarray) -> None:
+        """A user's own head or learner is tried on a few rows, since held-out photos are classified together."""
+        if not users_code([type(getattr(self.predictor, "predictor", self.predictor))]):
+            return
+        logits = self(rows, labels)
+        first, second = (logits(rows[[0, *others]]).numpy()[0] for others in ([-1, -1, -1], [0, 0, 1]))
+        first, second = first - first.mean(), second - second.mean()
+        if np.abs(first - second).max() > 1e-3 * np.abs(first).mean():
+            raise false_claim(type(self.predictor).__name__)

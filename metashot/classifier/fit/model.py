@@ -1,5 +1,6 @@
 """What a classifier is built on: a backbone under a head, or a run that can see pixels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,8 @@ import tensorflow as tf
 from metashot.backbones.backbone import Backbone
 from metashot.backbones.public import DEFAULT
 from metashot.classifier.fit.heads import Fitter, HeadChoice, head_for
-from metashot.data.images.decoding import PixelFormat
+from metashot.data.images.decoding import PixelFormat, depth_of_set
+from metashot.data.images.photo_folders import Listing
 from metashot.heads.predictor import check_inductive
 from metashot.methods.base import Learner
 from metashot.presets.limits import MAX_WAY
@@ -28,6 +30,10 @@ _MOST_PHOTOS, _MOST_PHOTOS_FOR_A_RUN = 20_000, 1_000  # a run's learner takes th
 class Model:
     backbone: Backbone | None  # a pre-trained one
     source: HeadChoice | Checkpoint
+    bits: int = 0  # the depth that its support photos share, where they have more than 8 bits and do not say
+
+    def for_photos(self, listings: Sequence[Listing]) -> "Model":
+        return replace(self, bits=self.bits or depth_of_set([one for listing in listings for one in listing.pictures]))
 
     @cached_property
     def learner(self) -> Learner | None:
@@ -72,7 +78,7 @@ class Model:
         caveats = list(self.backbone.history.caveats) if self.backbone else []
         if isinstance(self.source, Checkpoint):
             caveats += self.source.run.shortfall(self.source.progress.step)
-        return caveats
+        return [caveat.text for caveat in caveats]
 
     def check_support(self, classes: int, photos: int) -> None:
         settings = self.source.run.settings if isinstance(self.source, Checkpoint) else None

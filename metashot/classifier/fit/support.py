@@ -1,6 +1,5 @@
 """The labelled photos that a classifier is fitted on."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metashot.classifier.fit.model import Model
-from metashot.classifier.photos.folders import Listing
+from metashot.classifier.photos.duplicates import find_copies
 from metashot.classifier.photos.reading import read_photos
 from metashot.classifier.photos.sources import check_two_classes, classes_of
+from metashot.data.images.photo_folders import Listing
 from metashot.utils.errors import DataError, some_of
+from metashot.utils.files import place_digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,9 @@ class Support:
     names: list[str]
     digests: list[str]  # empty where an export has none
     rows: np.ndarray
-    thumbnails: list[bytes]
+    thumbnails: list[bytes]  # empty where an export has none
+    places: list[str]  # digests of their paths
+    copies: dict[int, int]  # for each copy, the earlier photo that it repeats
 
     @cached_property
     def class_names(self) -> list[str]:
@@ -35,6 +38,8 @@ class _Example(NamedTuple):
     digest: str
     row: np.ndarray
     thumbnail: bytes
+    place: str
+    repeats: str | None = None  # the name of the photo that it was found to be a copy of
 
 
 def _read(model: Model, listing: Listing) -> list[_Example]:
@@ -43,7 +48,9 @@ def _read(model: Model, listing: Listing) -> list[_Example]:
         if isinstance(photo, DataError):
             unreadable.append(photo)
         else:
-            examples.append(_Example(label, photo.name, photo.digest, photo.row, photo.thumbnail))
+            examples.append(
+                _Example(label, photo.name, photo.digest, photo.row, photo.thumbnail, place_digest(photo.name))
+            )
     if unreadable:
         raise DataError(f"Cannot read these support photos: {some_of(unreadable)}. Replace or remove them.")
     if not all(np.isfinite(example.row).all() for example in examples):
@@ -52,9 +59,9 @@ def _read(model: Model, listing: Listing) -> list[_Example]:
 
 
 def _with_later(earlier: list[_Example], later: list[_Example]) -> list[_Example]:
-    """A photo is known by its content; or by its path, in an export from before there were digests."""
-    again = {key for example in later for key in (example.digest, os.path.realpath(example.name))}
-    kept = [example for example in earlier if (example.digest or os.path.realpath(example.name)) not in again]
+    """A later photo replaces one of the same content, and one that lay at its path."""
+    again = {key for example in later for key in (example.digest, example.place) if key}
+    kept = [example for example in earlier if again.isdisjoint((example.digest, example.place))]
     return kept + [example for example in later if example.label is not None]
 
 
@@ -63,7 +70,9 @@ def read_support(model: Model, listings: Sequence[Listing], earlier: Support | N
     examples = []
     if earlier:
         labels = [earlier.class_names[label] for label in earlier.labels]
-        examples = list(map(_Example, labels, earlier.names, earlier.digests, earlier.rows, earlier.thumbnails))
+        repeats = [earlier.names[earlier.copies[n]] if n in earlier.copies else None for n in range(len(labels))]
+        stored = earlier.names, earlier.digests, earlier.rows, earlier.thumbnails, earlier.places
+        examples = list(map(_Example, labels, *stored, repeats))
     # As far as can be told before any is read, since later listings may repeat photos or empty a class.
     if earlier or len(listings) > 1:
         for listing in listings:
@@ -76,5 +85,8 @@ def read_support(model: Model, listings: Sequence[Listing], earlier: Support | N
     check_two_classes(classes)
     model.check_support(len(classes), len(examples))
     numbers = {label: number for number, label in enumerate(classes)}
-    labels, names, digests, rows, thumbnails = map(list, zip(*examples, strict=True))
-    return Support(classes, np.array([numbers[label] for label in labels]), names, digests, np.array(rows), thumbnails)
+    labels, names, digests, rows, thumbnails, places, repeats = map(list, zip(*examples, strict=True))
+    photos = {name: photo for photo, name in enumerate(names)}
+    copies = {photo: photos[name] for photo, name in enumerate(repeats) if name in photos} | find_copies(thumbnails)
+    numbered = np.array([numbers[label] for label in labels])
+    return Support(classes, numbered, names, digests, np.array(rows), thumbnails, places, copies)

@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 
 from metashot.data.images.decoding import MAX_PIXELS, Picture
-from metashot.data.images.depth import eight_bits
 from metashot.utils.errors import DataError
 
 
@@ -20,7 +19,7 @@ def _from_array(array: np.ndarray, name: str) -> np.ndarray:
         )
     array = array[..., 0] if array.shape[2:] == (1,) else array
     if array.dtype == np.uint16:
-        return eight_bits(array, 16)
+        return array
     if array.dtype == bool:
         return array * np.uint8(255)
     if array.dtype.kind not in "iu" or array.min() < 0 or array.max() > 255:
@@ -47,6 +46,8 @@ def _as_picture(image: Any, name: str) -> Picture:
 def as_pictures(images: Any) -> list[Picture]:
     """`images` is several, or one: a path, a PIL image, or an array with its channels last."""
     shape = tuple(getattr(images, "shape", ()))
+    if len(shape) == 2 and shape[1] == 1 and np.asarray(images).dtype.kind in "OU":  # a table's column of paths
+        images, shape = np.asarray(images)[:, 0].tolist(), ()
     if len(shape) == 2:
         raise DataError(f"An array of shape {shape} may be one grey image or flattened ones. Give a list of images.")
     is_one = isinstance(images, str | os.PathLike | Image.Image) or shape[2:] in ((1,), (3,), (4,))

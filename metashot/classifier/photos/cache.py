@@ -13,12 +13,13 @@ from metashot.utils.cache import cache_root
 from metashot.utils.console import note
 from metashot.utils.errors import UserError
 
-_FILE = "photos-1.sqlite"  # raise the number when decoding changes a pixel
+_FILE = "photos-2.sqlite"
 _LIMIT, _USUAL_MEGABYTES = "METASHOT_PHOTO_CACHE_MB", 1000
+# A write-ahead log would not work on NFS, where homes often lie. A cache need not wait for the disk.
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
+PRAGMA journal_mode = TRUNCATE;
+PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS photos (key TEXT PRIMARY KEY, used REAL, features BLOB, thumbnail BLOB, preview BLOB);
 CREATE INDEX IF NOT EXISTS by_use ON photos (used);
 """
@@ -34,7 +35,7 @@ def _most_bytes() -> float:
 
 
 class PhotoCache:
-    """It keeps nothing if `backbone` is None. Several threads may use it."""
+    """`backbone` is the key of all but a photo's content; with None it keeps nothing. Several threads may use it."""
 
     def __init__(self, backbone: str | None) -> None:
         self._backbone, self._most_bytes, self._path = backbone, _most_bytes(), cache_root() / _FILE

@@ -9,6 +9,7 @@ from PIL import Image
 _SIDE = 24
 # In grey levels. The bound on every pixel keeps apart two shots of one scene that differ in a detail.
 _MOST_TYPICAL_DIFFERENCE, _MOST_DIFFERENCE = 4, 20
+_MOST_OF_THE_CONTRAST = 0.25  # any two pictures of an even forest differ by few grey levels
 _BLOCK = 512
 
 
@@ -20,20 +21,23 @@ def _sketch(thumbnail: bytes) -> np.ndarray:
 
 def _alike(first: np.ndarray, second: np.ndarray) -> bool:
     difference = np.abs(first - second)
-    return bool(difference.max() <= _MOST_DIFFERENCE and np.mean(difference**2) <= _MOST_TYPICAL_DIFFERENCE**2)
+    contrast = min(np.sqrt(sketch.reshape(-1, 3).var(0).mean()) for sketch in (first, second))
+    allowed = min(_MOST_TYPICAL_DIFFERENCE, _MOST_OF_THE_CONTRAST * contrast)
+    return bool(difference.max() <= _MOST_DIFFERENCE and np.mean(difference**2) <= allowed**2)
 
 
 def are_copies(first: bytes, second: bytes) -> bool:
-    return _alike(_sketch(first), _sketch(second))
+    return bool(first and second) and _alike(_sketch(first), _sketch(second))
 
 
 def find_copies(thumbnails: Sequence[bytes]) -> dict[int, int]:
     """For each copy, the earlier photo that it repeats."""
-    sketches = np.array([_sketch(thumbnail) for thumbnail in thumbnails])
+    photos = [photo for photo, thumbnail in enumerate(thumbnails) if thumbnail]  # an export may have none
+    sketches = np.array([_sketch(thumbnails[photo]) for photo in photos]).reshape(len(photos), 3 * _SIDE**2)
     squares, copies = np.einsum("nd,nd->n", sketches, sketches), {}
     for start in range(0, len(sketches), _BLOCK):
         end = start + _BLOCK
         for later, distances in enumerate(squares[:end] - 2 * sketches[start:end] @ sketches[:end].T, start):
             if later and _alike(sketches[later], sketches[nearest := int(distances[:later].argmin())]):
-                copies[later] = nearest
+                copies[photos[later]] = photos[nearest]
     return copies

@@ -13,9 +13,11 @@ from PIL import Image
 
 from metashot.classifier.fit.model import Model
 from metashot.classifier.photos.cache import PhotoCache
+from metashot.data.extraction import EXTRACTING_CODE
 from metashot.data.images.decoding import Picture, PixelFormat, in_parallel, read_picture, to_pixels
 from metashot.data.progress import with_progress
 from metashot.utils.errors import DataError
+from metashot.utils.reuse import reuse_key
 
 _THUMBNAIL_SIDE, _PREVIEW_SIDE = 128, 352
 
@@ -30,7 +32,7 @@ class Photo(NamedTuple):
 
 def is_mostly_cropped(thumbnail: bytes, wanted: PixelFormat) -> bool:
     """Whether the central crop keeps less than half of the photo's longer side."""
-    if not wanted.framing.fraction:
+    if not wanted.framing.fraction or not thumbnail:
         return False
     with Image.open(io.BytesIO(thumbnail), formats=["JPEG"]) as image:
         return wanted.framing.fraction * min(image.size) < max(image.size) / 2
@@ -65,12 +67,16 @@ def _decoded(picture: Picture, digest: str, wanted: PixelFormat) -> Photo:
 
 def read_photos(model: Model, pictures: Sequence[Picture]) -> Iterator[Photo | DataError]:
     """In order, with a progress bar. A photo goes through alone, so that not even rounding depends on the others."""
-    cache = PhotoCache(model.backbone.digest if model.backbone and model.embeds else None)
+    key = None
+    if model.backbone and model.embeds:
+        key = reuse_key((*EXTRACTING_CODE, "classifier/photos"), backbone=model.backbone.identity, bits=model.bits)
+    cache = PhotoCache(key)
 
     def look_up(picture: Picture) -> tuple[Photo, bool]:
         digest = _digest(picture)
-        cached = cache.get(digest)
-        return Photo(picture.name, digest, *cached) if cached else _decoded(picture, digest, model.pixels), not cached
+        if cached := cache.get(digest):
+            return Photo(picture.name, digest, *cached), False
+        return _decoded(picture._replace(bits=model.bits), digest, model.pixels), True
 
     def finish(found: tuple[Photo, bool] | DataError) -> Photo | DataError:
         if isinstance(found, DataError):

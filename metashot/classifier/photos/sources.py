@@ -1,22 +1,34 @@
 """Labelled photos from folders and lists, with one spelling for each class. It needs no TensorFlow."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from metashot.classifier.photos.folders import Listing, labelled_photos
 from metashot.data.images.decoding import Picture
-from metashot.data.images.list_files import SUFFIXES, Entry, parts_of, read_list
+from metashot.data.images.list_files import ListFile
+from metashot.data.images.list_tables import FOLDER, Columns
+from metashot.data.images.photo_folders import Listing, labelled_photos
 from metashot.data.names import composed, folded
 from metashot.presets.limits import check_choice, check_range
-from metashot.utils.errors import DataError, some_of
+from metashot.utils.errors import DataError, UserError, some_of
 from metashot.utils.text import from_cell, plain
 
 UNKNOWN, UNSURE = "unknown", "unsure"
 
 
-def check_choices(reject: float, level: str) -> None:
+class Reading(NamedTuple):
+    """What a user has said of how the photos are labelled."""
+
+    level: str = "top"  # or "leaves": which folders are the classes
+    columns: Columns = Columns()
+
+
+def check_choices(reject: float, level: str, min_probability: float) -> None:
+    check_range("--min_probability", min_probability, 0, 1)
     check_range("--reject", reject, 0, 0.5)
     check_choice("--classes", level, ("top", "leaves"))
 
@@ -31,65 +43,50 @@ def _loosely(name: str) -> str:
     return " ".join(folded(name).split())
 
 
-def _speller(classes: Iterable[str]) -> Callable[[str], str | None]:
+def _as_number(name: str) -> str:
+    """A spreadsheet saves 007 as 7, and 1.10 as 1.1."""
+    return str(Decimal(name).normalize()) if re.fullmatch(r"\s*[0-9]+(\.[0-9]*)?\s*", name) else _loosely(name)
+
+
+def _speller(classes: Iterable[str], from_a_list: bool = False) -> Callable[[str], str | None]:
     """Finds the class that a label means. Letter case and spaces count only where two classes differ in them."""
-    exact = {composed(name): name for name in classes}
+    exact, simplified = {composed(name): name for name in classes}, _as_number if from_a_list else _loosely
     loose: dict[str, str | None] = {}
     for name in exact.values():
-        loose[_loosely(name)] = None if _loosely(name) in loose else name
-    return cache(lambda label: exact.get(composed(label)) or loose.get(_loosely(label)))
+        loose[simplified(name)] = None if simplified(name) in loose else name
+    return cache(lambda label: exact.get(composed(label)) or loose.get(simplified(label)))
 
 
-def _file(listed: str, base: Path) -> Path | None:
-    forms = (listed, from_cell(listed), Path(*parts_of(listed)))
-    return next((path for form in forms if os.path.isfile(path := base / os.path.expanduser(form))), None)
-
-
-def _files(path: Path, entries: Sequence[Entry]) -> list[Path]:
-    """A list's paths start from its own folder, or from the current one, as those that `predict` writes do."""
-    here, beside = ([_file(entry.file, base) for entry in entries] for base in (Path(), path.parent))
-    for entry, one, other in zip(entries, here, beside, strict=True):
-        if not (one or other):
-            raise DataError(
-                f"{entry.place}: there is no photo {entry.file}, in the current folder or in that of the list. "
-                "Run the command from the folder in which the list's paths start."
-            )
-        if one and other and not one.samefile(other):
-            raise DataError(f"{entry.place} may mean {one} or {other}. Write the whole path, or move the list.")
-    return [file for one, other in zip(here, beside, strict=True) if (file := one or other)]
-
-
-def _listed_photos(path: Path, known: Sequence[str]) -> Listing:
-    if path.suffix.lower() not in SUFFIXES:
-        raise DataError(f"{path} is neither a folder of class folders nor a list of photos. Save a list as CSV.")
-    entries, spell = read_list(path), _speller(known)
-    if not entries or not all(entry.file for entry in entries):
-        place = next((entry.place for entry in entries if not entry.file), path)
-        raise DataError(f"{place} names no photo. A list has the columns path and label.")
-    if len({entry.split for entry in entries}) > 1:
-        raise DataError(f"{path} lists several splits. Save the rows of one as a list of their own.")
-    new: dict[str, str] = {}
+def _with_listed_labels(listing: Listing, listed: ListFile, known: Sequence[str]) -> Listing:
+    """Of a photo's rows, the last counts. `unknown` is no class, and a row labelled `unsure` says nothing."""
+    spell, new = _speller(known, from_a_list=True), dict[str, str]()
     rows: dict[str, tuple[Picture, str | None]] = {}
-    for entry, file in zip(entries, _files(path, entries), strict=True):
+    classless = 0
+    for entry, picture in zip(listed.entries, listing.pictures, strict=True):
         label = spell(entry.label) or spell(from_cell(entry.label))
         if not label and plain(entry.label) != entry.label:
             raise DataError(f"{entry.place}: the label is not UTF-8 text. Save the list as UTF-8.")
         if not label and _loosely(entry.label) not in (UNKNOWN, UNSURE):
             label = new.setdefault(_loosely(entry.label), composed(from_cell(entry.label)))
         if label or _loosely(entry.label) == UNKNOWN:
-            rows[os.path.realpath(file)] = Picture(str(file), file), label
-    labels = [label for _, label in rows.values()]
-    notes = [f"{path} brings new classes: {some_of(new.values())}"] * bool(new and known)
-    if classless := sum(_loosely(entry.label) in (UNKNOWN, UNSURE) and not spell(entry.label) for entry in entries):
-        notes.append(f"{UNKNOWN} and {UNSURE} are no classes, so {classless:,} of the photos in {path} join none")
-    return Listing([picture for picture, _ in rows.values()], labels, notes)
+            rows[os.path.realpath(picture.name)] = picture, label
+        classless += label is None
+    notes = list(listing.notes)
+    if new and known:
+        notes.append(f"{listed.path} brings new classes: {some_of(new.values())}")
+    if classless:
+        notes.append(
+            f"{UNKNOWN} and {UNSURE} are no classes, so {classless:,} of the photos in {listed.path} join none"
+        )
+    return Listing([picture for picture, _ in rows.values()], [label for _, label in rows.values()], notes, listed)
 
 
-def read_source(path: Path, known: Sequence[str], level: str, may_be_empty: bool = False) -> Listing:
+def read_source(path: Path, known: Sequence[str], reading: Reading, may_be_empty: bool = False) -> Listing:
     """A folder or a list. `known` are the classes so far."""
-    if path.is_file():
-        return _listed_photos(path, known)
-    listing, spell = labelled_photos(path, may_be_empty, level == "leaves", known), _speller(known)
+    listing = labelled_photos(path, reading.columns, may_be_empty, reading.level == "leaves", known)
+    if listing.listed:
+        return _with_listed_labels(listing, listing.listed, known)
+    spell = _speller(known)
     return listing._replace(labels=[spell(label) or label for label in listing.labels])
 
 
@@ -97,15 +94,37 @@ def classes_of(listings: Iterable[Listing], known: Iterable[str] = ()) -> list[s
     return sorted({*known, *(label for listing in listings for label in listing.labels if label is not None)})
 
 
-def read_sources(paths: Iterable[Path], known: Sequence[str], level: str) -> list[Listing]:
+def read_sources(paths: Iterable[Path], known: Sequence[str], reading: Reading) -> list[Listing]:
     listings: list[Listing] = []
     for path in paths:
-        listings.append(read_source(path, classes_of(listings, known), level))
+        listings.append(read_source(path, classes_of(listings, known), reading))
     return listings
 
 
-def read_test(path: Path, classes: Sequence[str], level: str, rejects: bool) -> Listing:
-    listing = read_source(path, classes, level, may_be_empty=True)
+def check_columns_were_used(listings: Iterable[Listing | None], reading: Reading) -> None:
+    named = [role for role, name in reading.columns._asdict().items() if name and (role, name) != ("label", FOLDER)]
+    if named and not any(listing and listing.listed for listing in listings):
+        raise UserError(f"--{named[0]}_column would have no effect: no photos are read from a list. Leave it out.")
+
+
+def _check_it_has_the_truth(listed: ListFile, classes: Sequence[str]) -> None:
+    if listed.holds_predictions:
+        raise DataError(
+            f"--test: the labels in {listed.path} are a model's own, so they would score it against itself. Give a "
+            "list of the true classes; or, if you have checked every row, add --label_column=label."
+        )
+    spell = _speller(classes)
+    if unsure := [entry for entry in listed.entries if _loosely(entry.label) == UNSURE and not spell(entry.label)]:
+        raise DataError(
+            f"--test: {len(unsure):,} photos are labelled {UNSURE}, first in {unsure[0].place}. Leaving the hard ones "
+            "out would flatter the score, so give each its true class."
+        )
+
+
+def read_test(path: Path, classes: Sequence[str], reading: Reading, rejects: bool) -> Listing:
+    listing = read_source(path, classes, reading, may_be_empty=True)
+    if listing.listed:
+        _check_it_has_the_truth(listing.listed, classes)
     others = sorted({label or UNKNOWN for label in listing.labels if label not in classes})
     if others and not rejects:
         raise DataError(
@@ -114,5 +133,6 @@ def read_test(path: Path, classes: Sequence[str], level: str, rejects: bool) -> 
         )
     if not listing.pictures:
         raise DataError(f"{path} has no labelled photo to test on. Give each photo its class.")
-    note = f"the classifier has no class {some_of(others)}, so those test photos should be rejected"
-    return listing._replace(notes=listing.notes + [note] * bool(others))
+    if others:
+        listing.notes.append(f"the classifier has no class {some_of(others)}, so those test photos should be rejected")
+    return listing

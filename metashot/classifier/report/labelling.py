@@ -13,10 +13,10 @@ from metashot.classifier.export.targets import CSV_COLUMNS, CSV_DETAILS
 from metashot.classifier.fit.assessment import Score
 from metashot.classifier.fit.fitted import Fitted, Verdict
 from metashot.classifier.photos.duplicates import are_copies
-from metashot.classifier.photos.folders import Listing
 from metashot.classifier.photos.reading import is_mostly_cropped
 from metashot.classifier.photos.sources import UNKNOWN, UNSURE
-from metashot.utils.errors import DataError, UserError, some_of
+from metashot.data.images.photo_folders import Listing
+from metashot.utils.errors import DataError, some_of
 from metashot.utils.outputs import OutputFile
 from metashot.utils.text import cell
 
@@ -53,7 +53,7 @@ class Tally:
     score: Score | None = None
     sure_score: Score | None = None  # of the photos that were given a class
     rejected: Counter[bool] = field(default_factory=Counter)  # by whether they are of one of the classes
-    support_copies: int = 0
+    support_copies: int = 0  # which are left out
 
     def add(self, photo: Labelled) -> None:
         self.counts[photo.label] += 1
@@ -88,13 +88,10 @@ def _score(pairs: Sequence[tuple[int, int]]) -> Score | None:
     return Score([true for true, _ in pairs], [taken for _, taken in pairs]) if pairs else None
 
 
-def label_photos(
-    fitted: Fitted, listing: Listing, min_probability: float, csv_file: OutputFile | None, details: bool
-) -> Tally:
+def label_photos(fitted: Fitted, listing: Listing, csv_file: OutputFile | None, details: bool) -> Tally:
     support, tally = fitted.support, Tally()
     names, numbers = support.class_names, {name: number for number, name in enumerate(support.class_names)}
-    if min_probability and UNSURE in numbers:
-        raise UserError(f"A class is named {UNSURE}, which is also the label below --min_probability. Rename it.")
+    in_support = set(filter(None, support.digests))
     truths = [label or UNKNOWN for label in listing.labels] or [None] * len(listing.pictures)
     scored, sure = [], []
     with _csv_rows(csv_file, names, details) as write:
@@ -102,7 +99,11 @@ def label_photos(
             if isinstance(verdict, DataError):
                 tally.unreadable.append(str(verdict))
                 continue
-            refusal = UNKNOWN if verdict.is_rejected else UNSURE if verdict.probability < min_probability else None
+            nearest = support.thumbnails[verdict.nearest]
+            if truth and (verdict.photo.digest in in_support or are_copies(verdict.photo.thumbnail, nearest)):
+                tally.support_copies += 1
+                continue
+            refusal = UNKNOWN if verdict.is_rejected else UNSURE if verdict.is_unsure else None
             label = refusal or names[verdict.label]
             is_wrong = bool(truth) and label != (truth if truth in numbers else UNKNOWN)
             photo = Labelled(verdict, label, truth, is_wrong, not refusal)
@@ -112,9 +113,11 @@ def label_photos(
             tally.rejected[truth in numbers] += verdict.is_rejected
             if truth and truth in numbers:
                 scored.append((numbers[truth], verdict.label))
-                sure += scored[-1:] * photo.has_class
-                tally.support_copies += are_copies(verdict.photo.thumbnail, support.thumbnails[verdict.nearest])
-        if not tally.counts:  # raised here, so that an earlier CSV stays
+                if photo.has_class:
+                    sure.append(scored[-1])
+        if not tally.counts and tally.support_copies:  # raised here, so that an earlier CSV stays
+            raise DataError("Every test photo is in the support, so there is nothing to score. Test on other photos.")
+        if not tally.counts:
             raise DataError(f"No photo could be read: {some_of(tally.unreadable)}. Check the files.")
     tally.score, tally.sure_score = _score(scored), _score(sure)
     return tally

@@ -2,11 +2,13 @@
 
 import base64
 import hashlib
+import io
 import json
 from importlib import resources
 from pathlib import Path, PurePath
 
 import jinja2
+from PIL import Image
 
 from metashot.classifier.fit.fitted import Fitted
 from metashot.classifier.photos.reading import Photo, read_photos
@@ -19,6 +21,15 @@ from metashot.version import __version__
 _MOST_DOUBTS = 100  # of each kind, among the support photos
 
 
+def _data_url(jpeg: bytes) -> str:
+    """A grey square stands for a photo that an export has not kept."""
+    if not jpeg:
+        file = io.BytesIO()
+        Image.new("RGB", (8, 8), "lightgrey").save(file, "JPEG")
+        jpeg = file.getvalue()
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+
+
 def _render(template: str, fitted: Fitted, **content: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
@@ -29,7 +40,7 @@ def _render(template: str, fitted: Fitted, **content: object) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {
-        "data_url": lambda jpeg: f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}",
+        "data_url": _data_url,
         "file_name": lambda path: PurePath(path).name,
         "json": lambda text: json.dumps(plain(text)),  # HTML would change a line end in an attribute
         "one_line": one_line,
@@ -74,5 +85,5 @@ def report(
     )
 
 
-def model_card(fitted: Fitted) -> str:
-    return _render("card.md.jinja", fitted)
+def model_card(fitted: Fitted, keep_photos: bool) -> str:
+    return _render("card.md.jinja", fitted, keep_photos=keep_photos)

@@ -63,7 +63,7 @@ def notes_on_model(fitted: Fitted) -> list[str]:
 
 
 def notes_on_photos(fitted: Fitted, tally: Tally, kind: str) -> list[str]:
-    copies = f"copies of support photos flatter this score: {tally.support_copies:,} of the test photos"
+    copies = f"{tally.support_copies:,} of the test photos are in the support, or copies of it, and were left out"
     shift = "the test photos score below the estimate, so they differ from the support photos. Add some like them"
     estimate = fitted.assessment.score
     is_lower = bool(estimate and tally.score and tally.score.interval[1] < estimate.interval[0])

@@ -45,7 +45,7 @@ def test_an_interrupted_or_damaged_cache_is_built_again(folder, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(decoding, "decode", interrupt)
+        patch.setattr(decoding, "to_pixels", interrupt)
         with pytest.raises(KeyboardInterrupt):
             load("mini", folder)
     assert cached_files(folder) == []

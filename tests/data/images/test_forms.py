@@ -29,7 +29,7 @@ def test_every_form_of_mini_gives_the_same_rows(writer, under, tmp_path):
     writer(tmp_path / under)
     dataset = load("mini", tmp_path)
     assert content(dataset) == CLEAN
-    assert "99 images, where miniImageNet has 60,000" in dataset.caveats
+    assert "99 images, where miniImageNet has 60,000" in dataset.provenance()["caveats"]
 
 
 def test_both_forms_of_tiered(tmp_path):
@@ -63,6 +63,7 @@ CSV_STYLES = {
     "tabs": lambda text: text.replace(",", "\t"),
     "Windows line ends": lambda text: text.replace("\n", "\r\n"),
     "another header": lambda text: text.replace("filename,label", "File Name, CLASS"),
+    "a header of its own": lambda text: text.replace("filename,label", "x,y"),
     "empty rows": lambda text: text.replace("\n", "\n\n,\n"),
     "a title": lambda text: "My split; made in May, by hand\n\n" + text,
     "quotes": lambda text: '"' + text.strip().replace(",", '","').replace("\n", '"\n"') + '"',
@@ -82,10 +83,16 @@ def test_a_csv_as_people_save_it(style, tmp_path):
 @pytest.mark.parametrize(
     ("restyle", "message"),
     [
-        (lambda text: text + "gone.jpg,cat\n", r"files are not in .*gone\.jpg \(.*train\.csv, line 35\)"),
+        (
+            lambda text: text + f"gone.jpg,{text.split()[1].split(',')[1]}\n",
+            r"files are not in .*gone\.jpg \(.*train\.csv, line 35\)",
+        ),
         (lambda text: text + "a.jpg\n", r"train\.csv, line 35: 'a\.jpg' needs both"),
-        (lambda text: text + f"{FIRST}_0.png,cat\n", f"line 35: {FIRST}_0.png is both {FIRST} and cat"),
-        (lambda text: text.replace("filename,label", "x,y"), r"x,y \(.*train\.csv, line 1\)"),
+        (
+            lambda text: text + f"{FIRST}_0.png,cat\n" if FIRST in text else text,
+            f"line 35: {FIRST}_0.png is both {FIRST} and cat",
+        ),
+        (lambda text: text + "more.jpg,cat\n", "the same classes to several splits: cat"),
     ],
 )
 def test_a_bad_csv_is_named(restyle, message, tmp_path):
@@ -202,12 +209,14 @@ def test_a_download_arrives_whole_or_not_at_all(name, server, tmp_path, monkeypa
     elif name == "tiered":
         for path in list(samples.write_png_pickles(server.folder).iterdir()):
             path.rename(path.with_name(f"tiered-imagenet-{path.name}"))
+        write(server.folder / "tiered-imagenet-class_names.txt", b"tench\n")
+        write(server.folder / "tiered-imagenet-synsets.txt", b"n01440764\n")
     else:
         zip_omniglot(samples.write_omniglot(tmp_path / "folders"), server.folder)
     source = catalogue.SOURCES[name]
     urls = dict.fromkeys(f"{server.url}/{url.rpartition('/')[2]}" for url in source.urls)
     monkeypatch.setitem(catalogue.SOURCES, name, dataclasses.replace(source, urls=urls))
-    last = server.folder / list(urls)[-1].rpartition("/")[2]
+    last = server.folder / [url for url in urls if not url.endswith(".txt")][-1].rpartition("/")[2]
     whole = last.read_bytes()
     last.write_bytes(whole[: len(whole) // 2])
     with pytest.raises(DataError, match=r"Could not download.*truncated.*by hand"):

@@ -54,7 +54,7 @@ def test_places_classes_may_be_nested(under, tmp_path):
         write(tmp_path / under / name / "1.jpg", png(images(name)[0]))
     dataset = load("places2", tmp_path)
     assert dataset.splits["train"].classes == ("airfield", "church/indoor", "church/outdoor")
-    assert dataset.caveats == ["3 classes, where Places365-Standard has 365"]
+    assert dataset.provenance()["caveats"] == ["3 classes, where Places365-Standard has 365"]
 
 
 def test_a_missing_set_says_where_to_put_it(tmp_path):

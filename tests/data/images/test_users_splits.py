@@ -3,7 +3,6 @@
 import json
 import shutil
 import unicodedata
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,11 +11,10 @@ import metashot
 from metashot import DataError, UserError
 from metashot.data.benchmarks import standard_classes
 from metashot.data.catalogue import load_dataset
-from metashot.data.images import split_lists
+from metashot.data.images import listed_photos
 from metashot.data.images.division import drawn
 from metashot.data.labelled import SPLITS
-from tests.data.images.samples import content, images, png, write, write_classes, write_omniglot
-from tests.helpers import latest
+from tests.data.images.samples import content, images, png, write, write_omniglot
 
 STATED = {"train": ["ant", "bee", "sea lion"], "val": ["cat", "dog"], "test": ["eel", "fox"]}
 EVERY = [name for names in STATED.values() for name in names]
@@ -113,7 +111,7 @@ def test_the_fields_pickles_and_arrays(tmp_path):
         for folder, prefix in (("cifar-fs", "CIFAR_FS"), ("fc100", "FC100")):
             write(tmp_path / folder / f"{prefix}_{split}.pickle", {"data": pixels, "labels": labels})
         write(tmp_path / f"tieredimagenet/{split}_labels.pkl", {"labels": labels})
-        np.savez_compressed(tmp_path / f"tieredimagenet/{split}_images.npz", images=pixels)
+        np.savez_compressed(tmp_path / f"tieredimagenet/{split}_images.npz", images=pixels[..., ::-1])  # as BGR
     for dataset in (*(load(tmp_path, name) for name in ("cifar_fs", "fc100", "tiered")), load(tmp_path / "fc100")):
         assert [rows for _, rows in content(dataset).values()] == [rows for _, rows in CLEAN.values()]
 
@@ -190,9 +188,9 @@ def test_a_missing_file_is_never_replaced_by_a_namesake(style, tmp_path):
 
 
 def test_finding_a_listed_file_looks_at_no_namesake(tmp_path):
-    find = split_lists._Finder(class_folders(tmp_path))
+    find = listed_photos._Index(class_folders(tmp_path))
     for file in ("0.png", "ant/0.png", "/elsewhere/ant/0.png"):
-        assert find._candidates(split_lists.Entry("", "train", file, "ant")) == [tmp_path / "ant/0.png"]
+        assert find.candidates(listed_photos.Entry("", "train", file, "ant")) == [tmp_path / "ant/0.png"]
 
 
 def test_two_spellings_of_a_name_are_one_name(tmp_path):
@@ -230,25 +228,3 @@ def test_omniglots_random_split_is_mamls_and_follows_its_seed(tmp_path):
         metashot.prepare(preset, data_dir=data_dir, settings={"split_seed": 1})
     data = metashot.prepare(preset, data_dir=data_dir, settings={"split_seed": 1, "class_split": "random"})
     assert len(data["splits"]["test"]["class_names"]) == 3
-
-
-@pytest.mark.usefixtures("eagerly")
-@pytest.mark.parametrize("under", [".", pytest.param("test", marks=pytest.mark.thorough)])
-def test_a_run_of_the_first_release_finds_the_split_that_it_trained_on(under, tmp_path):
-    """That release passed over lists, and took a lone test folder for an enclosure."""
-    data, settings = tmp_path / "data", {"way": 2, "query": 1, "image_size": 16, "filters": 2, "validation_tasks": 2}
-    write_classes(data, EVERY, 2)
-    run = metashot.train(
-        "aml_folder", workdir=tmp_path / "run", data_dir=data, steps=1, batch_size=1, settings=settings
-    )
-    before, stored = metashot.evaluate(run, tasks=3), latest(run)
-    (run / "checkpoints/best.npz").unlink()
-    old = {name: value for name, value in stored.run.data.items() if name != "class_split"}
-    replace(stored, run=replace(stored.run, data=old)).save()
-    shutil.rmtree(data)
-    write_classes(data / under, EVERY, 2)
-    for split, names in STATED.items():
-        write(data / f"{split}.txt", lines("{name}", names).encode())
-    assert metashot.evaluate(run, tasks=3)["data"]["splits"] == before["data"]["splits"]
-    for steps in (2, 3):
-        assert latest(metashot.train(workdir=run, steps=steps)).progress.step == steps

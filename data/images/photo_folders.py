@@ -1,4 +1,4 @@
-"""Finds a user's photos on disk. It needs no TensorFlow, so mistakes are reported at once."""
+"""A user's photos as one flat listing, from a folder or a list, by the rules that data sets are read with."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -6,8 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metashot.data.images.decoding import Picture, is_image
-from metashot.data.images.folders import find_split_folders
-from metashot.data.images.form import files_under, is_followed, is_hidden, pictures_of, subfolders
+from metashot.data.images.folders import check_no_flat_splits, class_folders, find_split_folders, without_enclosures
+from metashot.data.images.form import files_under, is_hidden, pictures_of
+from metashot.data.images.list_files import SUFFIXES, ListFile, read_list
+from metashot.data.images.list_tables import NO_COLUMNS, Columns, how_to_name
+from metashot.data.images.listed_photos import PhotoFinder
+from metashot.data.images.split_lists import find_label_lists
 from metashot.data.names import composed
 from metashot.utils.errors import DataError, some_of
 
@@ -18,6 +22,7 @@ class Listing(NamedTuple):
     pictures: list[Picture]
     labels: list[Any]  # each picture's class, where they have one; None is none of the classes
     notes: list[str]  # what was passed over, or may have been misread
+    listed: ListFile | None = None  # the list that gave the labels, with one entry for each picture
 
 
 def _images_and_strays(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
@@ -27,10 +32,6 @@ def _images_and_strays(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
         if path.name.lower() not in _SYSTEM_FILES:
             (images if is_image(path) else strays).append(path)
     return images, strays
-
-
-def _files(folder: Path, *trees: Path) -> Iterable[Path]:
-    return (Path(file.path) for file in files_under(folder, trees, say=True))
 
 
 def _loose_files(folder: Path) -> list[Path]:
@@ -47,22 +48,12 @@ def unlabelled_photos(path: Path) -> Listing:
         return Listing(pictures_of([path]), [], [])
     if not path.is_dir():
         raise DataError(f"{path} does not exist. Name a photo, or a folder of photos.")
-    images, strays = _images_and_strays(_files(path))
+    images, strays = _images_and_strays(Path(file.path) for file in files_under(path, say=True))
     if not images:
         found = f", only {some_of(stray.name for stray in strays)}" if strays else ""
         raise DataError(f"{path} holds no photos{found}. Name a photo, or a folder of photos.")
     pictures = [Picture(str(image), image) for image in images]
     return Listing(pictures, [], _passed_over("files that are not images", strays))
-
-
-def _without_enclosures(folder: Path) -> Path:
-    """Unzipping leaves `photos/photos/cat`. A lone folder with photos of its own and one folder is a class."""
-    inner = subfolders(folder)
-    if len(inner) != 1 or inner[0].is_symlink():
-        return folder
-    below = subfolders(inner[0])
-    encloses = len(below) > 1 or (below and not _images_and_strays(_loose_files(inner[0]))[0])
-    return _without_enclosures(inner[0]) if encloses else folder
 
 
 def _leaves(folder: Path, images: Iterable[Path], known: Collection[str]) -> dict[str, list[Path]]:
@@ -79,32 +70,69 @@ def _on_nesting(folder: Path, classes: dict[str, list[Path]], leaves: bool) -> l
     holders = {image.parent for images in classes.values() for image in images}
     if leaves:
         mixed = sorted(holders & {parent for holder in holders for parent in holder.parents})
-        return [f"these hold both photos and class folders, so each is a class too: {some_of(mixed)}"] * bool(mixed)
+        if not mixed:
+            return []
+        return [f"these hold both photos and class folders, so each is a class too: {some_of(mixed)}"]
     nested = [name for name, images in classes.items() if any(image.parent.parent != folder for image in images)]
+    if not nested:
+        return []
     return [
         f"the photos of {some_of(nested)} lie in subfolders, and each of these counts as one class. "
         f"With --classes=leaves, each of the {len(holders):,} deepest folders is a class"
-    ] * bool(nested)
+    ]
+
+
+def _from_list(listed: ListFile, finder: PhotoFinder) -> Listing:
+    if not listed.entries or not all(entry.file for entry in listed.entries):
+        entry = next((entry for entry in listed.entries if not entry.file), None)
+        seen = f"{entry.place} names no photo: it reads {entry.label!r}" if entry else f"{listed.path} names no photo"
+        raise DataError(
+            f"{seen}. Give the list the columns path and label, or name its own with {how_to_name('path')}."
+        )
+    if len({entry.split for entry in listed.entries}) > 1:
+        raise DataError(f"{listed.path} lists several splits. Save the rows of one as a list of their own.")
+    pictures = [Picture(str(photo), photo) for photo in finder.photos(listed)]
+    return Listing(pictures, [entry.label for entry in listed.entries], [], listed)
 
 
 def labelled_photos(
-    folder: Path, may_be_empty: bool = False, leaves: bool = False, known: Collection[str] = ()
+    path: Path,
+    columns: Columns = NO_COLUMNS,
+    may_be_empty: bool = False,
+    leaves: bool = False,
+    known: Collection[str] = (),
 ) -> Listing:
-    """A folder of class folders. `may_be_empty` is said of a class; `known` are the classes so far."""
-    if not folder.is_dir():
-        raise DataError(f"{folder} does not exist. Name a folder that holds one folder of photos for each class.")
-    folder = _without_enclosures(folder)
+    """From a list; or from a folder, in which a list beats the names of class folders.
+
+    `may_be_empty` is said of a class; `known` are the classes so far.
+    """
+    if path.is_file():
+        if path.suffix.lower() not in SUFFIXES:
+            raise DataError(f"{path} is neither a folder of class folders nor a list of photos. Save a list as CSV.")
+        return _from_list(read_list(path, columns=columns), PhotoFinder(path.parent, anywhere=True))
+    if not path.is_dir():
+        raise DataError(f"{path} does not exist. Name a folder that holds one folder of photos for each class.")
+    if lists := find_label_lists(path, columns):
+        if len(lists.files) > 1:
+            raise DataError(f"{path} holds splits, not classes: {lists}. Name one, such as {lists.files[0].path}.")
+        listing = _from_list(lists.files[0], PhotoFinder(path))
+        return listing._replace(notes=[f"the labels of {path} are those in {lists}"])
+    return _from_class_folders(without_enclosures(path), may_be_empty, leaves, known)
+
+
+def _from_class_folders(folder: Path, may_be_empty: bool, leaves: bool, known: Collection[str]) -> Listing:
     if "train" in (splits := find_split_folders(folder)) and len(splits) > 1:
         raise DataError(f"{folder} holds splits, not classes. Name one of them, such as {splits['train']}.")
+    check_no_flat_splits(folder)
     loose, strays = _images_and_strays(_loose_files(folder))
     classes: dict[str, list[Path]] = defaultdict(list)
-    for class_folder in (inner for inner in subfolders(folder) if is_followed(inner, [folder])):
-        images, others = _images_and_strays(_files(class_folder, folder))
+    for name, files in class_folders(folder, [folder]):
+        images, others = _images_and_strays(files)
         if not images and not may_be_empty:
             found = f", only {some_of(other.name for other in others)}" if others else ""
-            raise DataError(f"The class {class_folder} has no photos{found}. Add some, or remove the folder.")
+            raise DataError(f"The class {folder / name} has no photos{found}. Add some, or remove the folder.")
         strays += others
-        classes[composed(class_folder.name)] += images  # macOS stores accents decomposed; the class is the same
+        classes[name] += images
     if leaves:
         classes = _leaves(folder, (image for images in classes.values() for image in images), known)
     pictures = [picture for images in classes.values() for picture in pictures_of(images)]

@@ -1,0 +1,66 @@
+"""Rows that a data set holds twice: within a class, or in two splits."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from metashot.data.caveats import Caveat, Kind
+from metashot.data.labelled import Dataset, LabelledSet
+from metashot.data.leaks import FEW
+from metashot.utils.console import note
+from metashot.utils.errors import DataError
+
+_MOST_OF_A_CLASS = 0.2  # a class with a larger share of its rows in another split is that split's class too
+_PAIRS_SHOWN = 3
+
+
+def _each_once(split: LabelledSet) -> LabelledSet:
+    if len(np.unique(split.digests)) == len(split.order):
+        return split
+    _, first = np.unique(np.stack([split.labels.astype(np.uint64), split.digests], 1), axis=0, return_index=True)
+    if len(first) == len(split.order):
+        return split
+    copies = len(split.order) - len(first)
+    note(f"{copies:,} rows of {split.source} repeat another of their class, and each counts once")
+    return split.subset(np.isin(np.arange(len(split.order)), first))
+
+
+def counted_once(dataset: Dataset) -> Dataset:
+    """A copy could be drawn as the query of its own original. A whole benchmark keeps its tasks, copies and all."""
+    if dataset.is_whole_benchmark or dataset.recipe:
+        return dataset
+    return replace(dataset, splits={name: _each_once(split) for name, split in dataset.splits.items()})
+
+
+def _pairs(first: LabelledSet, second: LabelledSet, is_shared: np.ndarray) -> str:
+    shown = np.flatnonzero(is_shared)[:: max(1, is_shared.sum() // _PAIRS_SHOWN)][:_PAIRS_SHOWN]
+    originals = np.array([np.argmax(first.digests == digest) for digest in second.digests[shown]])
+    ones, others = first.names_of_rows(first.order[originals]), second.names_of_rows(second.order[shown])
+    return "; ".join(f"{one} and {other}" for one, other in zip(ones, others, strict=True))
+
+
+def _has_a_copied_class(split: LabelledSet, is_shared: np.ndarray) -> bool:
+    copied = np.bincount(split.labels[is_shared], minlength=len(split.classes))
+    return bool(np.any((copied > 1) & (copied > _MOST_OF_A_CLASS * split.counts)))
+
+
+def with_splits_checked(dataset: Dataset, refuse: bool) -> Dataset:
+    """Rows in two splits get a note if they are few, and else a caveat. A copied class is refused, if `refuse`."""
+    caveats = list(dataset.caveats)
+    for (first_name, first), (name, second) in combinations(dataset.splits.items(), 2):
+        is_shared = np.isin(second.digests, first.digests)
+        if dataset.recipe or not is_shared.any():
+            continue
+        found = f"{is_shared.sum():,} rows of the {name} split are also in the {first_name} split"
+        is_original = np.isin(first.digests, second.digests)
+        if refuse and (_has_a_copied_class(second, is_shared) or _has_a_copied_class(first, is_original)):
+            raise DataError(
+                f"{found}, under other class names, such as {_pairs(first, second, is_shared)}. "
+                "Keep each class in one split only."
+            )
+        if is_shared.mean() < FEW:
+            note(f"{found}, which is too few to move a figure")
+        else:
+            caveats.append(Caveat(Kind.LEAK, f"leak: {found}"))
+    return replace(dataset, caveats=caveats)

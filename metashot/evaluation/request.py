@@ -1,0 +1,56 @@
+"""What an evaluation is asked to do. It needs no TensorFlow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from metashot.data.labelled import ALL, SPLITS
+from metashot.data.protocol import Protocol
+from metashot.presets.limits import MAX_SEED, MAX_TASKS, MAX_WAY, check_choice, check_range
+from metashot.utils.outputs import PathLike
+
+
+def checked_protocol(split: str, seed: int, imbalance: float | None, outliers: int) -> Protocol:
+    check_choice("--split", split, (*SPLITS, ALL))
+    check_range("--seed", seed, 0, MAX_SEED)
+    check_range("--imbalance", 1 if imbalance is None else imbalance, 0.01, 1e6)
+    check_range("--outliers", outliers, 0, MAX_WAY)
+    return Protocol(imbalance, outliers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """The arguments of `metashot.evaluate`, which has their meanings."""
+
+    ckpt: PathLike | None = None
+    method: str | None = None
+    dataset: str | None = None
+    backbone: Any = None
+    settings: Mapping[str, object] = field(default_factory=dict)
+    data_dir: PathLike | None = None
+    split: str = "test"
+    tasks: int = 600
+    way: int | None = None
+    shot: int | None = None
+    query: int | None = None
+    seed: int = 0
+    imbalance: float | None = None
+    outliers: int = 0
+    inductive: bool = False
+    shuffle: str | None = None
+    tune: bool = False
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        checked_protocol(self.split, self.seed, self.imbalance, self.outliers)
+        check_range("--tasks", self.tasks, 2, MAX_TASKS)
+
+    @property
+    def protocol(self) -> Protocol:
+        return Protocol(self.imbalance, self.outliers)
+
+    @property
+    def changes(self) -> dict[str, object]:
+        """To the settings of the head and of the tasks."""
+        shape = {"way": self.way, "shot": self.shot, "query": self.query}
+        return {**self.settings, **{name: value for name, value in shape.items() if value is not None}}

@@ -1,0 +1,169 @@
+"""Paired differences between runs and result files, on the same tasks."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from metashot.data.caveats import caveats_to_json
+from metashot.evaluation.caveats import as_notes, marks, with_marks
+from metashot.evaluation.request import Evaluation
+from metashot.evaluation.result import Result, read_result
+from metashot.evaluation.seeds import paired_difference, per_task, seed_deviation
+from metashot.experiments.formats import Grid, as_text
+from metashot.experiments.same_tasks import Stated, check_same_tasks, tasks_of
+from metashot.presets.settings import RunSettings
+from metashot.runs.folder import open_trained
+from metashot.utils.errors import UserError
+from metashot.utils.statistics import mean_and_ci95
+
+_SAID_ABOVE = ("steps", "batch_size", "shot")
+
+
+def _check_flags_fit(name: str, stored: Result, asked: Evaluation) -> None:
+    """A result file cannot be scored again, so a flag that it does not follow would be ignored."""
+    if asked.inductive and stored.transductive:
+        raise UserError(f"--inductive would have no effect: {name} is a transductive result. Name its run instead.")
+    for flag, value in tasks_of(stored).items():
+        if getattr(asked, flag) not in (value, getattr(Evaluation, flag)):
+            raise UserError(f"--{flag} would have no effect: {name} was scored with {flag}={value}. Leave it out.")
+
+
+def results_on_same_tasks(names: Sequence[str], asked: Evaluation) -> list[tuple[str, Result]]:
+    """On those of the first result file, if there is one. It refuses before it scores anything."""
+    files = {name: read_result(Path(name).expanduser()) for name in names if name.lower().endswith(".json")}
+    runs = {name: open_trained(name, "compare", scored=True) for name in names if name not in files}
+    for name, stored in files.items():
+        _check_flags_fit(name, stored, asked)
+    if files:
+        tasks = tasks_of(next(iter(files.values())))
+    else:
+        first = runs[names[0]].checkpoint.run.settings
+        tasks = {"split": asked.split, "seed": asked.seed, **asked.protocol._asdict()}
+        tasks |= {"shot": asked.shot or first.shot, "query": asked.query or first.query}
+    data_dirs = [asked.data_dir] if asked.data_dir else [*(run.data_dir for run in runs.values()), None]
+
+    def stated(name: str, result: Result | None) -> Stated:
+        if result:
+            return Stated(name, result.data, result.settings, tasks_of(result))
+        run = runs[name].checkpoint.run
+        return Stated(name, run.data, asdict(run.settings), tasks | {"way": run.settings.way})
+
+    def scored(name: str) -> Result:
+        from metashot.evaluation.evaluate import evaluate  # result files alone need no TensorFlow
+
+        return evaluate(replace(replace(asked, **tasks), ckpt=name, way=None))  # a run keeps its way
+
+    if all(tasks["split"] in run.checkpoint.run.data["splits"] for run in runs.values()):
+        check_same_tasks([stated(name, files.get(name)) for name in names], data_dirs)
+    named = [(name, files.get(name) or scored(name)) for name in names]
+    check_same_tasks([stated(name, result) for name, result in named], data_dirs)
+    shared = min(result.tasks for _, result in named)
+    if not runs and asked.tasks != Evaluation.tasks and asked.tasks > shared:
+        raise UserError(f"--tasks would have no effect: these result files share only {shared:,} tasks. Leave it out.")
+    return _on_first_tasks(named, shared if asked.tasks == Evaluation.tasks else min(shared, asked.tasks))
+
+
+def _protocol(result: Result) -> dict[str, Any]:
+    backbone, settings = result.data.get("backbone"), dict(result.settings)
+    return {
+        "queries": "transductive" if result.transductive else "inductive",
+        "trained on": "+".join(result.trained_on) or "nothing",
+        "training tasks": f"{result.steps_trained:,} × {settings.get('batch_size', 0)}",
+        "training shot": settings.get("shot"),
+        "checkpoint": result.checkpoint["selection"],
+        "input": f"features of {backbone['name']}" if backbone else result.data["origin"],
+        "row shape": "×".join(map(str, result.data["row_shape"])),
+        "method": result.method,
+        "shuffle": result.shuffle,
+        **{name: value for name, value in settings.items() if name not in (*RunSettings.bookkeeping, *_SAID_ABOVE)},
+    }
+
+
+def _on_first_tasks(named: Sequence[tuple[str, Result]], tasks: int) -> list[tuple[str, Result]]:
+    cut = []
+    for name, result in named:
+        if len(result.per_task) > tasks:
+            accuracy, ci95 = mean_and_ci95(per_task([result])[:tasks])
+            result = replace(result, per_task=result.per_task[:tasks], tasks=tasks, accuracy=accuracy, ci95=ci95)
+        cut.append((name, result))
+    return cut
+
+
+def by_seeds(named: Sequence[tuple[str, Result]]) -> dict[str, list[Result]]:
+    """Runs that differ in their seed alone, under the name of the first."""
+    groups: dict[str, list[Result]] = {}
+    for name, result in named:
+        for seeds in groups.values():
+            is_alike = _protocol(seeds[0]) | {"seed": 0} == _protocol(result) | {"seed": 0}
+            if is_alike and all(one.settings.get("seed") != result.settings.get("seed") for one in seeds):
+                seeds.append(result)
+                break
+        else:
+            groups[name] = [result]
+    return groups
+
+
+def compare_results(named: Sequence[tuple[str, Result]]) -> dict[str, Any]:
+    """Of results on the same tasks. Each difference is the later minus the earlier."""
+    protocols = [_protocol(result) for _, result in named]
+    differences = []
+    for (first_name, first), (name, result) in combinations(named, 2):
+        difference, ci95 = paired_difference([result], [first])
+        pair = {"run": name, "minus": first_name, "marks": marks([first, result])}
+        differences.append({**pair, "difference": difference, "ci95": ci95})
+    return {
+        "format_version": 2,
+        "tasks": min(result.tasks for _, result in named),
+        **tasks_of(named[0][1]),
+        "runs": [
+            {"run": name, "accuracy": result.accuracy, "ci95": result.ci95, "marks": marks([result])}
+            | caveats_to_json(result.caveats)
+            for name, result in named
+        ],
+        "differences": differences,
+        "groups": [
+            {"run": name, "seeds": len(seeds), "seed_deviation": seed_deviation(seeds), "marks": marks(seeds)}
+            | dict(zip(("accuracy", "ci95"), mean_and_ci95(per_task(seeds)), strict=True))
+            for name, seeds in by_seeds(named).items()
+            if len(seeds) > 1
+        ],
+        "protocol_differences": {
+            topic: [protocol.get(topic) for protocol in protocols]
+            for topic in dict.fromkeys(topic for protocol in protocols for topic in protocol)
+            if len({str(protocol[topic]) for protocol in protocols if topic in protocol}) > 1
+        },
+    }
+
+
+def summarize_comparison(compared: dict[str, Any]) -> str:
+    runs = [run["run"] for run in compared["runs"]]
+    scores = [
+        [run["run"], with_marks("{accuracy:.2f} ± {ci95:.2f}".format(**run), run["marks"])] for run in compared["runs"]
+    ]
+    pairs = [
+        ["{run} − {minus}".format(**pair), with_marks("{difference:+.2f} ± {ci95:.2f}".format(**pair), pair["marks"])]
+        for pair in compared["differences"]
+    ]
+    grids = [Grid("", ["run", "accuracy (%)"], scores), Grid("", ["pair", "paired difference"], pairs)]
+    figure = "{accuracy:.2f} ± {ci95:.2f}"
+    if groups := compared["groups"]:
+        means = [
+            [
+                one["run"],
+                str(one["seeds"]),
+                with_marks(figure.format(**one), one["marks"]),
+                f"{one['seed_deviation']:.2f}",
+            ]
+            for one in groups
+        ]
+        grids.append(Grid("", ["runs like", "seeds", "their mean", "deviation between seeds"], means))
+    if differing := compared["protocol_differences"]:
+        rows = [[topic, *map(str, values)] for topic, values in differing.items()]
+        grids.append(Grid("", ["their protocols differ in", *runs], rows))
+    title = "The same {tasks:,} {split} tasks, {way}-way {shot}-shot, {query} queries a class".format(**compared)
+    notes = as_notes(((run["run"], run["caveats"]) for run in compared["runs"]), "All runs")
+    return as_text(
+        title, grids, ["The 95% intervals are over tasks. They leave out how much runs vary by seed.", *notes]
+    )

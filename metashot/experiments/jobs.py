@@ -1,0 +1,79 @@
+"""A job is one result to make: an evaluation, perhaps of a run that is still to be trained."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+
+from metashot.evaluation.request import Evaluation
+from metashot.presets.catalogue import ALL_PRESETS, PRETRAINING_PRESETS
+from metashot.presets.overrides import override
+from metashot.presets.settings import RunSettings
+from metashot.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Training:
+    preset: str
+    changes: Mapping[str, object]
+    steps: int
+    folder: Path  # where it goes, unless another run lies there
+    data_dir: str | None = None
+    device: str = "auto"
+    pretraining: "Training | None" = None  # which makes its backbone
+    extends: bool = True  # whether a run of fewer steps goes on, or stays as it is
+
+    @property
+    def settings(self) -> RunSettings:
+        return override(ALL_PRESETS[self.preset], {**self.changes, "steps": self.steps})
+
+    @property
+    def is_pretraining(self) -> bool:
+        return self.preset in PRETRAINING_PRESETS
+
+    @property
+    def steps_done(self) -> int:
+        return RunFolder(self.folder).step
+
+
+@dataclass(frozen=True)
+class Job:
+    label: str = field(compare=False)
+    evaluation: Evaluation
+    file: Path  # of its result; a relative one lies in the run's folder
+    training: Training | None = None
+
+    def in_folder(self, training: Training) -> "Job":
+        """Once it is known where its run lies."""
+        evaluation = replace(self.evaluation, ckpt=training.folder)
+        file = self.file if self.file.is_absolute() else training.folder / self.file
+        return Job(self.label, evaluation, file, training)
+
+
+def _line(command: str, flags: Mapping[str, object], settings: Mapping[str, object]) -> str:
+    words = [f"--{name}={value}" for name, value in flags.items() if value is not None]
+    return shlex.join(["metashot", command, *words, *(f"--set={name}={value}" for name, value in settings.items())])
+
+
+def _training_line(training: Training) -> str:
+    flags = {"config": training.preset, "workdir": training.folder, "steps": training.steps}
+    where = {"data_dir": training.data_dir, "device": None if training.device == "auto" else training.device}
+    return _line("pretrain" if training.is_pretraining else "train", flags | where, training.changes)
+
+
+def _evaluation_line(job: Job) -> str:
+    asked = job.evaluation
+    given = {part.name: getattr(asked, part.name) for part in fields(asked) if part.name != "settings"}
+    flags = {name: value for name, value in given.items() if value != getattr(Evaluation, name)}
+    return _line("evaluate", flags | {"json": job.file}, asked.settings)
+
+
+def shell_lines(jobs: Iterable[Job]) -> Iterator[str]:
+    """They are independent of each other: jobs that wait for the same training share a line."""
+    lines: dict[Path, list[str]] = {}
+    for job in jobs:
+        runs = [run for run in (job.training and job.training.pretraining, job.training) if run]
+        commands = lines.setdefault(runs[0].folder if runs else job.file, [])
+        commands += [*map(_training_line, runs), _evaluation_line(job)]
+    for commands in lines.values():
+        yield " && ".join(dict.fromkeys(commands))

@@ -1,0 +1,84 @@
+"""Whether results are on the same tasks, so that they can be paired."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from metashot.data.catalogue import SOURCES
+from metashot.data.labelled import ALL
+from metashot.evaluation.result import Result
+from metashot.runs.inputs import DataDir, data_root, read_inputs
+from metashot.utils.errors import MetashotError, UserError
+
+_OF_THE_READING = ("split_seed", "path_column", "label_column")
+
+
+class Stated(NamedTuple):
+    """What a result says of its tasks, or a run that is still to be scored."""
+
+    name: str
+    data: dict[str, Any]
+    settings: dict[str, Any]
+    tasks: dict[str, Any]
+
+
+def source_of(result: Result | Stated, split: str) -> str:
+    """Equal for the same images, as pixels or as any backbone's features of them."""
+    data = result.data
+    if getattr(SOURCES.get(data["name"]), "is_generated", False):
+        return data["origin"]
+    return data.get("images", {}).get(split) or data["splits"][split]["fingerprint"]
+
+
+def tasks_of(result: Result) -> dict[str, Any]:
+    return {key: getattr(result, key) for key in ("way", "split", "shot", "query", "seed", "imbalance", "outliers")}
+
+
+def _source_at_usual_size(stated: Stated, data_dirs: Sequence[DataDir]) -> str:
+    """A fingerprint is of decoded pixels, so it changes with their size. The images, if found, give the usual one."""
+    data, split = stated.data, stated.tasks["split"]
+    source, own = SOURCES.get(data["name"]), source_of(stated, split)
+    if not source or source.is_generated or source.by_content or data.get("backbone") or len(data["row_shape"]) < 3:
+        return own
+    options: dict[str, Any] = {"class_split": ALL if split == ALL else stated.settings.get("class_split", "standard")}
+    options |= {name: stated.settings[name] for name in _OF_THE_READING if name in stated.settings}
+    for data_dir in dict.fromkeys(data_dirs) if data["row_shape"][0] != source.image_size else ():
+        with suppress(MetashotError, KeyError):
+            if source.find(data_root(data_dir)[0]):
+                as_scored, usual = (
+                    read_inputs(data["name"], data_dir, **options, image_size=size).files.provenance()["splits"][split]
+                    for size in (data["row_shape"][0], 0)
+                )
+                if as_scored["fingerprint"] == own:
+                    return usual["fingerprint"]
+    return own
+
+
+def _why_sources_differ(first: Stated, second: Stated, split: str) -> str:
+    for setting, default in (("class_split", "standard"), ("split_seed", 0)):
+        one, other = (stated.settings.get(setting, default) for stated in (first, second))
+        if one != other:
+            return f"their classes were split differently, with {setting} {one} and {other}"
+    described = (
+        "{name} ({origin}; {classes} classes, {rows:,} rows)".format(**stated.data, **stated.data["splits"][split])
+        for stated in (first, second)
+    )
+    return f"their {split} splits are not known to be the same source images: {' and '.join(described)}"
+
+
+def check_same_tasks(all_stated: Sequence[Stated], data_dirs: Sequence[DataDir]) -> None:
+    """`data_dirs` are where the images may be, in case they were scored at different sizes."""
+    sources = [source_of(stated, stated.tasks["split"]) for stated in all_stated]
+    if len(set(sources)) > 1:
+        sources = [_source_at_usual_size(stated, data_dirs) for stated in all_stated]
+    first = all_stated[0]
+    for stated, source in zip(all_stated, sources, strict=True):
+        differing = [key for key, value in first.tasks.items() if value != stated.tasks[key]]
+        causes = [f"{key} is {first.tasks[key]} and {stated.tasks[key]}" for key in differing]
+        if source != sources[0] and "split" not in differing:
+            causes.append(_why_sources_differ(first, stated, first.tasks["split"]))
+        if causes:
+            raise UserError(
+                f"{first.name} and {stated.name} cannot be paired, as their tasks differ: {'; '.join(causes)}. "
+                "Compare runs on the same images and way, or evaluate each by itself."
+            )
