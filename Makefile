@@ -27,6 +27,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 gpu-figures: .venv/installed
 	$(BIN)/pip install --quiet -r requirements.txt -e '.[gpu]'
