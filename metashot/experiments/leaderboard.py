@@ -56,6 +56,14 @@ class Leaderboard:
                 cells_of.setdefault(text, set()).add(cell)
         return [f"{self._in_words(cells)}: {text}." for text, cells in cells_of.items()]
 
+    def _rows_in_words(self, rows: Sequence[str]) -> str:
+        """By their backbone, if they are all the rows that stand on it."""
+        backbones = {row: seeds[0].data.get("backbone", {}).get("name") for (row, _), seeds in self.results.items()}
+        name = backbones[rows[0]]
+        if name and len(rows) > 1 and set(rows) == {row for row, other in backbones.items() if other == name}:
+            return f"The rows on {name}"
+        return "; ".join(rows)
+
     def _in_words(self, cells: set[tuple[str, str]]) -> str:
         if len(cells) == len(self.results):
             return "All cells"
@@ -63,9 +71,9 @@ class Leaderboard:
         if cells == {cell for cell in self.results if cell[1] in columns}:
             return "; ".join(columns)
         if cells == {cell for cell in self.results if cell[0] in rows}:
-            return "; ".join(rows)
+            return self._rows_in_words(rows)
         if cells == {cell for cell in self.results if cell[0] in rows and cell[1] in columns}:
-            return f"{'; '.join(rows)} (on {'; '.join(columns)})"
+            return f"{self._rows_in_words(rows)} (on {'; '.join(columns)})"
         return "; ".join(f"{row} (on {column})" for row, column in self.results if (row, column) in cells)
 
     def laid_out(self) -> Layout:
