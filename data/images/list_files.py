@@ -70,7 +70,7 @@ def _from_table(table: Table, split: str | None, columns: Columns) -> ListFile:
     entries = []
     for row, file, label, stated in zip(table.rows, files, labels or map(_folder_of, files), splits, strict=True):
         if stated and not split_named(stated):
-            raise DataError(f"{row.place}: the split is {stated!r}. Write train, val or test.")
+            raise AmbiguousList(f"{row.place}: the split is {stated!r}. Write train, val or test.")
         if (file_column is not None and not file) or (labels and not label):
             raise AmbiguousList(
                 f"{row.place}: {file or label!r} needs both a file name and a label. Mend or remove it."

@@ -171,6 +171,8 @@ class Table:
             return self._one_hot(others), True
         if (known := self._of_known_name(others)) is not None:
             return self.column(known), True
+        if not others and (empty := [n for n in self._named(_LABEL) if n not in taken and not any(self.column(n))]):
+            raise AmbiguousList(f"{self.path} has no labels in its column {self.header[empty[0]]}. Fill it in.")
         if not others:
             return None, False
         # A column that differs in every row numbers or describes the photos, unless there is one photo a class.

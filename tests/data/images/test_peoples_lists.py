@@ -13,7 +13,8 @@ from metashot import DataError
 from metashot.classifier.photos.sources import Reading, read_sources, read_test
 from metashot.data.catalogue import load_dataset
 from metashot.data.images.list_tables import Columns
-from tests.data.images.samples import images, png, write
+from metashot.data.images.photo_folders import labelled_photos
+from tests.data.images.samples import images, png, write, write_classes
 
 BIRDS = ("crow", "gull", "wren")
 SPLIT = {"train": ("ant", "bee"), "val": ("cat", "dog"), "test": ("eel", "fox")}
@@ -278,3 +279,14 @@ def test_tieredimagenets_classes_get_their_wordnet_ids():
         labels = {"label_specific": [0, 1], "label_specific_str": [f"{name}, a kind" for name in classes]}
         write(Path(f"set/tiered-imagenet-{split}_labels.pkl"), labels)
     assert load_dataset("tiered", Path("set"), image_size=16).split("test").classes == ("n00000004", "n00000005")
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [("{},", "has no labels in its column label"), ("{},a,holdout", "the split is 'holdout'")]
+)
+def test_a_list_that_cannot_be_read_does_not_give_way_to_the_folders(row, message, tmp_path):
+    write_classes(tmp_path, ["monday", "tuesday"], count=2)
+    photos = [path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.png")]
+    write(tmp_path / "labels.csv", "\n".join(["path,label,split", *map(row.format, photos)]).encode())
+    with pytest.raises(DataError, match=message):
+        labelled_photos(tmp_path)
