@@ -38,7 +38,9 @@ class Devices:
         return environment.describe(self._local if self.kind == "gpu" else 0) | {"device": used}
 
     def __str__(self) -> str:
-        shared = f"; {self.count} devices" * (self.count > 1) + f" on {self.workers} workers" * (self.workers > 1)
+        shared = f"; {self.count} devices" if self.count > 1 else ""
+        if self.workers > 1:
+            shared += f" on {self.workers} workers"
         return self.describe()["hardware"] + shared
 
     @contextmanager

@@ -51,10 +51,12 @@ def describe_model(fitted: Fitted) -> list[str]:
 
 
 def _on_cropping(photos: int, kind: str) -> list[str]:
+    if not photos:
+        return []
     return [
         f"the model sees only a central square, which is less than half of {count(photos, kind)}. "
         "If their edges matter, fit it with --whole_frame"
-    ] * bool(photos)
+    ]
 
 
 def notes_on_model(fitted: Fitted) -> list[str]:
@@ -80,13 +82,14 @@ def describe_rejection(fitted: Fitted) -> list[str]:
     if not (rejection := fitted.rejection):
         return []
     share, low, high = rejection.expected
-    return [
+    line = (
         f"Rejection: a photo is {UNKNOWN} below a familiarity of {rejection.threshold:.3f}. That should lose "
         f"{share:.0%} of the known classes' photos (95% interval {100 * low:.0f} to {high:.0%}), by "
         f"{rejection.photos:,} held-out support photos"
-        + f", which are too few to set {100 * rejection.rate:g}% exactly"
-        * (rejection.rate * (rejection.photos + 1) < 1)
-    ]
+    )
+    if rejection.rate * (rejection.photos + 1) < 1:
+        line += f", which are too few to set {100 * rejection.rate:g}% exactly"
+    return [line]
 
 
 def describe_estimate(fitted: Fitted) -> list[str]:
@@ -96,12 +99,10 @@ def describe_estimate(fitted: Fitted) -> list[str]:
             "Estimated accuracy: no estimate is possible with one photo a class, and the probabilities are unchecked. "
             "Add a second, different photo of each."
         ]
-    unchecked = [names[label] for label in assessment.unchecked]
-    return [
-        f"Estimated accuracy: {_accuracy(assessment.score)}, by cross-validation on the support photos",
-        *[f"Not in that estimate, for want of a second photo: {some_of(unchecked)}"] * bool(unchecked),
-        *_confusions(assessment.score, names),
-    ]
+    lines = [f"Estimated accuracy: {_accuracy(assessment.score)}, by cross-validation on the support photos"]
+    if unchecked := [names[label] for label in assessment.unchecked]:
+        lines.append(f"Not in that estimate, for want of a second photo: {some_of(unchecked)}")
+    return lines + _confusions(assessment.score, names)
 
 
 def describe_doubts(fitted: Fitted) -> list[str]:
@@ -116,7 +117,7 @@ def describe_doubts(fitted: Fitted) -> list[str]:
         lines.append("Support photos that look duplicated:")
         lines += _listed(
             f"{support.names[copy]} repeats {support.names[original]}"
-            + ", of another class" * int(support.labels[copy] != support.labels[original])
+            + ("" if support.labels[copy] == support.labels[original] else ", of another class")
             for copy, original in assessment.copies
         )
     return lines
@@ -151,7 +152,7 @@ def list_labels(fitted: Fitted, tally: Tally) -> list[str]:
     """Each photo's label if there are few; else those of the least sure."""
     photos = tally.by_urgency()
     lines = [
-        f"  {verdict.photo.name}: {f'{label}; perhaps ' * (not has_class)}"
+        f"  {verdict.photo.name}: {'' if has_class else f'{label}; perhaps '}"
         f"{fitted.support.class_names[verdict.label]} ({percent(verdict.probability)})"
         for verdict, label, _, _, has_class in photos[:_MOST_LISTED]
     ]
