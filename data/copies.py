@@ -15,8 +15,14 @@ _MOST_OF_A_CLASS = 0.2  # a class with a larger share of its rows in another spl
 _PAIRS_SHOWN = 3
 
 
+def _repeated(digests: np.ndarray) -> np.ndarray:
+    """Those that occur more than once. One sort is several times quicker than `np.unique` or `np.isin` on them all."""
+    ordered = np.sort(digests)
+    return ordered[1:][ordered[1:] == ordered[:-1]]
+
+
 def _each_once(split: LabelledSet) -> LabelledSet:
-    if len(np.unique(split.digests)) == len(split.order):
+    if not len(_repeated(split.digests)):
         return split
     _, first = np.unique(np.stack([split.labels.astype(np.uint64), split.digests], 1), axis=0, return_index=True)
     if len(first) == len(split.order):
@@ -49,11 +55,13 @@ def with_splits_checked(dataset: Dataset, refuse: bool) -> Dataset:
     """Rows in two splits get a note if they are few, and else a caveat. A copied class is refused, if `refuse`."""
     caveats = list(dataset.caveats)
     for (first_name, first), (name, second) in combinations(dataset.splits.items(), 2):
-        is_shared = np.isin(second.digests, first.digests)
+        repeated = _repeated(np.concatenate([first.digests, second.digests]))
+        is_original = np.isin(first.digests, repeated)
+        is_shared = np.isin(second.digests, first.digests[is_original])
         if dataset.recipe or not is_shared.any():
             continue
-        found = f"{is_shared.sum():,} rows of the {name} split are also in the {first_name} split"
-        is_original = np.isin(first.digests, second.digests)
+        is_original = np.isin(first.digests, second.digests[is_shared])
+        found = f"the {first_name} split also has {is_shared.sum():,} of the {name} split's rows"
         if refuse and (_has_a_copied_class(second, is_shared) or _has_a_copied_class(first, is_original)):
             raise DataError(
                 f"{found}, under other class names, such as {_pairs(first, second, is_shared)}. "
