@@ -19,7 +19,7 @@ from metashot.methods.catalogue import build_learner
 from metashot.methods.raml import Raml
 from metashot.runs.backbones import open_backbone
 from metashot.runs.folder import open_trained
-from metashot.runs.inputs import inputs_of
+from metashot.runs.inputs import inputs_of, read_inputs
 from tests.data.images import samples
 from tests.helpers import as_flags, assert_close, latest, random_backbone
 
@@ -104,8 +104,8 @@ def test_embedding_a_folder_states_a_leak_and_overwrites_nothing_else(tmp_path, 
         succeed(*command)
     leak = "leak: the extractor was trained on 2 of the test classes"
     assert leak in capsys.readouterr().out
-    loaded = load_dataset("mini_features", tmp_path / "out")
-    assert leak in loaded.caveats
+    loaded = read_inputs("mini_features", tmp_path / "out").described()
+    assert leak in [caveat.text for caveat in loaded.caveats]
     assert sorted(name for split in loaded.splits.values() for name in split.classes) == sorted(names)
     provenance = (tmp_path / "out/provenance.json").read_text()
     assert json.loads(provenance)["trained_on"] == names

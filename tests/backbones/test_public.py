@@ -32,7 +32,7 @@ def offline(*_, **__):
 @pytest.mark.parametrize(
     ("name", "size", "classes"),
     [
-        ("timm/resnet18.a1_in1k", 224, 1000),
+        pytest.param("timm/resnet18.a1_in1k", 224, 1000, marks=pytest.mark.thorough),
         ("facebook/dinov2-small", 112, None),
         ("timm/mobilenetv3_large_100.ra_in1k", 224, 1000),
         pytest.param("google/siglip-base-patch16-224", 224, None, marks=pytest.mark.thorough),

@@ -24,7 +24,10 @@ def project(tmp_path_factory):
         assert done.returncode == 0, done.stderr
         return done.stdout + done.stderr
 
-    ignored = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info")
+    def ignored(directory, names):
+        made = ("runs", "build") if directory == str(ROOT) else ()
+        return shutil.ignore_patterns(".*", "*.egg-info", *made)(directory, names)
+
     shutil.copytree(ROOT, folder / "source", symlinks=True, ignore=ignored)
     for name in ("models", "data"):  # as a zip of the repository, or a clone on Windows, has the links
         (folder / "source/metashot" / name).unlink()

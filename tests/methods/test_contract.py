@@ -223,7 +223,7 @@ def test_another_way_shot_and_query_count_work_or_the_refusal_says_why(case):
     assert [result[key] for key in ("way", "shot", "query", "transductive")] == [way, 3, 1, is_transductive]
     assert set(result["per_task"]) <= {round(100 * right / way, 4) for right in range(way + 1)}
     if case.settings.fixed_way:
-        with pytest.raises(UserError, match=r"--way=4: .* one unit for each of the 3 classes"):
+        with pytest.raises(UserError, match=r"^way=4: .* one unit for each of the 3 classes"):
             metashot.evaluate(case.run, way=4)
 
 

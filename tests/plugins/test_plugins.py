@@ -28,6 +28,7 @@ def succeed(*arguments):
     assert main(list(arguments)) == 0
 
 
+@pytest.mark.thorough
 def test_each_works_in_every_command(capsys, monkeypatch):
     anil = [
         "train",

@@ -62,7 +62,7 @@ def test_changed_settings_or_data_are_refused_by_name(train_toy, tmp_path):
     other = write_features(tmp_path / "other", seed=1)
     with pytest.raises(UserError, match="trained on other data: its train split"):
         train_toy(data_dir=other)
-    with pytest.raises(UserError, match=r"best\.npz was trained on other data.*--data_dir"):
+    with pytest.raises(UserError, match=r"best\.npz was trained on other data.*`data_dir`"):
         metashot.evaluate(run, data_dir=other)
     assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
 

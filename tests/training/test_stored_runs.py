@@ -75,5 +75,5 @@ def test_a_stored_run_resumes(method, tmp_path):
     stored = Checkpoint.load(STORED / f"{method}_v1.npz")
     replace(stored, path=tmp_path / "checkpoints/latest.npz").save()
     run = metashot.train(workdir=tmp_path, steps=stored.progress.step + 1, settings={"validation_tasks": 2})
-    assert latest(run).progress.validations[:-1] == stored.progress.validations
+    assert latest(run).progress.validations[: len(stored.progress.validations)] == stored.progress.validations
     assert int(latest(run).arrays["optimizer/step"]) == stored.progress.step + 1
