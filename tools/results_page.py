@@ -1,7 +1,8 @@
-"""Writes the pages of results, their plots and the README's headline table from the files in results/."""
+"""Writes the pages of results and of speed, their plots and two tables of other pages from the files in results/."""
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,12 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from metashot.evaluation.results import Result, difference_over_seeds, marks, paired_difference, read_result, with_marks
+from metashot.evaluation.caveats import marks, with_marks
+from metashot.evaluation.result import Result, read_result
+from metashot.evaluation.seeds import difference_over_seeds, paired_difference
 from metashot.experiments.formats import as_markdown
 from metashot.experiments.leaderboard import Leaderboard
 from metashot.experiments.tables import accuracy_of, core_hours
-from metashot.runs.folder import shipped_names
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS, DOCS = ROOT / "results", ROOT / "docs"
@@ -39,37 +41,50 @@ def accuracy(name: str) -> str:
 
 
 def published(name: str) -> str:
-    paper = seeds(name)[0]["paper"]
+    paper = seeds(name)[0].paper
+    assert paper
     return f"{paper['accuracy']:.2f} ± {paper['ci95']:.2f}"
 
 
 def training_tasks(name: str) -> str:
     """With those of any run that it started from. Pre-training has images, not tasks."""
     result = seeds(name)[0]
-    earlier = sum(run.get("tasks", 0) for run in result["training"].get("started_from", []))
-    own = f"{result['steps_trained'] * result['settings']['batch_size']:,}"
+    earlier = sum(run.get("tasks", 0) for run in result.training.get("started_from", []))
+    own = f"{result.steps_trained * result.settings['batch_size']:,}"
     return f"{earlier:,} + {own}" if earlier else own
+
+
+def _baseline(result: Result) -> Result:
+    return replace(result, accuracy=result.baseline["accuracy"], per_task=result.baseline["per_task"])
+
+
+def over_centroid(results: list[Result]) -> tuple[float, float]:
+    return paired_difference(results, [_baseline(results[0])])
+
+
+def machine(hardware: str) -> str:
+    return re.sub(r"[(]R[)]| Processor", "", hardware)
 
 
 def run_row(name: str) -> str:
     results = seeds(name)
     first, spent = results[0], core_hours(results[0])
-    hardware = " and ".join(dict.fromkeys(used["hardware"] for used in first["training"]["environments"]))
-    time = f"{60 * spent:.0f} core-min" if spent else f"at most {first['training']['seconds'] / 60:.0f} min"
+    hardware = " and ".join(dict.fromkeys(used["hardware"] for used in first.training["environments"]))
+    time = f"{60 * spent:.0f} core-min" if spent else f"at most {first.training['seconds'] / 60:.0f} min"
     cells = [
-        f"[`{first['preset']}`](../results/{name}.json)" + (f", {len(results)} seeds" if len(results) > 1 else ""),
+        f"[`{first.preset}`](../results/{name}.json)" + (f", {len(results)} seeds" if len(results) > 1 else ""),
         training_tasks(name),
-        f"{time}; {re.sub(r'[(]R[)]| Processor', '', hardware)}",
-        f"{first['tasks']:,}",
+        f"{time}; {machine(hardware)}",
+        f"{first.tasks:,}",
         accuracy(name),
-        "{:+.2f} ± {:.2f}".format(*paired_difference(results, [first["baseline"]])),
+        "{:+.2f} ± {:.2f}".format(*over_centroid(results)),
     ]
     return f"| {' | '.join(cells)} |"
 
 
 def _is_flat(result: Result) -> bool:
     """Whether the second half of a run gained no more than its validation's interval."""
-    curve = result["training"]["validations"]
+    curve = result.training["validations"]
     return len(curve) >= 4 and curve[-1]["accuracy"] - curve[(len(curve) - 1) // 2]["accuracy"] <= curve[-1]["ci95"]
 
 
@@ -77,19 +92,26 @@ def difference(first: str, second: str) -> str:
     return "{:+.2f} ± {:.2f}".format(*difference_over_seeds(seeds(first), seeds(second)))
 
 
+def paired(first: str, second: str) -> str:
+    return "{:+.2f} ± {:.2f}".format(*paired_difference(seeds(first), seeds(second)))
+
+
 def claim(better: str, worse: str | None = None) -> str:
     """With no `worse`, against the nearest centroid, which has no seed."""
     trained = [seeds(name) for name in (better, worse) if name]
     if not all(len(results) >= _LEAST_SEEDS and all(map(_is_flat, results)) for results in trained):
         return "not tested"
-    gain, ci95 = difference_over_seeds(trained[0], trained[1] if worse else [trained[0][0]["baseline"]])
+    gain, ci95 = difference_over_seeds(trained[0], trained[1] if worse else [_baseline(trained[0][0])])
     verdict = "undecided" if abs(gain) <= ci95 else "holds" if gain > 0 else "does not hold"
     return f"{verdict}: {with_marks(f'{gain:+.2f} ± {ci95:.2f}', marks(trained[0]))}"
 
 
 def _board(name: str) -> Leaderboard:
     content = stored(name)
-    return Leaderboard({(cell["row"], cell["column"]): cell["results"] for cell in content["cells"]}, content["notes"])
+    return Leaderboard(
+        {(cell["row"], cell["column"]): list(map(Result.from_json, cell["results"])) for cell in content["cells"]},
+        content["notes"],
+    )
 
 
 def board(name: str) -> str:
@@ -101,17 +123,18 @@ def draw_curves(path: Path) -> None:
     figure = Figure((8, 3.4), layout="constrained")
     for axes, (task, name) in zip(figure.subplots(1, len(_CURVES)), _CURVES.items(), strict=True):
         result = seeds(name)[0]
+        assert result.paper
         steps, mean, ci95 = np.transpose(
-            [[v[key] for key in ("step", "accuracy", "ci95")] for v in result["training"]["validations"]]
+            [[v[key] for key in ("step", "accuracy", "ci95")] for v in result.training["validations"]]
         )
-        tasks = steps * result["settings"]["batch_size"]
-        axes.axhline(result["paper"]["accuracy"], color="#d55e00", linestyle="--", label="the paper's test accuracy")
+        tasks = steps * result.settings["batch_size"]
+        axes.axhline(result.paper["accuracy"], color="#d55e00", linestyle="--", label="the paper's test accuracy")
         axes.plot(tasks, mean, "o-", color="#0072b2", markersize=3, label="our validation accuracy")
         axes.fill_between(tasks, mean - ci95, mean + ci95, color="#0072b2", alpha=0.2, linewidth=0)
         axes.errorbar(
-            1.06 * tasks[-1], result["accuracy"], result["ci95"], fmt="s", color="#009e73", label="our test accuracy"
+            1.06 * tasks[-1], result.accuracy, result.ci95, fmt="s", color="#009e73", label="our test accuracy"
         )
-        after = ", after the 20-way run's" if result["training"]["started_from"] else ""
+        after = ", after the 20-way run's" if result.training["started_from"] else ""
         axes.set(xlabel=f"training tasks{after}", ylabel="accuracy (%)", xlim=(0, None))
         axes.set_title(f"AML on Omniglot, {task} (short run)", fontsize=10)
         axes.grid(alpha=0.3)
@@ -136,6 +159,12 @@ def draw_causes(path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
+def _with_table(page: Path, table: str) -> str:
+    """The page's text, with this table in place of the one that has the same header."""
+    header = re.escape(table.partition("\n")[0])
+    return re.sub(rf"(?m)^{header}\n(\|.*\n)*", lambda _: table, page.read_text(), count=1)
+
+
 def pages() -> dict[Path, str]:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -143,15 +172,16 @@ def pages() -> dict[Path, str]:
         keep_trailing_newline=True,
         trim_blocks=True,
     )
-    helpers = stored, seeds, accuracy, published, training_tasks, run_row, difference, claim, board, shipped_names
+    helpers = stored, seeds, accuracy, published, training_tasks, run_row, difference, paired, claim, board, machine
     known: dict[str, Any] = {helper.__name__: helper for helper in helpers}
-    headline = templates.get_template("headline.md.jinja").render(known)
-    readme = re.sub(r"(?m)^\| AML on .*\n(\|.*\n)*", lambda _: headline, (ROOT / "README.md").read_text(), count=1)
-    made = {
-        DOCS / f"{name}.md": templates.get_template(f"{name}.md.jinja").render(known)
-        for name in ("results", "leaderboard")
-    }
-    return {ROOT / "README.md": readme, **made}
+
+    def rendered(name: str) -> str:
+        return templates.get_template(f"{name}.md.jinja").render(known)
+
+    made = {DOCS / f"{name}.md": rendered(name) for name in ("results", "leaderboard", "performance")}
+    for page, table in ((ROOT / "README.md", "headline"), (DOCS / "fidelity.md", "readings")):
+        made[page] = _with_table(page, rendered(table))
+    return made
 
 
 if __name__ == "__main__":
