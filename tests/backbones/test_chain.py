@@ -108,7 +108,7 @@ def test_embedding_a_folder_states_a_leak_and_overwrites_nothing_else(tmp_path, 
     assert leak in [caveat.text for caveat in loaded.caveats]
     assert sorted(name for split in loaded.splits.values() for name in split.classes) == sorted(names)
     provenance = (tmp_path / "out/provenance.json").read_text()
-    assert json.loads(provenance)["trained_on"] == names
+    assert json.loads(provenance)["trained_on"] == sorted(names)
     assert "another backbone or other images" in refused(*command, "--image_size=32")
     assert (tmp_path / "out/provenance.json").read_text() == provenance
 
