@@ -32,6 +32,13 @@ WORKS: dict[str, tuple[str, str, tuple[int, ...], int]] = {
 }
 
 
+def _module(name: str, in_first_release: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:  # the other checkout may be of 0.1
+        return importlib.import_module(in_first_release)
+
+
 def _work(kind: str, preset: str, shape: tuple[int, ...], batch_size: int) -> Callable[[], object]:
     """With only those imports that both checkouts have."""
     import numpy as np
@@ -42,10 +49,7 @@ def _work(kind: str, preset: str, shape: tuple[int, ...], batch_size: int) -> Ca
     from metashot.training.meta_training import MetaTraining
     from metashot.training.pretraining import Pretraining
 
-    try:
-        from metashot.presets.catalogue import ALL_PRESETS
-    except ImportError:  # the other checkout may be of 0.1
-        ALL_PRESETS = importlib.import_module("metashot.configs.presets").ALL_PRESETS
+    presets = _module("metashot.presets.catalogue", "metashot.configs.presets").ALL_PRESETS
 
     def split(seed: int) -> LabelledSet:
         rows = np.random.default_rng(seed).integers(256, size=(320, *shape), dtype=np.uint8)
@@ -55,7 +59,7 @@ def _work(kind: str, preset: str, shape: tuple[int, ...], batch_size: int) -> Ca
         )
 
     settings, splits = (
-        replace(ALL_PRESETS[preset], batch_size=batch_size, validation_tasks=64),
+        replace(presets[preset], batch_size=batch_size, validation_tasks=64),
         {"train": split(0), "val": split(1)},
     )
     make: Any = Pretraining if settings.method == "pretrain" else MetaTraining
@@ -74,9 +78,7 @@ def _work(kind: str, preset: str, shape: tuple[int, ...], batch_size: int) -> Ca
 
 def _serve() -> None:
     """Answers each line, a work's name, with its seconds a call."""
-    from metashot.utils.runtime import keep_freed_memory
-
-    keep_freed_memory()
+    _module("metashot.utils.runtime", "metashot.runtime").keep_freed_memory()
     works: dict[str, Callable[[], object]] = {}
     for name in map(str.strip, sys.stdin):
         if name not in works:
