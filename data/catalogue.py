@@ -1,9 +1,12 @@
 """Every data set by name, and the one way to load it."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from metashot.data.arrays import FeatureArrays, cached_file, holds_features
 from metashot.data.copies import counted_once, with_splits_checked
 from metashot.data.embeddings import Embeddings
 from metashot.data.glyphs import Glyphs
@@ -19,6 +22,7 @@ SOURCES: dict[str, Source] = {
     "mini_multiview_features": Embeddings("miniImageNet", "multiview"),
     "tiered_features": Embeddings("tieredImageNet", "center"),
     **IMAGE_SOURCES,
+    "features": FeatureArrays(),
     "imagenet900": IMAGENET_900,
     "places2": PLACES2,
     "glyphs": Glyphs(holds_images=True),
@@ -30,8 +34,37 @@ def dataset_name(typed: str) -> str:
     """`CIFAR-FS` is `cifar_fs`."""
     name = typed if typed in SOURCES else typed.lower().replace("-", "_")
     if name not in SOURCES:
-        raise UserError(f"dataset is {typed!r}.{did_you_mean(typed, SOURCES)} Give one of: {', '.join(SOURCES)}.")
+        raise UserError(
+            f"dataset is {typed!r}.{did_you_mean(typed, SOURCES)} Give the path of your own photos or features, or "
+            f"one of: {', '.join(SOURCES)}."
+        )
     return name
+
+
+def located(dataset: Any, data_dir: str | os.PathLike[str] | None) -> tuple[str, str | os.PathLike[str] | None]:
+    """The data set's name and its place, where a user may have given a path or `(features, labels)` for both."""
+    is_arrays = isinstance(dataset, tuple | list) and len(dataset) == 2
+    if not is_arrays and not isinstance(dataset, str | os.PathLike):
+        raise UserError(f"dataset is a {type(dataset).__name__}. Give a name, a path, or (features, labels).")
+    path = cached_file(*dataset) if is_arrays else Path(dataset).expanduser()
+    is_name = isinstance(dataset, str) and (dataset in SOURCES or dataset.lower().replace("-", "_") in SOURCES)
+    is_name = is_name and not (dataset == "features" and not data_dir)  # a folder of that name
+    if is_name or not os.path.exists(path) or dataset == "":
+        return dataset_name(os.fspath(dataset)), data_dir
+    if data_dir:
+        raise UserError("--data_dir would have no effect, since the dataset is a path or arrays. Leave it out.")
+    if holds_features(path):
+        return "features", path
+    is_from_embed = path.is_dir() and SOURCES["mini_features"].find(path)
+    return "mini_features" if is_from_embed else "folder", path
+
+
+def with_dataset_located(changes: Mapping[str, Any], data_dir: Any) -> tuple[dict[str, Any], Any]:
+    """The same, for changes to a preset's settings."""
+    if "dataset" not in changes:
+        return dict(changes), data_dir
+    name, data_dir = located(changes["dataset"], data_dir)
+    return {**changes, "dataset": name}, data_dir
 
 
 def image_set_in(folder: Path) -> str:

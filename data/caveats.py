@@ -17,6 +17,7 @@ class Kind(StrEnum):
     OTHER_DATA = "other_data"  # the run is scored on other data than it was trained on
     READ_DIFFERENTLY = "read_differently"  # the run's data is not as the release that trained it recorded it
     RAW_PIXELS = "raw_pixels"
+    NO_TRAINING_CLASSES = "no_training_classes"  # a head had to do without their statistics
     RESCALED = "rescaled"
     CAPPED_QUERIES = "capped_queries"
     STATED = "stated"  # a sentence that came with no kind, as in a user's provenance.json

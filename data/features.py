@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+import ml_dtypes
 import numpy as np
 
 from metashot.data.benchmarks import check_test_classes
@@ -36,8 +37,12 @@ def make_key(number: int, class_name: str, row_name: str) -> str:
     return f"{number}-{quote(class_name, errors='surrogateescape').replace('-', '%2D')}-{row_name}"
 
 
-def _checked_rows(array: object, path: Path) -> np.ndarray:
-    if not isinstance(array, np.ndarray) or array.ndim != 2 or array.dtype.kind not in "fiu" or not array.size:
+def _is_numeric(array: np.ndarray) -> bool:
+    return array.dtype.kind in "fiu" or array.dtype == ml_dtypes.bfloat16
+
+
+def checked_rows(array: object, path: Path) -> np.ndarray:
+    if not isinstance(array, np.ndarray) or array.ndim != 2 or not _is_numeric(array) or not array.size:
         found = f"{array.dtype} {array.shape}" if isinstance(array, np.ndarray) else type(array).__name__
         raise DataError(f"{path}: save the embeddings as an array of numbers [rows, width]; found {found}.")
     with np.errstate(over="ignore", invalid="ignore"):
@@ -72,12 +77,12 @@ def read_split(path: Path, split: str) -> LabelledSet:
     content = load_pickle(path)
     if isinstance(content, np.ndarray) and content.ndim == 3:  # the AWGIM authors' repacking
         classes, per_class, width = content.shape
-        rows = _checked_rows(content.reshape(classes * per_class, width), path)
+        rows = checked_rows(content.reshape(classes * per_class, width), path)
         names = tuple(f"{split}-{number:04d}" for number in range(classes))
         return LabelledSet(rows, names, np.full(classes, per_class), np.arange(len(rows)), str(path), has_names=False)
     if not isinstance(content, dict) or not {"embeddings", "keys"} <= content.keys():
         raise DataError(f"{path} is not a feature file. {OWN_FEATURES}")
-    rows = _checked_rows(content["embeddings"], path)
+    rows = checked_rows(content["embeddings"], path)
     return LabelledSet.from_names(rows, *_parse_keys(content["keys"], len(rows), path), str(path))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from metashot.data.catalogue import SOURCES, image_set_in
+from metashot.data.catalogue import SOURCES, image_set_in, located, with_dataset_located
 from metashot.data.labelled import ALL
 from metashot.data.tasks import TaskShape
 from metashot.evaluation.request import Evaluation, checked_protocol
@@ -13,6 +13,7 @@ from metashot.presets.catalogue import ALL_PRESETS, PRESETS, PRETRAINING_PRESETS
 from metashot.presets.limits import check_image_size
 from metashot.presets.overrides import check_all_have_effect, override
 from metashot.presets.settings import RunSettings, Settings
+from metashot.presets.settings_file import read_config
 from metashot.runs.folder import open_trained
 from metashot.runs.inputs import load_inputs, read_inputs
 from metashot.training.train import start
@@ -28,12 +29,12 @@ def _given(**values: object) -> dict[str, Any]:
 
 @private_randomness()
 def prepare(
-    config: str, *, data_dir: PathLike | None = None, settings: Mapping[str, object] | None = None
+    config: PathLike, *, data_dir: PathLike | None = None, settings: Mapping[str, object] | None = None
 ) -> dict[str, Any]:
     """Downloads, checks and caches a preset's data and its backbone's features, so that training needs no network.
 
     Args:
-        config: The preset.
+        config: The preset, or a TOML file of settings.
         data_dir: The data root, or one data set's own folder. By default it is `$METASHOT_DATA`, or else in the cache.
         settings: Changes to the preset's settings, by name.
 
@@ -43,17 +44,18 @@ def prepare(
     Example:
         metashot.prepare("aml_omniglot_5way_1shot", data_dir="data")
     """
-    chosen = override(preset(config, ALL_PRESETS), settings or {})
+    given = read_config(config)
+    changes, data_dir = with_dataset_located({**given.changes, **(settings or {})}, data_dir)
+    chosen = override(preset(given.preset, ALL_PRESETS), changes)
     inputs = load_inputs(chosen, data_dir, download_anywhere=True)
-    check_all_have_effect(
-        chosen, set(settings or ()) & {"class_split", "split_seed", "path_column", "label_column"}, inputs.files
-    )
+    of_the_split = changes.keys() & {"class_split", "split_seed", "path_column", "label_column"}
+    check_all_have_effect(chosen, of_the_split, inputs.files)
     return inputs.dataset.provenance()
 
 
 @private_randomness()
 def train(
-    config: str | None = None,
+    config: PathLike | None = None,
     *,
     workdir: PathLike | None = None,
     data_dir: PathLike | None = None,
@@ -67,7 +69,7 @@ def train(
     """Meta-trains a preset. The same call again resumes the run.
 
     Args:
-        config: The preset. Leave it out to go on with the run in `workdir`, with that run's own settings.
+        config: The preset, or a TOML file of settings. Leave it out to go on with the run in `workdir`.
         workdir: The run folder. By default it is `runs/PRESET`, with a suffix for each change.
         data_dir: The data root, or one data set's own folder. By default it is `$METASHOT_DATA`, or else in the cache.
         steps: The step to train up to. A larger one extends a run.
@@ -89,7 +91,7 @@ def train(
 
 @private_randomness()
 def pretrain(
-    config: str | None = None,
+    config: PathLike | None = None,
     *,
     workdir: PathLike | None = None,
     data_dir: PathLike | None = None,
@@ -102,7 +104,7 @@ def pretrain(
     """Pre-trains a backbone as an ordinary classifier. The same call again resumes the run.
 
     Args:
-        config: The preset. Leave it out to go on with the run in `workdir`, with that run's own settings.
+        config: The preset, or a TOML file of settings. Leave it out to go on with the run in `workdir`.
         workdir: The run folder. By default it is `runs/PRESET`, with a suffix for each change.
         data_dir: The data root, or one data set's own folder. By default it is `$METASHOT_DATA`, or else in the cache.
         steps: The step to train up to. A larger one extends a run.
@@ -173,7 +175,7 @@ def evaluate(
     ckpt: PathLike | None = None,
     *,
     method: str | None = None,
-    dataset: str | None = None,
+    dataset: Any = None,
     backbone: Any = None,
     settings: Mapping[str, object] | None = None,
     data_dir: PathLike | None = None,
@@ -196,7 +198,8 @@ def evaluate(
     Args:
         ckpt: A run folder, a checkpoint file or `trained://NAME`.
         method: The name of a head.
-        dataset: The data set, which by default is the run's own. `"folder"` stands for the classes in `data_dir`.
+        dataset: A data set's name; the path of class folders, a list of photos or features; or `(features, labels)`.
+            By default it is the run's own.
         backbone: The network under a head that has no run. It may be a Keras model.
         settings: Changes to the head's settings, and to how the data is read.
         data_dir: The data root, or one data set's own folder. By default it is `$METASHOT_DATA`, or else in the cache.
@@ -221,6 +224,8 @@ def evaluate(
         result = metashot.evaluate(method="simpleshot", dataset="glyphs_features", shot=5)
         print(result["accuracy"], result["ci95"], result["caveats"])
     """
+    if dataset is not None:
+        dataset, data_dir = located(dataset, data_dir)
     asked = Evaluation(
         ckpt=ckpt,
         method=method,
@@ -347,7 +352,7 @@ def benchmark(
 
 @private_randomness()
 def episodes(
-    dataset: str,
+    dataset: Any,
     *,
     split: str = "train",
     way: int = 5,
@@ -387,6 +392,7 @@ def episodes(
     from metashot.data.episodes import EpisodeSource
 
     protocol = checked_protocol(split, seed, imbalance, outliers)
+    dataset, data_dir = located(dataset, data_dir)
     shape = {"way": way, "shot": shot, "query": query, "batch_size": batch_size}
     chosen = override(RunSettings(), {"dataset": dataset, **shape, **(settings or {})})
     if backbone is not None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from metashot.data.images.folders import split_named
 from metashot.data.images.form import ClassPictures, Form, files_under, pictures_of
-from metashot.data.images.list_files import Entry, ListFile
+from metashot.data.images.list_files import Entry, ListFile, read_list
 from metashot.data.images.list_tables import Columns, parts_of
 from metashot.data.names import folded, in_one_spelling
 from metashot.utils.errors import DataError, some_of
@@ -106,8 +106,8 @@ class PhotoFinder:
         return [photo for photo in found if photo]
 
 
-def _listed_classes(lists: Sequence[ListFile], root: Path) -> Iterator[ClassPictures]:
-    finder, labels = PhotoFinder(root), dict[Path, str]()
+def _listed_classes(lists: Sequence[ListFile], finder: PhotoFinder) -> Iterator[ClassPictures]:
+    labels = dict[Path, str]()
     entries = [entry for listed in lists for entry in listed.entries]
     photos = [photo for listed in lists for photo in finder.photos(listed)]
     members = defaultdict[tuple[str | None, str], set[Path]](set)
@@ -124,4 +124,24 @@ def listed_files(lists: Sequence[ListFile], folder: Path, columns: Columns) -> F
     root = images if images and not any(split_named(listed.path.parent.name) for listed in lists) else folder
     description = "lists of files" + (f", by the columns {' and '.join(filter(None, columns))}" if any(columns) else "")
     sources = [*(listed.path for listed in lists), root]
-    return Form(description, sources, lambda: _listed_classes(lists, root), file_per_picture=True, is_from_lists=True)
+    return Form(
+        description,
+        sources,
+        lambda: _listed_classes(lists, PhotoFinder(root)),
+        file_per_picture=True,
+        is_from_lists=True,
+    )
+
+
+def photos_of_list(path: Path, columns: Columns) -> Form:
+    """Of a list that a user has named, whose photos may lie anywhere."""
+    listed, finder = read_list(path, columns=columns), PhotoFinder(path.parent, anywhere=True)
+    if not listed.names_files:
+        raise DataError(f"{path} names no photo. Give the list the columns path and label.")
+    if listed.holds_predictions:
+        raise DataError(f"The labels in {path} are a model's. If you have checked them, add --set=label_column=label.")
+    description = "a list of files" + (
+        f", by the columns {' and '.join(filter(None, columns))}" if any(columns) else ""
+    )
+    sources = [file.absolute() for file in (path, *finder.photos(listed))]
+    return Form(description, sources, lambda: _listed_classes([listed], finder), True, is_from_lists=True)

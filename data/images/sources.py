@@ -12,8 +12,9 @@ from metashot.data.images.cache import CachedClass, cached_images
 from metashot.data.images.division import Splits, as_listed, completed, drawn
 from metashot.data.images.folders import find_split_folders, own_folders, split_folders
 from metashot.data.images.form import Form, has_images, subfolders
+from metashot.data.images.list_files import SUFFIXES as LIST_SUFFIXES
 from metashot.data.images.list_tables import FOLDER, Columns
-from metashot.data.images.listed_photos import listed_files
+from metashot.data.images.listed_photos import listed_files, photos_of_list
 from metashot.data.images.split_lists import ANOTHER_SPLIT, Lists, find_label_lists, find_split_lists
 from metashot.data.labelled import ALL, SPLITS, Dataset
 from metashot.data.names import folded
@@ -99,6 +100,8 @@ class ImageSource(Source):
         yield folder
 
     def find(self, root: Path) -> Path | None:
+        if self.needs_data_dir and root.is_file() and root.suffix.lower() in LIST_SUFFIXES:
+            return root
         return next(filter(self.holds, self._candidates(root)), None) if root.is_dir() else None
 
     def by_hand(self, root: Path) -> str:
@@ -122,8 +125,9 @@ class ImageSource(Source):
 
     def _form_and_lists(self, folder: Path, options: Reading) -> tuple[Form, Lists | None]:
         """With any lists of classes, which are still to be applied."""
-        form, columns = self._form(folder), Columns(options.path_column, options.label_column)
-        is_standard = options.class_split == "standard" and not options.recorded_split
+        columns = Columns(options.path_column, options.label_column)
+        form = photos_of_list(folder, columns) if folder.is_file() else self._form(folder)
+        is_standard = options.class_split == "standard" and not options.recorded_split and folder.is_dir()
         lists = None
         if options.class_split not in ("standard", "random", ALL):
             lists = _chosen_lists(options.class_split, columns)

@@ -14,7 +14,7 @@ from metashot.utils.runtime import import_tensorflow_quietly
 
 _LISTS = {
     "methods": ([], "Heads, presets to train, and run folders."),
-    "datasets": ([], "Data sets' names, and folders of class folders."),
+    "datasets": ([], "Data sets' names, and the paths of your own photos or features."),
     "backbones": ([], "For the heads and presets, on images. Default: a preset's own."),
     "shots": (["1", "5"], "Support rows a class. Default: 1,5."),
     "imbalance": (["none"], "Each Dirichlet's α for the query counts, as in none,2."),

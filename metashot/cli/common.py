@@ -5,14 +5,16 @@ from typing import Any
 
 from absl import flags
 
+from metashot.data.catalogue import with_dataset_located
 from metashot.presets.catalogue import preset
 from metashot.presets.overrides import override
 from metashot.presets.settings import RunSettings
+from metashot.presets.settings_file import read_config
 from metashot.utils.errors import UserError
 
 
 def define_preset_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("config", None, "The preset.", flag_values=values)
+    flags.DEFINE_string("config", None, "The preset, or a TOML file of settings.", flag_values=values)
     define_data_flags(values)
 
 
@@ -57,7 +59,9 @@ def chosen_settings(values: flags.FlagValues, presets: Mapping[str, RunSettings]
         raise UserError("--config is missing. Name a preset; `train --list` and `pretrain --list` show them all.")
     flagged = {name: values[name].value for name in ("steps", "batch_size", "seed") if name in values}
     given = {name: value for name, value in flagged.items() if value is not None}
-    return override(preset(values.config, presets), setting_changes(values) | given)
+    config = read_config(values.config)
+    changes, _ = with_dataset_located(config.changes | setting_changes(values), values.data_dir)
+    return override(preset(config.preset, presets), changes | given)
 
 
 def print_provenance(data: Mapping[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """Score a trained run or a head, beside a nearest-centroid baseline and any paper's figure.
 
 For example: python evaluate.py --ckpt=runs/awgim_mini_1shot
-         or: python evaluate.py --method=simpleshot --dataset=folder --data_dir=photos --backbone=trained://conv4_mini
+         or: python evaluate.py --method=simpleshot --dataset=photos --backbone=trained://conv4_mini
 """
 
 import pkgutil
@@ -25,7 +25,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("ckpt", None, "A run folder, a checkpoint file, or trained://NAME.", flag_values=values)
     flags.DEFINE_string("method", None, f"A head: {' '.join(_HEADS)}.", flag_values=values)
     flags.DEFINE_string(
-        "dataset", None, "The data set; `folder` is --data_dir. Default: the run's.", flag_values=values
+        "dataset", None, "A data set, or the path of photos or features. Default: the run's.", flag_values=values
     )
     flags.DEFINE_string(
         "backbone", None, "For a head with no run: a run, hf://NAME or a .keras file.", flag_values=values
@@ -41,7 +41,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     arguments = {name: value for name, value in values.flag_values_dict().items() if name not in ("json", "set")}
-    inputs = values.ckpt, values.data_dir, values.backbone
+    inputs = values.ckpt, values.data_dir, values.dataset, values.backbone
     target = OutputFile(values.json, "--json", json_with("per_task"), inputs) if values.json else None
     if target and values.predictions and real(values.predictions) == real(values.json):
         raise UserError("--json and --predictions would overwrite each other. Give them separate places.")

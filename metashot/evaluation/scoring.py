@@ -24,7 +24,7 @@ from metashot.training.devices import Devices
 from metashot.training.evaluator import Evaluator
 from metashot.training.job import VALIDATION_SEED
 from metashot.training.plan import plan_for
-from metashot.utils.errors import UserError
+from metashot.utils.errors import Diverged, UserError
 from metashot.utils.outputs import OutputFile
 from metashot.utils.statistics import mean_and_ci95
 
@@ -77,7 +77,7 @@ def _tally(
                 bar.update(len(scores.right))
     except FloatingPointError as error:
         cure = "Use an earlier checkpoint." if subject.trained else "Use other settings, or another backbone."
-        raise UserError(f"Cannot score {subject.name}: {error}. {cure}") from None
+        raise Diverged(f"Cannot score {subject.name}: {error}. {cure}") from None
     return tally
 
 
@@ -150,4 +150,7 @@ def score(
     writing = predictions_file(predictions, pool.classes, _row_names(files, pool)) if predictions else nullcontext()
     with writing as listener:
         ours = _tally(subject, predictor, pool, tasks, devices, listener, probe=True)
+    if subject.head and subject.head.has_lacked_base_mean:
+        text = "there are no training classes, so the head centred the features on each task's support"
+        caveats.append(Caveat(Kind.NO_TRAINING_CLASSES, text))
     return Scored(ours, _baseline(subject, tasks, devices, ours), list(pool.rows.shape[1:]), caveats)

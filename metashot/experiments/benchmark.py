@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from metashot.data.catalogue import SOURCES, dataset_name
+from metashot.data.catalogue import SOURCES, located
 from metashot.evaluation.request import Evaluation
 from metashot.evaluation.result import Result
 from metashot.experiments.jobs import Job, Training
@@ -34,6 +34,7 @@ class Data(NamedTuple):
     label: str
     dataset: str
     data_dir: str | None
+    is_own: bool = False
 
 
 class Cell(NamedTuple):
@@ -43,6 +44,10 @@ class Cell(NamedTuple):
 
 def _slug(label: str) -> str:
     return re.sub("[^A-Za-z0-9]+", "-", label)[:80]
+
+
+def _as_path(data: Data) -> str:
+    return f"{data.data_dir}/" if os.path.isdir(data.data_dir or "") else f"{data.data_dir}"
 
 
 def _is_preset(method: str) -> bool:
@@ -90,18 +95,19 @@ class Benchmark:
         self._summary = OutputFile(self.workdir / "benchmark.json", "--workdir", json_with("cells"))
 
     def _labelled_data(self) -> list[Data]:
-        """A folder stands for the user's own classes, and goes by its last name unless another has that too."""
+        """A user's own folder or file goes by its last name, unless another has that too."""
         found: dict[str, Data] = {}
-        for name in self.datasets:
-            folder = Path(name).expanduser()
-            if name not in SOURCES and folder.is_dir() and ("/" in name or name.replace("-", "_") not in SOURCES):
-                found.setdefault(os.path.realpath(folder), Data(folder.resolve().name, "folder", str(folder)))
+        for given in self.datasets:
+            name, place = located(given, None)
+            if place:
+                found.setdefault(
+                    os.path.realpath(place), Data(Path(place).resolve().name, name, os.fspath(place), True)
+                )
             else:
-                data_dir = os.fspath(self.data_dir) if self.data_dir else None
-                found.setdefault(dataset_name(name), Data(name, dataset_name(name), data_dir))
+                found.setdefault(name, Data(given, name, os.fspath(self.data_dir) if self.data_dir else None))
         uses = Counter(data.label for data in found.values())
         return [
-            data._replace(label=f"{data.data_dir}/") if uses[data.label] > 1 and data.dataset == "folder" else data
+            data._replace(label=_as_path(data)) if uses[data.label] > 1 and data.is_own else data
             for data in found.values()
         ]
 

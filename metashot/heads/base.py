@@ -27,6 +27,7 @@ class Head(Predictor):
     needs_training_classes: ClassVar[bool] = False
     hints = Hints(tests_in_groups=True)
     base_mean = None  # the mean feature of the training classes, where there are any
+    has_lacked_base_mean = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -40,7 +41,10 @@ class Head(Predictor):
 
     def centre(self, support: tf.Tensor) -> tf.Tensor:
         """The training classes' mean feature; or, if there are none, each support set's own."""
-        return tf.reduce_mean(support, 1, keepdims=True) if self.base_mean is None else self.base_mean
+        if self.base_mean is not None:
+            return self.base_mean
+        self.has_lacked_base_mean = True
+        return tf.reduce_mean(support, 1, keepdims=True)
 
     def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
         """Logits [B,Q,N], from `support` [B,S,d], its labels as one-hot `members` [B,S,N], and `query` [B,Q,d]."""

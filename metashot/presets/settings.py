@@ -79,7 +79,11 @@ class RunSettings:
     def unused(self) -> dict[str, str]:
         """The settings that have no effect beside the others, each with the reason."""
         if not self.source.holds_images:
-            return dict.fromkeys((*DATA_SETTINGS, "filters"), f"{self.dataset} holds features, in splits of their own")
+            of_split = () if self.source.can_be_divided else ("class_split", "split_seed")
+            idle = dict.fromkeys(
+                ("image_size", "path_column", "label_column", "filters"), f"{self.dataset} holds features"
+            )
+            return idle | dict.fromkeys(of_split, f"{self.dataset} holds features, in splits of their own")
         fixed = () if self.source.can_be_divided else ("class_split", "split_seed", "path_column", "label_column")
         return dict.fromkeys(fixed, f"the split of {self.dataset} is fixed")
 

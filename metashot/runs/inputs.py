@@ -105,7 +105,8 @@ def read_inputs(
     """With `pixels`, the rows are images in that format; else a `backbone`'s features; else as they are stored."""
     source, (root, downloads) = SOURCES[name], data_root(data_dir)
     if source.needs_data_dir and not data_dir:
-        raise UserError("--data_dir is missing. Name the folder that holds your class folders.")
+        what = "folder that holds your class folders" if source.holds_images else "file of your features"
+        raise UserError(f"--data_dir is missing. Name the {what}.")
     if (backbone or pixels) and not source.holds_images:
         raise UserError(f"{name} holds features, and this model takes images. Choose a data set of images.")
     if backbone:  # it reads the source files itself. This copy only orders and fingerprints them

@@ -6,11 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from metashot.data.catalogue import with_dataset_located
 from metashot.data.leaks import sample_of
 from metashot.data.tasks import TaskShape, check_possible
 from metashot.presets.catalogue import preset
 from metashot.presets.overrides import check_all_have_effect, default_workdir, override
 from metashot.presets.settings import RunSettings, Settings
+from metashot.presets.settings_file import read_config
 from metashot.runs.checkpoint import Run
 from metashot.runs.folder import BACKBONE_FILE, READ_IN_TRAINING, RunFolder
 from metashot.runs.inputs import DataDir, Inputs, load_inputs
@@ -62,7 +64,7 @@ def _run_on(inputs: Inputs, config: str, settings: RunSettings, earlier: Run | N
 
 @private_randomness()
 def start(
-    config: str | None,
+    config: PathLike | None,
     presets: Mapping[str, RunSettings],
     workdir: PathLike | None,
     data_dir: DataDir,
@@ -72,20 +74,22 @@ def start(
 ) -> Path:
     """With no `config`, the run in `workdir` goes on with its own settings."""
     folder = RunFolder(Path(workdir).expanduser()) if workdir else None
-    if config:
-        unchanged = preset(config, presets)
+    given, suffixed = read_config(config) if config else None, list(varied)
+    varied, data_dir = with_dataset_located({**(given.changes if given else {}), **varied}, data_dir)
+    if given:
+        name, unchanged = given.preset, preset(given.preset, presets)
     elif folder and (newest := folder.newest()):
-        config, unchanged, data_dir = newest.run.preset, newest.run.settings, data_dir or newest.run.data_dir
+        name, unchanged, data_dir = newest.run.preset, newest.run.settings, data_dir or newest.run.data_dir
     else:
         raise UserError("--config is missing. Name a preset (--list shows them), or the --workdir of a run to extend.")
     model = varied["backbone"] if hasattr(varied.get("backbone"), "weights") else None
     chosen = override(unchanged, {**varied, **budget, **({} if model is None else {"backbone": "keras://"})})
     if model is not None and isinstance(chosen, Settings):
         chosen = replace(chosen, backbone=_name_of_model(model, with_weights=not chosen.trains_backbone))
-    folder = folder or _default_folder(config, chosen, list(varied))
+    folder = folder or _default_folder(given.name if given else name, chosen, suffixed)
     folder.check()
     earlier = newest.run if (newest := folder.newest()) else None
-    changed = [] if earlier else [name for name in varied if getattr(chosen, name) != getattr(unchanged, name)]
+    changed = [] if earlier else [key for key in varied if getattr(chosen, key) != getattr(unchanged, key)]
     check_all_have_effect(chosen, changed)
     folder.starting_point(chosen)  # other settings are refused before any data is read
 
@@ -111,7 +115,7 @@ def start(
         if isinstance(chosen, Settings):  # before any embedding, which may take hours
             check_possible(inputs.files.split("train"), TaskShape(*chosen.training_shape))
             check_possible(inputs.files.split("val"), TaskShape(chosen.way, chosen.shot, chosen.query))
-        run = _run_on(inputs, config, chosen, earlier, folder)
+        run = _run_on(inputs, name, chosen, earlier, folder)
     with devices.in_use(chosen.memory_settings, chosen.precision):
         job = make_job(chosen, inputs, devices)
         if getattr(chosen, "inductive", False):

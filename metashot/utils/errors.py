@@ -61,6 +61,10 @@ class UserError(MetashotError):
     """A mistake in an argument, a setting or a path."""
 
 
+class Diverged(UserError):
+    """Training or scoring met NaN or infinity."""
+
+
 class DataError(MetashotError):
     """A fault in the data, such as a missing split or an image that cannot be read."""
 
