@@ -10,7 +10,19 @@ from typing import NoReturn
 
 from absl import flags
 
-from metashot.cli import benchmark, compare, embed, evaluate, predict, prepare, pretrain, reproduce, train
+from metashot.cli import (
+    benchmark,
+    compare,
+    embed,
+    evaluate,
+    inspect,
+    predict,
+    prepare,
+    pretrain,
+    reproduce,
+    sweep,
+    train,
+)
 from metashot.utils.errors import Interrupted, MetashotError, UserError, did_you_mean, on_a_command_line
 from metashot.utils.runtime import keep_freed_memory
 from metashot.version import __version__
@@ -25,6 +37,8 @@ COMMANDS: dict[str, ModuleType] = {
     "reproduce": reproduce,
     "compare": compare,
     "benchmark": benchmark,
+    "sweep": sweep,
+    "inspect": inspect,
 }
 
 

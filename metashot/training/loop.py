@@ -17,7 +17,7 @@ from metashot.training.board import Board
 from metashot.training.job import Job
 from metashot.training.signals import deferred_signals
 from metashot.utils.console import ProgressDisplay, say
-from metashot.utils.errors import Interrupted, UserError
+from metashot.utils.errors import Diverged, Interrupted, UserError
 
 
 class Trainer:
@@ -38,7 +38,7 @@ class Trainer:
             rates = list(self.settings.inner_rates)
             if self.progress.step > 1 or not rates:  # the outer rate has had no effect on the first step
                 rates.append("learning_rate")
-            raise UserError(
+            raise Diverged(
                 f"Training diverged at step {self.progress.step}: {error}. The last good checkpoint{saved} "
                 f"is intact in {self.folder.path}. Start a run with a lower {' or '.join(rates)}, by --set."
             ) from None

@@ -1,0 +1,73 @@
+"""Says in a few lines what a run, a backbone or a user's data is. It trains and scores nothing."""
+
+from pathlib import Path
+
+from metashot.data.catalogue import image_set_in, located
+from metashot.data.labelled import Dataset
+from metashot.runs.folder import BACKBONE_FILE, SHIPPED, RunFolder, open_trained
+from metashot.runs.inputs import read_inputs
+from metashot.utils.errors import UserError, some_of
+from metashot.utils.files import UNREADABLE_ARCHIVE, is_keras_file, read_archive
+
+
+def _of_run(name: str) -> list[str]:
+    trained = open_trained(name, "inspect")
+    run, progress = trained.checkpoint.run, trained.progress
+    settings = run.settings
+    lines = [
+        f"A run of {run.preset} ({settings.method}), {settings.summary}.",
+        f"It has trained {progress.step:,} of {settings.steps:,} steps of {settings.batch_size} {settings.unit}, "
+        f"on the {' and '.join(run.trained_on)} classes of {run.data['name']} ({run.data['origin']}).",
+    ]
+    if backbone := run.data.get("backbone"):
+        lines.append("It stands on {name} ({revision}) at {image_size} pixels.".format(**backbone))
+    if progress.best:
+        lines.append("Its best validation accuracy is {accuracy:.2f}%, at step {step:,}.".format(**progress.best))
+    caveats = [*run.data["caveats"], *(caveat.text for caveat in run.shortfall(progress.step))]
+    return lines + [f"Note: {caveat}" for caveat in caveats]
+
+
+def _of_backbone(name: str) -> list[str]:
+    from metashot.runs.backbones import open_backbone  # only this needs TensorFlow
+
+    backbone = open_backbone(name)
+    classes, numbers = backbone.history.trained_on, sum(array.size for array in backbone.weights.values())
+    seen = "Its training classes are unknown." if classes is None else f"It was trained on {len(classes):,} classes."
+    lines = [f"A backbone: {backbone}, with {numbers:,} weights.", seen]
+    return lines + [f"Note: {caveat.text}" for caveat in backbone.history.caveats]
+
+
+def _of_data(dataset: Dataset) -> list[str]:
+    what = f"Features of width {dataset.row_shape[0]:,}" if len(dataset.row_shape) == 1 else "Images"
+    lines = [f"{what}: {dataset.origin}."]
+    for name, split in dataset.splits.items():
+        least, most = split.counts.min(), split.counts.max()
+        rows = f"{least:,}" if least == most else f"{least:,} to {most:,}"
+        lines.append(f"  {name}: {len(split.classes):,} classes of {rows} rows, namely {some_of(split.classes, 3)}")
+    if dataset.class_split:
+        lines.append(f"The split of the classes: {dataset.class_split}.")
+    return lines + [f"Note: {caveat.text}" for caveat in dataset.caveats]
+
+
+def _record_in(path: Path) -> dict[str, object]:
+    """Of one of our own archives; or nothing."""
+    try:
+        return read_archive(path, with_arrays=False)[0] if path.is_file() else {}
+    except UNREADABLE_ARCHIVE:
+        return {}
+
+
+def describe(name: str) -> list[str]:
+    path = Path(name).expanduser()
+    record = _record_in(path)
+    if name.startswith(SHIPPED) or "preset" in record or (path.is_dir() and RunFolder(path).has_begun):
+        return _of_run(name)
+    if name.startswith("hf://") or "architecture" in record or is_keras_file(path):
+        return _of_backbone(name)
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Name a run, a backbone, a file of features or a folder of data.")
+    dataset, _ = located(path, None)
+    if path.is_dir() and dataset == "folder":
+        dataset = image_set_in(path)
+    lines = _of_data(read_inputs(dataset, path).files)
+    return lines + _of_backbone(name) if (path / BACKBONE_FILE).is_file() else lines
