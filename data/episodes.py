@@ -1,6 +1,6 @@
 """Episodes as a tf.data pipeline: row numbers are sampled first, and rows gathered last."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,10 @@ import tensorflow as tf
 from metashot.data.labelled import LabelledSet
 from metashot.data.protocol import OUTLIER, Protocol
 from metashot.data.sampling import TaskSampler
+from metashot.data.task_files import ListedTask
 from metashot.data.tasks import TaskShape
+
+_LISTED_AT_ONCE = 1_000
 
 
 class Episodes(NamedTuple):
@@ -61,6 +64,20 @@ class EpisodeSource:
 
     def described_batches(self, batch_size: int, count: int) -> tf.data.Dataset:
         return self._each(0, count, lambda index: self._batch(index * batch_size, batch_size))
+
+    def listed(self, count: int) -> Iterator[ListedTask]:
+        """The first tasks of its one labelled set, without their pixels or features."""
+        (pool,), (way, shot, _) = self._pools, self.shape
+        places = np.zeros(pool.order.max() + 1, int)
+        places[pool.order] = np.arange(len(pool.order))
+        for first in range(0, count, _LISTED_AT_ONCE):
+            draw = self._sample(tf.range(first, min(first + _LISTED_AT_ONCE, count), dtype=tf.int64))
+            for rows, turns, key, classes in zip(*(part.numpy() for part in draw[1:]), strict=True):
+                counts = self.protocol.counts(self.shape, self.drawn_shape.query, key)
+                query = [places[rows[label, shot : shot + counts[label]]] for label in range(way)]
+                yield ListedTask(
+                    classes, list(places[rows[:, :shot]]), query, turns if pool.quarter_turns else 0 * turns
+                )
 
     @staticmethod
     def _each(first: int, count: int, make: Callable[[tf.Tensor], object]) -> tf.data.Dataset:

@@ -191,6 +191,8 @@ def evaluate(
     shuffle: str | None = None,
     tune: bool = False,
     predictions: PathLike | None = None,
+    episodes: PathLike | None = None,
+    save_episodes: PathLike | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
     """Scores a run, or a head, or a head on a run's backbone, beside the nearest centroid on the same tasks.
@@ -215,6 +217,8 @@ def evaluate(
         shuffle: `"in_class"` or `"between_classes"`, for AWGIM's Table 3.
         tune: Whether to choose the head's settings on the validation classes.
         predictions: A CSV file to write, with every query's true and predicted class.
+        episodes: A JSON file of tasks to score, in place of drawn ones.
+        save_episodes: A JSON file to write, with the tasks that were scored.
         device: `"auto"`, `"cpu"` or `"gpu"`.
 
     Returns:
@@ -244,11 +248,12 @@ def evaluate(
         inductive=inductive,
         shuffle=shuffle,
         tune=tune,
+        episodes=episodes,
         device=device,
     )
     from metashot.evaluation.evaluate import evaluate as carry_out
 
-    return carry_out(asked, predictions).to_json()
+    return carry_out(asked, predictions, save_episodes).to_json()
 
 
 @private_randomness()

@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib
 import pytest
 
-from metashot import main
+from metashot import evaluate, main
 from tests.helpers import ROOT, own_register
 from tools import reference_page, results_page
 
@@ -42,13 +42,15 @@ def test_the_new_method_trains_and_learns_as_its_page_has_it(monkeypatch):
 
 @pytest.mark.usefixtures("elsewhere", "eagerly")
 def test_ones_own_features_are_scored_trained_on_and_swept_as_their_page_has_it(capsys):
-    saving, scoring, settings, training, sweeping = blocks("own_work.md")
-    exec(saving, {})
+    saving, scoring, listing, own_tasks, settings, training, sweeping = blocks("own_work.md")
+    exec(saving, names := {})
     Path("mine.toml").write_text(settings)
-    for line in (scoring + training + sweeping).splitlines():
-        fewer = [] if line.split()[1] in ("inspect", "train") else ["--tasks=20"]
+    for line in (scoring + listing + training + sweeping).splitlines():
+        fewer = [] if line.split()[1] in ("inspect", "train") or "--episodes" in line else ["--tasks=20"]
         assert main([*shlex.split(line)[1:], *fewer]) == 0, line
     assert "train: 10 classes of 20 rows" in capsys.readouterr().out
+    exec(own_tasks, names)
+    assert evaluate(method="centroid", dataset="features.npz", episodes="mine.json")["way"] == 3
     for name in ("sweep", "ridge"):
         assert json.loads(Path("runs", name, "sweep.json").read_text())["test"]["accuracy"] > 50
 

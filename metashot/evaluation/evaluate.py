@@ -1,27 +1,29 @@
 """From what is asked to its result."""
 
+import json
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
+from metashot.data.task_files import TaskFile, tasks_to_json
 from metashot.evaluation.caveats import caveats_of
 from metashot.evaluation.papers import compare_with_paper
 from metashot.evaluation.request import Evaluation
 from metashot.evaluation.result import Result
-from metashot.evaluation.scoring import Tasks, score, tuned
+from metashot.evaluation.scoring import Tasks, drawn_tasks, score, tuned
 from metashot.evaluation.subjects import Subject, head_subject, run_subject
 from metashot.heads.predictor import Predictor, check_inductive
 from metashot.runs.folder import Trained, open_trained
 from metashot.runs.restoring import code_behind
 from metashot.training.devices import one_device
 from metashot.utils.errors import UserError
-from metashot.utils.outputs import OutputFile, PathLike, holds
+from metashot.utils.outputs import OutputFile, PathLike, check_apart, holds
 from metashot.utils.randomness import private_randomness
 from metashot.utils.reuse import ALL_CODE, file_digest, reuse_key, users_code
 
-_WHERE = ("ckpt", "backbone", "data_dir", "dataset", "settings", "device")  # the key has what they lead to
+_WHERE = ("ckpt", "backbone", "data_dir", "dataset", "settings", "episodes", "device")  # the key has what they lead to
 
 
 def _open_run(asked: Evaluation) -> Trained | None:
@@ -49,6 +51,7 @@ def _key(asked: Evaluation, subject: Subject) -> str:
     return reuse_key(
         ALL_CODE,
         asked={name: value for name, value in vars(asked).items() if name not in _WHERE},
+        episodes=asked.episodes and TaskFile(Path(asked.episodes).expanduser()).digest,
         tuned_but=sorted(asked.changes) if asked.tune else None,
         settings=[subject.settings, subject.tested.data_options, subject.tested.summary, subject.tested.query],
         data=inputs.described(asked.split).provenance(),
@@ -98,23 +101,61 @@ def _data(subject: Subject, split: str, row_shape: list[int]) -> dict[str, Any]:
     return data
 
 
+def _folder(subject: Subject) -> Path:
+    """From which the paths in a file of tasks start."""
+    found = subject.tested.source.find(subject.inputs.root) or subject.inputs.root
+    return found.parent if found.is_file() else found
+
+
+def _listed_tasks(file: TaskFile, subject: Subject, tasks: Tasks) -> Tasks:
+    listed = file.tasks_in(subject.inputs.files.split(tasks.split), _folder(subject))
+    if subject.trained and getattr(subject.tested, "fixed_way", False):
+        for number, task in enumerate(listed):
+            if len(task.classes) != subject.tested.way:
+                raise UserError(
+                    f"{file.path}, task {number} (counted from 0) has {len(task.classes)} classes, and this run's "
+                    f"output layer has one unit for each of {subject.tested.way}. Use another method."
+                )
+    return replace(tasks, count=len(listed), listed=listed)
+
+
+def _shape(subject: Subject, tasks: Tasks) -> dict[str, Any]:
+    if not tasks.listed:
+        return {"way": subject.tested.way, "shot": subject.tested.shot, "query": subject.tested.query}
+    return {
+        "way": max(len(task.classes) for task in tasks.listed),
+        "shot": max(len(rows) for task in tasks.listed for rows in task.support),
+        "query": max(len(rows) for task in tasks.listed for rows in task.query),
+    }
+
+
 @private_randomness()
-def evaluate(asked: Evaluation, predictions: PathLike | None = None) -> Result:
-    trained, target = _open_run(asked), None
+def evaluate(asked: Evaluation, predictions: PathLike | None = None, save_episodes: PathLike | None = None) -> Result:
+    trained, target, tasks_target = _open_run(asked), None, None
+    file = TaskFile(Path(asked.episodes).expanduser()) if asked.episodes else None
+    backbone = asked.backbone if isinstance(asked.backbone, str | Path) else None
+    inputs = [asked.ckpt, asked.data_dir or (trained and trained.data_dir), backbone, asked.episodes]
     if predictions:
-        backbone = asked.backbone if isinstance(asked.backbone, str | Path) else None
-        inputs = [asked.ckpt, asked.data_dir or (trained and trained.data_dir), backbone]
         target = OutputFile(predictions, "--predictions", holds(b"\xef\xbb\xbftask,file,true,predicted\r"), inputs)
+    if save_episodes:
+        if file or asked.outliers:
+            raise UserError("--save_episodes takes drawn tasks with no outliers. Leave --episodes and --outliers out.")
+        tasks_target = OutputFile(save_episodes, "--save_episodes", holds(b"{", b'"support":'), inputs)
+    check_apart(filter(None, (target, tasks_target)))
     devices, tasks = one_device(asked.device), Tasks(asked.split, asked.tasks, asked.seed, asked.protocol)
     with devices.in_use("image_size"):
         subject = _subject(asked, trained)
         key, tuning = _key(asked, subject), None
         predictor = _predictor(asked, subject)
+        tasks = _listed_tasks(file, subject, tasks) if file else tasks
     with devices.in_use("--way, --shot or --query", "float32" if subject.head else subject.tested.precision):
         if asked.tune:
             subject, tuning = tuned(subject, asked.changes, tasks, devices)
             predictor = subject.predictor
         scored = score(subject, predictor, tasks, devices, target)
+    if tasks_target:
+        files = subject.inputs.files.split(tasks.split)
+        tasks_target.write(json.dumps(tasks_to_json(drawn_tasks(subject, tasks), files, _folder(subject))).encode())
 
     caveats = caveats_of(subject, asked) + scored.caveats
     result = Result(
@@ -124,10 +165,9 @@ def evaluate(asked: Evaluation, predictions: PathLike | None = None) -> Result:
         **scored.tally.scores(),
         ci95_classes=scored.tally.ci95_classes(),
         per_class=scored.tally.per_class(),
-        tasks=asked.tasks,
-        way=subject.tested.way,
-        shot=subject.tested.shot,
-        query=subject.tested.query,
+        tasks=tasks.count,
+        **_shape(subject, tasks),
+        episodes=file.digest if file else None,
         split=asked.split,
         seed=asked.seed,
         imbalance=asked.imbalance,

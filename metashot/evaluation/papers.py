@@ -107,5 +107,7 @@ def compare_with_paper(result: Result) -> dict[str, Any] | None:
     for name, value in protocol.items():
         if getattr(result, name) != value:
             reasons.append(f"tested with {name}={getattr(result, name)}, the paper with {value}")
+    if result.episodes:
+        reasons.append("tested on the tasks of a file")
     figure = {"source": table.source, "accuracy": cell.papers_value, "ci95": cell.papers_ci95}
     return {**figure, "comparable": not reasons, "reasons": reasons}

@@ -7,7 +7,10 @@ from typing import Any
 from metashot.data.labelled import ALL, SPLITS
 from metashot.data.protocol import Protocol
 from metashot.presets.limits import MAX_SEED, MAX_TASKS, MAX_WAY, check_choice, check_range
+from metashot.utils.errors import UserError
 from metashot.utils.outputs import PathLike
+
+_OF_DRAWN_TASKS = ("tasks", "way", "shot", "query", "seed", "imbalance", "outliers", "shuffle", "tune")
 
 
 def checked_protocol(split: str, seed: int, imbalance: float | None, outliers: int) -> Protocol:
@@ -39,11 +42,16 @@ class Evaluation:
     inductive: bool = False
     shuffle: str | None = None
     tune: bool = False
+    episodes: PathLike | None = None
     device: str = "auto"
 
     def __post_init__(self) -> None:
         checked_protocol(self.split, self.seed, self.imbalance, self.outliers)
         check_range("--tasks", self.tasks, 2, MAX_TASKS)
+        if self.episodes:
+            idle = [name for name in _OF_DRAWN_TASKS if getattr(self, name) != getattr(Evaluation, name)]
+            if idle := idle or [name for name in _OF_DRAWN_TASKS if name in self.settings]:
+                raise UserError(f"--{idle[0]} does not go with --episodes, whose file fixes the tasks. Leave it out.")
 
     @property
     def protocol(self) -> Protocol:

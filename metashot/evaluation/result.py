@@ -60,6 +60,7 @@ class Result:
     seed: int
     imbalance: float | None = None
     outliers: int = 0
+    episodes: str | None = None  # a digest of the file that listed them; way, shot and query are then the largest
     # What was scored.
     transductive: bool
     baseline: dict[str, Any] = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """Scores a subject on its tasks, beside the nearest centroid."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import product
@@ -13,6 +13,7 @@ from metashot.data.caveats import Caveat, Kind
 from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.protocol import Protocol
+from metashot.data.task_files import ListedTask
 from metashot.data.tasks import TaskShape
 from metashot.evaluation.subjects import Subject
 from metashot.evaluation.tally import Listener, QueryTally, predictions_file
@@ -24,6 +25,7 @@ from metashot.training.devices import Devices
 from metashot.training.evaluator import Evaluator
 from metashot.training.job import VALIDATION_SEED
 from metashot.training.plan import plan_for
+from metashot.training.task_groups import ListedEvaluator
 from metashot.utils.errors import Diverged, UserError
 from metashot.utils.outputs import OutputFile
 from metashot.utils.statistics import mean_and_ci95
@@ -37,6 +39,7 @@ class Tasks:
     count: int
     seed: int
     protocol: Protocol
+    listed: Sequence[ListedTask] = ()  # from a file, in place of drawn ones
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,22 @@ def _source(subject: Subject, pool: LabelledSet, tasks: Tasks) -> EpisodeSource:
     return EpisodeSource([pool], shape, tasks.seed, tasks.split, protocol=tasks.protocol)
 
 
+def _evaluator(
+    subject: Subject, predictor: Predictor, pool: LabelledSet, tasks: Tasks, devices: Devices
+) -> Evaluator | ListedEvaluator:
+    if tasks.listed:
+        return ListedEvaluator(predictor, pool, tasks.listed)
+    source = _source(subject, pool, tasks)
+    at_once = getattr(subject.tested, "tasks_per_group", 0) or _TASKS_ON_A_GPU
+    plan = plan_for(predictor, source.shape, source.row_shape, vectorize=at_once if devices.kind == "gpu" else 0)
+    return Evaluator(predictor, source, tasks.count, plan)
+
+
+def drawn_tasks(subject: Subject, tasks: Tasks) -> Iterator[ListedTask]:
+    """Those that `score` scores."""
+    return _source(subject, subject.inputs.rows(subject.inputs.files.split(tasks.split)), tasks).listed(tasks.count)
+
+
 def _tally(
     subject: Subject,
     predictor: Predictor,
@@ -63,10 +82,7 @@ def _tally(
     listener: Listener | None = None,
     probe: bool = False,
 ) -> QueryTally:
-    source, tally = _source(subject, pool, tasks), QueryTally(pool.classes)
-    at_once = getattr(subject.tested, "tasks_per_group", 0) or _TASKS_ON_A_GPU
-    plan = plan_for(predictor, source.shape, source.row_shape, vectorize=at_once if devices.kind == "gpu" else 0)
-    evaluator = Evaluator(predictor, source, tasks.count, plan)
+    evaluator, tally = _evaluator(subject, predictor, pool, tasks, devices), QueryTally(pool.classes)
     if probe and not predictor.transductive and evaluator.sees_other_queries():
         raise false_claim(subject.name)
     try:
@@ -138,10 +154,11 @@ def score(
 ) -> Scored:
     inputs, caveats = subject.inputs, []
     files = inputs.files.split(tasks.split)
-    source = _source(subject, files, tasks)  # it refuses an impossible task before any embedding
-    if tasks.protocol.imbalance and source.drawn_shape.query < source.shape.way * source.shape.query:
-        text = f"no class gives more than {source.drawn_shape.query} queries, as the smallest has no more rows"
-        caveats.append(Caveat(Kind.CAPPED_QUERIES, text))
+    if not tasks.listed:
+        source = _source(subject, files, tasks)  # it refuses an impossible task before any embedding
+        if tasks.protocol.imbalance and source.drawn_shape.query < source.shape.way * source.shape.query:
+            text = f"no class gives more than {source.drawn_shape.query} queries, as the smallest has no more rows"
+            caveats.append(Caveat(Kind.CAPPED_QUERIES, text))
     pool = inputs.rows(files)
     if subject.head:
         pool, conditioning = _prepare(subject.head, inputs.base(whole=False), pool)

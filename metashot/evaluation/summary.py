@@ -17,10 +17,10 @@ def summarize(result: Result) -> str:
 
     if result.imbalance:
         mode += f", imbalanced with α = {result.imbalance:g}"
-    lines = [
-        "{preset}: {tasks:,} {split} tasks, {way}-way {shot}-shot, {query} queries a class, ".format(**vars(result))
-        + mode
-    ]
+    shape = f"{result.way}-way {result.shot}-shot, {result.query} queries a class"
+    if result.episodes:
+        shape = f"from a file, at most {shape}"
+    lines = [f"{result.preset}: {result.tasks:,} {result.split} tasks, {shape}, {mode}"]
     if result.trained_on:
         lines.append(
             f"Trained for {result.steps_trained:,} steps on the {' and '.join(result.trained_on)} classes. "

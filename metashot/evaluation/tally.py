@@ -43,6 +43,8 @@ class QueryTally:
 
     def ci95_classes(self) -> float | None:
         """An interval that also allows for the draw of the classes and of their images."""
+        if len({classes.shape[1] for classes in self._classes_of_tasks}) > 1:  # the way varies
+            return None
         return ci95_over_groups(np.array(self.per_task), np.concatenate(self._classes_of_tasks), len(self._classes))
 
     def per_class(self) -> dict[str, float]:

@@ -36,11 +36,15 @@ def results_on_same_tasks(names: Sequence[str], asked: Evaluation) -> list[tuple
     runs = {name: open_trained(name, "compare", scored=True) for name in names if name not in files}
     for name, stored in files.items():
         _check_flags_fit(name, stored, asked)
+        if stored.episodes and runs:
+            raise UserError(
+                f"{name} is on the tasks of a file. Evaluate each run on that file, and compare the results."
+            )
     if files:
         tasks = tasks_of(next(iter(files.values())))
     else:
         first = runs[names[0]].checkpoint.run.settings
-        tasks = {"split": asked.split, "seed": asked.seed, **asked.protocol._asdict()}
+        tasks = {"split": asked.split, "seed": asked.seed, "episodes": None, **asked.protocol._asdict()}
         tasks |= {"shot": asked.shot or first.shot, "query": asked.query or first.query}
     data_dirs = [asked.data_dir] if asked.data_dir else [*(run.data_dir for run in runs.values()), None]
 

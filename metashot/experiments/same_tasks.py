@@ -31,7 +31,8 @@ def source_of(result: Result | Stated, split: str) -> str:
 
 
 def tasks_of(result: Result) -> dict[str, Any]:
-    return {key: getattr(result, key) for key in ("way", "split", "shot", "query", "seed", "imbalance", "outliers")}
+    keys = ("way", "split", "shot", "query", "seed", "imbalance", "outliers", "episodes")
+    return {key: getattr(result, key) for key in keys}
 
 
 def _source_at_usual_size(stated: Stated, data_dirs: Sequence[DataDir]) -> str:
@@ -69,6 +70,8 @@ def _why_sources_differ(first: Stated, second: Stated, split: str) -> str:
 def check_same_tasks(all_stated: Sequence[Stated], data_dirs: Sequence[DataDir]) -> None:
     """`data_dirs` are where the images may be, in case they were scored at different sizes."""
     sources = [source_of(stated, stated.tasks["split"]) for stated in all_stated]
+    if all(stated.tasks["episodes"] for stated in all_stated):  # the file names the rows, in any features of them
+        sources = [""] * len(sources)
     if len(set(sources)) > 1:
         sources = [_source_at_usual_size(stated, data_dirs) for stated in all_stated]
     first = all_stated[0]

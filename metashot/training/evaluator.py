@@ -1,13 +1,16 @@
 """Scores any predictor on fixed tasks. It gives the predictor no way to learn a query's class but from the query."""
 
 import math
-from collections.abc import Iterator
+import typing
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from metashot.data.episodes import Episodes, EpisodeSource
+from metashot.data.episodes import EpisodeBatch, Episodes
+from metashot.data.protocol import Protocol
+from metashot.data.tasks import TaskShape
 from metashot.heads.predictor import Predictor
 from metashot.models import noise
 from metashot.training.plan import Plan, plan_for
@@ -26,11 +29,21 @@ class Scores(NamedTuple):
     logits: Any  # [B,Q,N]
 
 
+class TaskSource(typing.Protocol):
+    """What an evaluator needs of an `EpisodeSource`."""
+
+    shape: TaskShape
+    row_shape: tuple[int, ...]
+    protocol: Protocol
+
+    def described_batches(self, batch_size: int, count: int) -> Iterable[EpisodeBatch]: ...
+
+
 class Evaluator:
     """Tasks 0 to `tasks - 1` of a source. It compiles once, and can be run again as the weights change."""
 
     def __init__(
-        self, predictor: Predictor, source: EpisodeSource, tasks: int, plan: Plan | None = None, with_loss: bool = False
+        self, predictor: Predictor, source: TaskSource, tasks: int, plan: Plan | None = None, with_loss: bool = False
     ) -> None:
         self._predictor, self._source, self._tasks = predictor, source, tasks
         plan = plan or plan_for(predictor, source.shape, source.row_shape)

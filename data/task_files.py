@@ -1,0 +1,122 @@
+"""Tasks as a JSON file, so that other code can score ours, and we can score its."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from metashot.data.images.list_tables import parts_of
+from metashot.data.labelled import LabelledSet
+from metashot.data.names import composed
+from metashot.utils.errors import DataError
+
+Row = int | str
+
+
+class ListedTask(NamedTuple):
+    """Its rows are places in a labelled set's `order`, so they hold for that set's features too."""
+
+    classes: np.ndarray  # [N], each label's place among the set's classes
+    support: list[np.ndarray]  # for each label
+    query: list[np.ndarray]
+    turns: np.ndarray  # [N]
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """Its classes, support rows and queries."""
+        return len(self.classes), sum(map(len, self.support)), sum(map(len, self.query))
+
+
+class _StoredTask(msgspec.Struct):
+    support: dict[str, list[Row]]
+    query: dict[str, list[Row]]
+    turns: dict[str, Annotated[int, msgspec.Meta(ge=0, le=3)]] = {}
+
+
+class _Stored(msgspec.Struct):
+    tasks: list[_StoredTask]
+
+
+def _rows_in_words(pool: LabelledSet, folder: Path) -> list[Row]:
+    """For each place in `order`: an image's path within the data set, or a feature's row number."""
+    if not pool.pictures:
+        return pool.order.tolist()
+    paths = map(Path, pool.names_of_rows(pool.order))
+    return [(path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix() for path in paths]
+
+
+def tasks_to_json(tasks: Iterable[ListedTask], pool: LabelledSet, folder: Path) -> dict[str, Any]:
+    rows, stored = _rows_in_words(pool, folder), []
+    for task in tasks:
+        names = [pool.classes[number] for number in task.classes]
+        one: dict[str, Any] = {}
+        for half, places in (("support", task.support), ("query", task.query)):
+            one[half] = {name: [rows[place] for place in its] for name, its in zip(names, places, strict=True)}
+        if task.turns.any():
+            one["turns"] = dict(zip(names, task.turns.tolist(), strict=True))
+        stored.append(one)
+    return {"format_version": 1, "tasks": stored}
+
+
+class _Places:
+    """Finds a row of a class. A path may start with more folders than ours, or with fewer."""
+
+    def __init__(self, pool: LabelledSet, folder: Path) -> None:
+        self._pool, self._numbers = pool, {composed(name): number for number, name in enumerate(pool.classes)}
+        self._by_name = defaultdict[tuple[int, str], list[tuple[tuple[str, ...], int]]](list)
+        for place, (label, row) in enumerate(zip(pool.labels.tolist(), _rows_in_words(pool, folder), strict=True)):
+            parts = parts_of(composed(str(row)))
+            self._by_name[label, parts[-1]].append((parts, place))
+
+    def of_class(self, name: str) -> int:
+        if composed(name) not in self._numbers:
+            raise ValueError(f"{name!r} is no class of {self._pool.source}. If it is in another split, add --split=all")
+        return self._numbers[composed(name)]
+
+    def of_row(self, name: str, row: Row) -> int:
+        parts = parts_of(composed(str(row))) or ("",)
+        namesakes = self._by_name.get((self.of_class(name), parts[-1]), [])
+        found = [place for own, place in namesakes if own[-len(parts) :] == parts[-len(own) :]]
+        if len(found) != 1:
+            raise ValueError(f"{row!r} is not one of the rows of {name!r} in {self._pool.source}")
+        return found[0]
+
+
+def _listed(task: _StoredTask, places: _Places) -> ListedTask:
+    if strangers := sorted((task.query.keys() | task.turns.keys()) - task.support.keys()):
+        raise ValueError(f"the class {strangers[0]!r} has no support")
+    if len(task.support) < 2 or not all(task.support.values()) or not any(task.query.values()):
+        raise ValueError("it needs two classes or more, support rows for each, and a query")
+    support = [np.array([places.of_row(name, row) for row in rows], int) for name, rows in task.support.items()]
+    query = [np.array([places.of_row(name, row) for row in task.query.get(name, [])], int) for name in task.support]
+    for name, its_support, its_query in zip(task.support, support, query, strict=True):
+        if (in_both := np.isin(its_query, its_support)).any():
+            raise ValueError(f"{task.query[name][in_both.argmax()]!r} is in both the support and the query")
+    classes = np.array([places.of_class(name) for name in task.support])
+    return ListedTask(classes, support, query, np.array([task.turns.get(name, 0) for name in task.support]))
+
+
+class TaskFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._tasks = msgspec.convert(json.loads(path.read_bytes()), _Stored).tasks
+        except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+            raise DataError(f"--episodes: {path} cannot be read as a file of tasks: {error}.") from None
+        if len(self._tasks) < 2:
+            raise DataError(f"--episodes: {path} has fewer than two tasks, and an interval takes two. Add more.")
+        self.digest = hashlib.sha256(ascii(self._tasks).encode()).hexdigest()[:16]
+
+    def tasks_in(self, pool: LabelledSet, folder: Path) -> list[ListedTask]:
+        places, listed = _Places(pool, folder), []
+        for number, task in enumerate(self._tasks):
+            try:
+                listed.append(_listed(task, places))
+            except ValueError as error:
+                raise DataError(f"{self.path}, task {number} (counted from 0): {error}.") from None
+        return listed

@@ -1,0 +1,88 @@
+"""Scores tasks that a file lists. They may differ in shape, so those of one shape go through together."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import tensorflow as tf
+
+from metashot.data.episodes import EpisodeBatch
+from metashot.data.labelled import LabelledSet
+from metashot.data.protocol import Protocol
+from metashot.data.task_files import ListedTask
+from metashot.data.tasks import TaskShape
+from metashot.heads.predictor import Predictor
+from metashot.training.evaluator import Evaluator, Scores
+from metashot.training.plan import plan_for
+
+_WORTH_COMPILING = 100  # tasks of one shape
+
+
+class _Group:
+    """Tasks of equal sizes, in the place of an `EpisodeSource`."""
+
+    protocol = Protocol()
+
+    def __init__(self, pool: LabelledSet, tasks: Sequence[ListedTask]) -> None:
+        way, support, queries = tasks[0].sizes
+        self.shape, self.row_shape = TaskShape(way, -(-support // way), -(-queries // way)), pool.rows.shape[1:]
+        self._pool, self._tasks, self._batch_size = pool, tasks, 1
+
+    def described_batches(self, batch_size: int, count: int) -> "_Group":
+        self._batch_size = batch_size
+        return self
+
+    def _half(self, places: Sequence[np.ndarray], turns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Its rows, labels and row numbers."""
+        labels = np.repeat(np.arange(len(places), dtype=np.int32), list(map(len, places)))
+        numbers = self._pool.order[np.concatenate(places)]
+        rows = np.array(self._pool.rows[numbers])
+        for turn in (1, 2, 3) if len(self.row_shape) == 3 else ():
+            is_turned = turns[labels] == turn
+            rows[is_turned] = np.rot90(rows[is_turned], turn, axes=(1, 2))
+        return rows, labels, numbers
+
+    def _one(self, number: int) -> EpisodeBatch:
+        task = self._tasks[min(number, len(self._tasks) - 1)]  # the last batch is filled up, and cut after scoring
+        support, support_labels, support_rows = self._half(task.support, task.turns)
+        query, query_labels, query_rows = self._half(task.query, task.turns)
+        key, no_names = np.array([number, 0], np.uint32), np.zeros(0)
+        return EpisodeBatch(
+            support, support_labels, query, query_labels, key, task.classes, no_names, support_rows, query_rows
+        )
+
+    def __iter__(self) -> Iterator[EpisodeBatch]:
+        for first in range(0, len(self._tasks), self._batch_size):
+            tasks = [self._one(number) for number in range(first, first + self._batch_size)]
+            yield EpisodeBatch(*(tf.constant(np.stack(part)) for part in zip(*tasks, strict=True)))
+
+
+class ListedEvaluator:
+    """As an `Evaluator`, with one task to a batch, in the order of their file."""
+
+    def __init__(self, predictor: Predictor, pool: LabelledSet, tasks: Sequence[ListedTask]) -> None:
+        self._predictor, self._pool, self._tasks = predictor, pool, tasks
+        self._numbers_by_sizes = defaultdict[tuple[int, int, int], list[int]](list)
+        for number, task in enumerate(tasks):
+            self._numbers_by_sizes[task.sizes].append(number)
+
+    def _evaluator(self, numbers: Sequence[int]) -> Evaluator:
+        group = _Group(self._pool, [self._tasks[number] for number in numbers])
+        plan = plan_for(self._predictor, group.shape, group.row_shape)
+        plan = replace(plan, jit_compile=plan.jit_compile and len(numbers) >= _WORTH_COMPILING)
+        return Evaluator(self._predictor, group, len(numbers), plan)
+
+    def sees_other_queries(self) -> bool:
+        most_queries = max(range(len(self._tasks)), key=lambda number: self._tasks[number].sizes[2])
+        return self._tasks[most_queries].sizes[2] > 1 and self._evaluator([most_queries]).sees_other_queries()
+
+    def batches(self) -> Iterator[tuple[Scores, dict[str, np.ndarray]]]:
+        scored = {}
+        for numbers in self._numbers_by_sizes.values():
+            remaining = iter(numbers)
+            for scores, described in self._evaluator(numbers).batches():
+                for one in (slice(place, place + 1) for place in range(len(scores.right))):
+                    its_scores = Scores(*(part[one] for part in scores))
+                    scored[next(remaining)] = its_scores, {name: part[one] for name, part in described.items()}
+        return (scored[number] for number in range(len(self._tasks)))

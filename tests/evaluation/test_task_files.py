@@ -1,0 +1,85 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import metashot
+from metashot import DataError, UserError
+from tests.data.images import samples
+
+LABELS = np.repeat(np.arange(5), 6)
+FEATURES = np.random.default_rng(0).normal(size=(30, 4)) + np.eye(5, 4)[LABELS]
+UNEVEN = [
+    {"support": {"2": [12, 13, 14], "0": [0]}, "query": {"0": [1, 2, 3], "2": [15]}},
+    {"support": {"1": [6], "3": [18, 19], "4": [24]}, "query": {"4": [25, 26], "1": [7, 8, 9]}},
+    {"support": {"4": [28, 29], "1": [10, 11]}, "query": {"4": [24, 25], "1": [6, 7]}},
+]
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch, eagerly):
+    monkeypatch.chdir(tmp_path)
+
+
+def on_tasks(tasks, features=FEATURES, **more):
+    Path("tasks.json").write_text(json.dumps({"tasks": tasks}), "utf-8-sig")
+    plain = {"method": "simpleshot", "settings": {"transform": "UN"}}
+    return metashot.evaluate(**plain, dataset=(features, LABELS), episodes="tasks.json", **more)
+
+
+@pytest.mark.parametrize("data", ["features", "omniglot"])
+def test_saved_tasks_give_the_same_score_on_every_task(data):
+    where = {"dataset": (FEATURES, LABELS)}
+    if data == "omniglot":
+        where = {"dataset": "omniglot", "data_dir": samples.write_omniglot(Path("omniglot")), "split": "all"}
+    drawn = metashot.evaluate(method="ridge", **where, way=2, query=2, tasks=9, imbalance=2, save_episodes="t.json")
+    listed = metashot.evaluate(method="ridge", **where, episodes="t.json")
+    assert len(set(drawn["per_task"])) > 1
+    assert (listed["per_task"], listed["per_class"]) == (drawn["per_task"], drawn["per_class"])
+    assert listed["baseline"]["per_task"] == drawn["baseline"]["per_task"]
+    text = Path("t.json").read_text()
+    assert ("turns" in text, str(Path.cwd()) in text) == (data == "omniglot", False)
+
+
+def test_uneven_tasks_are_scored_in_their_order_as_by_hand():
+    def by_hand(task):
+        means = {name: FEATURES[rows].mean(0) for name, rows in task["support"].items()}
+        right = [
+            name == min(means, key=lambda other, row=row: np.linalg.norm(FEATURES[row] - means[other]))
+            for name, rows in task["query"].items()
+            for row in rows
+        ]
+        return 100 * np.mean(right)
+
+    result = on_tasks(UNEVEN)
+    assert result["per_task"] == pytest.approx(list(map(by_hand, UNEVEN)))
+    assert [result[key] for key in ("tasks", "way", "shot", "query")] == [3, 3, 3, 3]
+
+
+def test_results_pair_if_their_file_is_the_same_whatever_their_features():
+    for name, tasks, features in (("a", UNEVEN, FEATURES), ("b", UNEVEN, FEATURES**3), ("c", UNEVEN[::-1], FEATURES)):
+        Path(f"{name}.json").write_text(json.dumps(on_tasks(tasks, features)))
+    assert len(metashot.compare("a.json", "b.json")["differences"]) == 1
+    with pytest.raises(UserError, match="their tasks differ: episodes"):
+        metashot.compare("a.json", "c.json")
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ({"0": [1, 0]}, "0 is in both the support and the query"),
+        ({"0": [99]}, "99 is not one of the rows of '0'"),
+        ({"0": [7]}, "7 is not one of the rows of '0'"),
+        ({"3": [18]}, "the class '3' has no support"),
+        ({}, "it needs .* a query"),
+    ],
+)
+def test_a_wrong_task_is_refused_with_its_number(query, message):
+    with pytest.raises(DataError, match=rf"task 1 \(counted from 0\): {message}"):
+        on_tasks([UNEVEN[0], UNEVEN[0] | {"query": query}])
+
+
+def test_a_flag_that_the_file_would_overrule_is_refused():
+    with pytest.raises(UserError, match="`shot` does not go with `episodes`"):
+        on_tasks(UNEVEN, shot=5)
