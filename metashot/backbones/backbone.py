@@ -16,6 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.backbones.architectures import build_architecture
+from metashot.backbones.onnx_network import ONNX, OnnxNetwork
 from metashot.data.caveats import Caveat, caveats_from_json, caveats_to_json
 from metashot.data.images.decoding import Crop, PixelFormat
 from metashot.data.leaks import Seen
@@ -100,6 +101,7 @@ class Backbone:
 
     def build(self, folded: bool = False) -> keras.Model:
         """A `folded` model is for inference only."""
+        self.check_is_tensorflows("be trained, or be a part of a Keras model")
         try:
             with private_randomness():
                 model = self._network(folded)
@@ -113,6 +115,16 @@ class Backbone:
         model.is_new = self.architecture.get("is_new", False)
         return model
 
+    def check_is_tensorflows(self, purpose: str) -> None:
+        if self.architecture["name"] == ONNX:
+            raise UserError(
+                f"{self.history.name} runs only in ONNX Runtime, as a frozen backbone. It cannot {purpose}."
+            )
+
+    @cached_property
+    def _onnx(self) -> OnnxNetwork:
+        return OnnxNetwork(self.weights["model"].tobytes(), self.architecture["scale"], self.history.name)
+
     @property
     def is_function(self) -> bool:
         """Whether its graph reads `variables`. That of any other holds its weights as constants."""
@@ -124,7 +136,9 @@ class Backbone:
 
     @cached_property
     def extract(self) -> Callable[[np.ndarray | tf.Tensor], tf.Tensor]:
-        """The graph behind `__call__`."""
+        """What is behind `__call__`: a graph, unless the model is in ONNX."""
+        if self.architecture["name"] == ONNX:
+            return lambda images: tf.constant(self._onnx(np.asarray(images)))
         with tf.init_scope():  # its first use may be in an export's graph
             if variables := self.variables:
                 return tf.function(lambda images: features_of(self.architecture, variables, images), autograph=False)

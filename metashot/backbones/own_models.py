@@ -1,4 +1,4 @@
-"""A user's Keras model as a backbone. It is given pixels from 0 to 255."""
+"""A user's own model as a backbone: in Keras, which is given pixels from 0 to 255, or in ONNX."""
 
 import json
 from pathlib import Path
@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from metashot.backbones.backbone import OWN_LAYERS, Backbone, History
+from metashot.backbones.onnx_network import ONNX, OnnxNetwork, file_and_scale, read_model
 from metashot.data.images.decoding import PixelFormat
 from metashot.models.backbones.hub import weights_of
 from metashot.models.network import as_backbone, is_statistic
@@ -50,3 +51,14 @@ def from_file(path: Path, usual: PixelFormat) -> Backbone:
     if type(model).__name__ == "FewShotModel":
         raise UserError(f"{path} is a whole few-shot model. For its backbone, name the run that it came from.")
     return from_model(model, path.name, usual)
+
+
+def from_onnx(name: str, usual: PixelFormat) -> Backbone:
+    """`name` is `FILE@SCALE`. The model's bytes stand as its one weight, so a run keeps its own copy."""
+    path, scale = file_and_scale(name)
+    model, label = read_model(path), f"{path.name}@{scale}"
+    network = OnnxNetwork(model, scale, label)
+    architecture = {"name": ONNX, "scale": scale, "has_fixed_size": bool(network.size)}
+    is_inverted = usual.inverted and network.channels == usual.channels
+    pixels = PixelFormat(network.size or usual.size, network.channels, is_inverted)
+    return Backbone(architecture, pixels, History(label, "as given", None), {"model": np.frombuffer(model, np.uint8)})

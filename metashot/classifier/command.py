@@ -24,6 +24,8 @@ def _fit(request: Request) -> tuple[Fitted, dict[str, Any]]:
         model = model.for_photos(request.support)
         return fit(model, read_support(model, request.support, earlier), given("method")), record["arguments"]
     model = open_model(given("backbone"), given("ckpt"), given("method"), given("whole_frame", False))
+    if request.outputs.keys() & {"export", "onnx", "tflite"}:
+        model.check_can_be_exported()
     if "export" in request.outputs:
         storage.check_needs_no_photos(model, request.keep_photos)
     model = model.for_photos(request.support)

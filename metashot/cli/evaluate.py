@@ -28,7 +28,10 @@ def define_flags(values: flags.FlagValues) -> None:
         "dataset", None, "A data set, or the path of photos or features. Default: the run's.", flag_values=values
     )
     flags.DEFINE_string(
-        "backbone", None, "For a head with no run: a run, hf://NAME or a .keras file.", flag_values=values
+        "backbone",
+        None,
+        "For a head with no run: a run, hf://NAME, a .keras file, or FILE.onnx@SCALE.",
+        flag_values=values,
     )
     define_set_flag(values)
     flags.DEFINE_bool("tune", False, "Choose the head's settings on the validation classes.", flag_values=values)

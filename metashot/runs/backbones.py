@@ -9,6 +9,7 @@ import numpy as np
 
 from metashot.backbones import own_models
 from metashot.backbones.backbone import Backbone
+from metashot.backbones.onnx_network import is_onnx
 from metashot.backbones.public import PREFIX, public_backbone
 from metashot.data.catalogue import why_missing
 from metashot.data.images.decoding import PixelFormat
@@ -46,7 +47,10 @@ def _of_run(name: str, data_dir: DataDir) -> Backbone:
 
 def backbone_for(name: Any, settings: RunSettings, data_dir: DataDir) -> Backbone:
     """At the size of image that the settings ask for."""
-    return open_backbone(name, settings.source.pixels(settings.image_size), data_dir).at_size(settings.image_size)
+    backbone = open_backbone(name, settings.source.pixels(settings.image_size), data_dir)
+    if getattr(settings, "trains_backbone", False):
+        backbone.check_is_tensorflows("be trained, so add --set=freeze_backbone=true")
+    return backbone.at_size(settings.image_size)
 
 
 def open_backbone(name: Any, usual: PixelFormat = PixelFormat(224, 3), data_dir: DataDir = None) -> Backbone:  # noqa: B008
@@ -59,6 +63,8 @@ def open_backbone(name: Any, usual: PixelFormat = PixelFormat(224, 3), data_dir:
     if name.startswith(SHIPPED):
         return _of_run(name, data_dir)
     path = Path(name).expanduser()
+    if is_onnx(name) and not path.is_dir():
+        return own_models.from_onnx(name, usual)
     if name in ARCHITECTURES and not path.exists():
         raise UserError(
             f"The backbone {name} starts from random weights, so it is of no use frozen. Let it train, with "
@@ -67,7 +73,7 @@ def open_backbone(name: Any, usual: PixelFormat = PixelFormat(224, 3), data_dir:
     if not path.exists():
         hint = f" A public model is named {PREFIX}{name}." if name.count("/") == 1 and not path.parent.exists() else ""
         raise UserError(
-            f"The backbone {path} does not exist. Name a run folder, a .keras file, or an architecture: "
+            f"The backbone {path} does not exist. Name a run folder, a .keras or .onnx file, or an architecture: "
             f"{', '.join(ARCHITECTURES)}.{hint}"
         )
     if (path / BACKBONE_FILE).is_file() and not RunFolder(path).has_begun:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from metashot.backbones.onnx_network import is_onnx
 from metashot.data.catalogue import image_set_in, located
 from metashot.data.labelled import Dataset
 from metashot.runs.folder import BACKBONE_FILE, SHIPPED, RunFolder, open_trained
@@ -62,7 +63,7 @@ def describe(name: str) -> list[str]:
     record = _record_in(path)
     if name.startswith(SHIPPED) or "preset" in record or (path.is_dir() and RunFolder(path).has_begun):
         return _of_run(name)
-    if name.startswith("hf://") or "architecture" in record or is_keras_file(path):
+    if name.startswith("hf://") or is_onnx(name) or "architecture" in record or is_keras_file(path):
         return _of_backbone(name)
     if not path.exists():
         raise UserError(f"{path} does not exist. Name a run, a backbone, a file of features or a folder of data.")

@@ -21,6 +21,7 @@ _ONE_IMAGE = tf.TensorSpec([1, None, None, 3], tf.uint8, "images")
 
 @contextmanager
 def _converting(fitted: Fitted, flag: str) -> Iterator[None]:
+    fitted.model.check_can_be_exported()
     logger = tf.get_logger()
     level = logger.level
     logger.setLevel(logging.ERROR)  # tf2onnx uses much that TensorFlow has deprecated

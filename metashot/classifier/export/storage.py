@@ -77,6 +77,7 @@ def write_arrays(
 
 
 def save(fitted: Fitted, target: OutputFolder, keep_photos: bool, **more: object) -> None:
+    fitted.model.check_can_be_exported()
     check_needs_no_photos(fitted.model, keep_photos)
     with target.writing() as staging:
         try:

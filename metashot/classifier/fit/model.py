@@ -80,6 +80,10 @@ class Model:
             caveats += self.source.run.shortfall(self.source.progress.step)
         return [caveat.text for caveat in caveats]
 
+    def check_can_be_exported(self) -> None:
+        if self.backbone:
+            self.backbone.check_is_tensorflows("be exported")
+
     def check_support(self, classes: int, photos: int) -> None:
         settings = self.source.run.settings if isinstance(self.source, Checkpoint) else None
         if isinstance(settings, Settings) and settings.fixed_way and classes != settings.way:
