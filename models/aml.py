@@ -59,14 +59,17 @@ class Prediction(NamedTuple):
 
 
 class AmlNetwork(Network):
-    """`neck` is "gate" (AML), "conv" (OML) or "none" (MAML). A CNN that does not pool ends in a spatial mean."""
+    """`neck` is "gate" (AML), "conv" (OML) or "none" (MAML). A CNN that does not pool ends in a spatial mean.
+
+    With no `way` it has no classifier, and gives the features in the place of the logits.
+    """
 
     attention_class: type[Affine] = ChannelAttention
     batch_statistics = True  # its batch norm uses those of the rows at hand
 
     def __init__(
         self,
-        way: int,
+        way: int | None,
         filters: int,
         pool: bool,
         gain: bool,
@@ -82,7 +85,7 @@ class AmlNetwork(Network):
         self.cnn = ConvNet(filters, pool, gain, padded, name="convnet")
         self.attention = self.attention_class(filters, name="gate") if neck == "gate" else None
         self.pointwise = PointwiseConv(filters, name="pointwise") if neck == "conv" else None
-        self.classifier = Affine(way, output_deviation, name="classifier")
+        self.classifier = Affine(way, output_deviation, name="classifier") if way else None
 
     @property
     def body(self) -> keras.Layer:
@@ -92,8 +95,9 @@ class AmlNetwork(Network):
         self.cnn.build(images_shape)
         if neck := self.attention or self.pointwise:
             neck.build((None, self.filters))
-        positions = self.cnn.positions(images_shape[1], images_shape[2])
-        self.classifier.build((None, positions * self.filters))
+        if self.classifier:
+            positions = self.cnn.positions(images_shape[1], images_shape[2])
+            self.classifier.build((None, positions * self.filters))
 
     def moments_of(self, images: tf.Tensor) -> list[Moments]:
         return self.cnn(tf.cast(images, self.compute_dtype) / 255)[1]
@@ -120,4 +124,4 @@ class AmlNetwork(Network):
             features = self.pointwise(features)
         rows = tf.reshape(features, [features.shape[0], -1]) if self.cnn.pool else tf.reduce_mean(features, [1, 2])
         rows = task_dropout(rows, self.dropout_rate, drawn_key(key, training))
-        return Prediction(self.classifier(rows), probes)
+        return Prediction(self.classifier(rows) if self.classifier else rows, probes)

@@ -30,12 +30,12 @@ class AaoModule(Network):
     """Channel attention, dropout and a classifier. The attention commutes with the spatial mean, so it takes vectors.
 
     `representation` is a backbone that trains with it, as under MAML on any backbone but conv4. With
-    `batch_statistics`, that one's batch norm uses those of the rows at hand.
+    `batch_statistics`, that one's batch norm uses those of the rows at hand. With no `way` it has no classifier.
     """
 
     def __init__(
         self,
-        way: int,
+        way: int | None,
         dropout_rate: float,
         neck: str = "gate",
         representation: keras.Model | None = None,
@@ -59,7 +59,7 @@ class AaoModule(Network):
         self.scale = FeatureScale(name="scale")
         self.attention = Affine(width, name="gate") if self.neck == "gate" else None
         self.pointwise = PointwiseConv(width, name="pointwise") if self.neck == "conv" else None
-        self.classifier = Affine(self.way, name="classifier")
+        self.classifier = Affine(self.way, name="classifier") if self.way else None
         for layer in (self.scale, self.attention, self.pointwise, self.classifier):
             if layer:
                 layer.build((None, width))
@@ -87,7 +87,8 @@ class AaoModule(Network):
             features = features * mask
         if self.pointwise:
             features = self.pointwise(features)
-        return Prediction(self.classifier(task_dropout(features, self.dropout_rate, key)), probes)
+        features = task_dropout(features, self.dropout_rate, key)
+        return Prediction(self.classifier(features) if self.classifier else features, probes)
 
     def embed(self, rows: tf.Tensor, moments: list[tf.Tensor] | None = None, key: Any = None) -> tf.Tensor:
         if not self.representation:

@@ -15,6 +15,7 @@ from metashot.evaluation.result import Result
 from metashot.evaluation.scoring import Tasks, drawn_tasks, score, tuned
 from metashot.evaluation.subjects import Subject, head_subject, run_subject
 from metashot.heads.predictor import Predictor, check_inductive
+from metashot.methods.catalogue import has_fixed_way
 from metashot.runs.folder import Trained, open_trained
 from metashot.runs.restoring import code_behind
 from metashot.training.devices import one_device
@@ -109,7 +110,7 @@ def _folder(subject: Subject) -> Path:
 
 def _listed_tasks(file: TaskFile, subject: Subject, tasks: Tasks) -> Tasks:
     listed = file.tasks_in(subject.inputs.files.split(tasks.split), _folder(subject))
-    if subject.trained and getattr(subject.tested, "fixed_way", False):
+    if subject.trained and has_fixed_way(subject.tested):
         for number, task in enumerate(listed):
             if len(task.classes) != subject.tested.way:
                 raise UserError(

@@ -10,6 +10,7 @@ from metashot.evaluation.request import Evaluation
 from metashot.heads.base import Head
 from metashot.heads.catalogue import head_named
 from metashot.heads.predictor import Predictor
+from metashot.methods.catalogue import has_fixed_way
 from metashot.presets.overrides import check_all_have_effect, override
 from metashot.presets.settings import DATA_SETTINGS, RunSettings, Settings
 from metashot.runs.backbones import backbone_for
@@ -122,7 +123,7 @@ def run_subject(trained: Trained, asked: Evaluation) -> Subject:
     if others := [name for name in asked.changes if name not in OF_THE_TASKS]:
         raise UserError(f"--set: a trained run's {others[0]} cannot change. It takes: {', '.join(OF_THE_TASKS)}.")
     shape = override(own, asked.changes)
-    if own.fixed_way and shape.way != own.way:
+    if has_fixed_way(own) and shape.way != own.way:
         raise UserError(
             f"--way={shape.way}: this run's output layer has one unit for each of the {own.way} classes "
             f"that it was trained to tell apart. Leave --way out, or train with --set=way={shape.way}."

@@ -25,7 +25,7 @@ class Aml(GradientLearner):
     def update_task(self, task: Episodes) -> Update:
         """The gradient, for θ and α, of the queries' loss after one task's adaptation."""
         with tf.GradientTape() as outer_tape, self.training_mode(task.key) as layers:
-            weights = self.initial_weights()  # θ
+            weights = self.first_weights(task.support, task.support_labels, self.settings.way)  # θ
 
             for step in range(self.settings.inner_steps):  # the paper takes one
                 adapting = {index: weights[index] for index in self.adapted}  # all but batch norm's

@@ -7,11 +7,16 @@ import keras
 from metashot import methods
 from metashot.backbones.architectures import build_architecture
 from metashot.methods.base import Learner, MakeBackbone
-from metashot.presets.settings import Settings
+from metashot.presets.settings import RunSettings, Settings
 from metashot.utils.discovery import named_classes
 from metashot.utils.randomness import private_randomness
 
 METHODS: dict[str, Any] = {learner.name: learner for learner in named_classes(methods, Learner)}
+
+
+def has_fixed_way(settings: RunSettings) -> bool:
+    """Whether a run with these settings takes only tasks of the way that it was trained for."""
+    return isinstance(settings, Settings) and METHODS[settings.method].fixed_way
 
 
 def build_learner(settings: Settings, row_shape: tuple[int, ...], pretrained: MakeBackbone | None = None) -> Learner:

@@ -20,12 +20,13 @@ from metashot.models import noise
 from metashot.models.aml import AmlNetwork, Prediction
 from metashot.models.losses import accuracy, cross_entropy
 from metashot.models.network import is_statistic
+from metashot.models.ops.products import linear
 from metashot.models.raml import AaoModule
 from metashot.models.training_mode import call_context
 from metashot.models.variables import named_variables
 from metashot.presets.settings import GradientSettings, Settings
 
-Weights = list[tf.Tensor]  # in the order of the network's trainable variables
+Weights = list[tf.Tensor]  # in the order of the network's trainable variables; then any of `output_layer`
 _OF_NORMS = ("offset", "gain", "beta", "gamma")
 
 
@@ -38,12 +39,14 @@ class GradientLearner(Learner):
     """Adapts a network to each task by gradient steps, and learns where to start. As it stands, it is MAML.
 
     A method changes `adapts`, to choose the weights; or `step` and `step_weights`, to transform their gradients.
+    With `fixed_way = False` the network ends in its features, and `output_layer` gives each task a layer on them.
     """
 
     settings_class: ClassVar[type[Settings]] = GradientSettings
     conv4_network: ClassVar[type[AmlNetwork]] = AmlNetwork  # the whole network, where the backbone is conv4
     output_module: ClassVar[type[AaoModule]] = AaoModule  # on any other backbone, or on features
     has_gain: ClassVar[bool] = False  # whether conv4's batch norm has one
+    fixed_way: ClassVar[bool] = True
     can_be_inspected = True
 
     def __init__(self, settings: Any, row_shape: tuple[int, ...], backbone: MakeBackbone | None) -> None:
@@ -67,6 +70,9 @@ class GradientLearner(Learner):
             if self.adapts(part, weight):
                 self.adapted[index] = self.step_weights(weight)
                 self._adapts_body |= part == "body"
+        if not self.fixed_way:
+            count = len(self.model.trainable_variables)
+            self.adapted |= {count: [], count + 1: []}  # the output layer's kernel and bias
 
     @classmethod
     def create(cls, settings: Settings, row_shape: tuple[int, ...], backbone: MakeBackbone | None) -> Learner:
@@ -75,7 +81,7 @@ class GradientLearner(Learner):
     def _make_conv4(self) -> AmlNetwork:
         settings = self.settings
         return self.conv4_network(
-            settings.way,
+            settings.way if self.fixed_way else None,
             settings.filters,
             pool=settings.downsample != "stride",
             gain=self.has_gain,
@@ -91,7 +97,8 @@ class GradientLearner(Learner):
         # A pre-trained backbone keeps its running statistics; a new one has none worth keeping.
         batch_statistics = body is not None and body.is_new and any(map(is_statistic, body.variables))
         dropout = getattr(settings, "dropout", 0.0)
-        return self.output_module(settings.way, dropout, settings.neck, body, batch_statistics, name="aao")
+        way = settings.way if self.fixed_way else None
+        return self.output_module(way, dropout, settings.neck, body, batch_statistics, name="aao")
 
     def _part_of(self, weight: keras.Variable) -> str:
         for part, layer in (("body", self.model.body), ("head", self.model.classifier)):
@@ -112,6 +119,10 @@ class GradientLearner(Learner):
     def step(self, gradient: tf.Tensor, *learned: keras.Variable) -> tf.Tensor:
         """Returns what an inner step subtracts from a weight."""
         return self.settings.inner_rate * gradient
+
+    def output_layer(self, features: tf.Tensor, labels: tf.Tensor, way: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """Where the way is not fixed: the first kernel [d,N] and bias [N], from one task's support features [S,d]."""
+        raise NotImplementedError
 
     def learned_for(self, weight: keras.Variable, group: str, start: Any) -> keras.Variable:
         """Returns a variable for `step_weights`, with the value `start`."""
@@ -139,16 +150,31 @@ class GradientLearner(Learner):
     def initial_weights(self) -> Weights:
         return [tf.convert_to_tensor(variable) for variable in self.model.trainable_variables]
 
-    def run(self, weights: Weights, rows: tf.Tensor, **options: Any) -> Prediction:
-        """The network has its dropout only where the options give it a `key`."""
+    def _task_layer(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Weights:
+        features = self._run_network(self.initial_weights(), support).logits
+        return list(self.output_layer(features, labels, way))
+
+    def first_weights(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Weights:
+        """Those from which one task's adaptation starts."""
+        return self.initial_weights() + ([] if self.fixed_way else self._task_layer(support, labels, way))
+
+    def _run_network(self, weights: Weights, rows: tf.Tensor, **options: Any) -> Prediction:
         frozen = [variable.value for variable in self.model.non_trainable_variables]
         with call_context(training=False):
             return self.model.stateless_call(weights, frozen, rows, **options)[0]
 
+    def run(self, weights: Weights, rows: tf.Tensor, **options: Any) -> Prediction:
+        """The network has its dropout only where the options give it a `key`."""
+        if self.fixed_way:
+            return self._run_network(weights, rows, **options)
+        *of_network, kernel, bias = weights
+        features, probes = self._run_network(of_network, rows, **options)
+        return Prediction(linear(features, kernel) + bias, probes)
+
     def ready_for_queries(self, weights: Weights, support: tf.Tensor) -> Adapted:
         if self.transductive or not self.model.batch_statistics:
             return Adapted(weights, [])
-        with keras.StatelessScope(list(zip(self.model.trainable_variables, weights, strict=True))):
+        with keras.StatelessScope(list(zip(self.model.trainable_variables, weights, strict=False))):
             return Adapted(weights, self.model.moments_of(support))
 
     def run_queries(self, adapted: Adapted, query: tf.Tensor, key: tf.Tensor | None = None) -> Prediction:
@@ -156,7 +182,7 @@ class GradientLearner(Learner):
 
     def loss(self, logits: tf.Tensor, labels: tf.Tensor, support_rows: int) -> tf.Tensor:
         """The cross-entropy, summed over rows and divided by the shot: the scale that the rates assume."""
-        return cross_entropy(logits, labels) * (labels.shape[-1] * self.settings.way / support_rows)
+        return cross_entropy(logits, labels) * (labels.shape[-1] * logits.shape[-1] / support_rows)
 
     def metrics(self, logits: tf.Tensor, task: Episodes) -> dict[str, tf.Tensor]:
         """The outer loss, its terms, and the accuracy."""
@@ -192,8 +218,8 @@ class GradientLearner(Learner):
 
     # Training.
 
-    def _task_logits(self, task: Episodes) -> tf.Tensor:
-        weights = self.initial_weights()
+    def _task_logits(self, task: Episodes, way: int) -> tf.Tensor:
+        weights = self.first_weights(task.support, task.support_labels, way)
         rows = self._inner_rows(task.support, noise.fork(task.key, "support"))
         for step in range(self.settings.inner_steps):
             weights = self._inner_step(weights, rows, task.support_labels, noise.fork(task.key, f"inner {step}"))
@@ -201,12 +227,12 @@ class GradientLearner(Learner):
         return self.run_queries(adapted, task.query, noise.fork(task.key, "query")).logits
 
     def training_logits(self, episodes: Episodes, way: int) -> tf.Tensor:
-        return self.for_each_task(self._task_logits, episodes)
+        return self.for_each_task(lambda task: self._task_logits(task, way), episodes)
 
     def update_task(self, task: Episodes) -> Update:
         """`update` for one task, whose tensors have no batch axis."""
         with tf.GradientTape() as tape, self.training_mode(task.key) as layers:
-            metrics = layers.with_losses(self.metrics(self._task_logits(task), task))
+            metrics = layers.with_losses(self.metrics(self._task_logits(task, self.settings.way), task))
         return Update(self.gradients(tape, metrics["loss/total"]), metrics, layers.statistics())
 
     def update(self, episodes: Episodes) -> Update:
@@ -214,17 +240,20 @@ class GradientLearner(Learner):
 
     # Testing.
 
-    def fine_tune(self, support: tf.Tensor, labels: tf.Tensor) -> Weights:
+    def fine_tune(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Weights:
         """The weights of each task of a batch, at test time. It changes no variable, and keeps no tape across steps."""
         rows = support if self.model.body is None else self.for_each_task(self._inner_rows, support)
+        first = [tf.broadcast_to(weight, [labels.shape[0], *weight.shape]) for weight in self.initial_weights()]
+        if not self.fixed_way:
+            first += self.for_each_task(lambda *task: self._task_layer(task[0], task[1], way), support, labels)
         return tf.while_loop(
             lambda step, _: step < (self.settings.test_inner_steps or self.settings.inner_steps),
             lambda step, weights: (step + 1, self.for_each_task(self._inner_step, weights, rows, labels)),
-            (0, [tf.broadcast_to(weight, [labels.shape[0], *weight.shape]) for weight in self.initial_weights()]),
+            (0, first),
         )[1]
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Adapted:
-        weights = self.fine_tune(support, labels)
+        weights = self.fine_tune(support, labels, way)
         if self.transductive or not self.model.batch_statistics:
             return Adapted(weights, [])
         return self.for_each_task(self.ready_for_queries, weights, support)
@@ -233,7 +262,8 @@ class GradientLearner(Learner):
         return self.for_each_task(self.run_queries, adapted, query).logits
 
     def inspect(self, episodes: Episodes) -> Inspection:
-        unadapted = self.ready_for_queries(self.initial_weights(), episodes.support[0])
+        first = self.first_weights(episodes.support[0], episodes.support_labels[0], self.settings.way)
+        unadapted = self.ready_for_queries(first, episodes.support[0])
         before = self.run_queries(unadapted, episodes.query[0]).logits
         adapted = self.adapt(episodes.support, episodes.support_labels, self.settings.way)
         after = self.for_each_task(self.run_queries, adapted, episodes.query)

@@ -87,7 +87,7 @@ class Reptile(GradientLearner):
 
         return tf.while_loop(lambda step, _: step < steps, take_step, (0, self.inner_start()))[1]
 
-    def fine_tune(self, support: tf.Tensor, labels: tf.Tensor) -> Weights:
+    def fine_tune(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Weights:
         settings, fixed_order = self.settings, tf.zeros([2], tf.uint32)
 
         def fine_tune_task(support: tf.Tensor, labels: tf.Tensor) -> Weights:

@@ -94,7 +94,6 @@ class Settings(RunSettings):
 
     unit: ClassVar[str] = "tasks"
     memory_settings: ClassVar[str] = "tasks_per_group, which changes no result; or else batch_size, way, shot or query"
-    fixed_way: ClassVar[bool] = False  # whether the model has one output for each class of a task
     is_baseline: ClassVar[bool] = False  # whether it has no budget to shorten
     prefers_frozen: ClassVar[bool] = True  # what becomes of a pre-trained backbone, unless `freeze_backbone` says
 
@@ -188,7 +187,6 @@ class EpisodicSettings(ImageSettings, AdamSettings):
 class NetworkSettings(ImageSettings):
     """A backbone with an output layer, which adapts to each task."""
 
-    fixed_way: ClassVar[bool] = True
     inner_rates: ClassVar[tuple[str, ...]] = ("inner_rate",)
 
     filters: int = within(32, 1, 1024)

@@ -95,7 +95,7 @@ class FewShotModel(keras.Model):
     def call(self, inputs: Sequence[tf.Tensor], training: bool | None = None) -> tf.Tensor:
         support, labels, query = inputs
         labels, way = tf.cast(labels, tf.int32), self.way
-        if tf.executing_eagerly() and not self.learner.settings.fixed_way:
+        if tf.executing_eagerly() and not self.learner.fixed_way:
             way = int(tf.reduce_max(labels)) + 1
         tf.debugging.assert_less(labels, way, f"This model tells {way} classes apart, and a label is past that.")
 

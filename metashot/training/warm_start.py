@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from metashot.methods.base import Learner
+from metashot.methods.catalogue import has_fixed_way
 from metashot.presets.settings import Settings
 from metashot.runs.checkpoint import Checkpoint, Run
 from metashot.runs.folder import open_trained
@@ -23,7 +24,7 @@ def _for_another_way(run: Run, earlier: Checkpoint, variables: Mapping[str, Any]
     assert isinstance(run.settings, Settings)
     ways, fitted = ((earlier.run.settings.way,), (run.settings.way,)), {}
     for path, stored in earlier.arrays_for("weights", variables).items():
-        is_by_class = run.settings.fixed_way and (stored.shape[-1:], tuple(variables[path].shape[-1:])) == ways
+        is_by_class = has_fixed_way(run.settings) and (stored.shape[-1:], tuple(variables[path].shape[-1:])) == ways
         fitted[path] = stored.take(np.arange(run.settings.way), -1, mode="wrap") if is_by_class else stored
     return fitted
 

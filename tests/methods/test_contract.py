@@ -215,14 +215,15 @@ def test_a_run_reloads_to_its_best_validation_score(case):
 
 
 def test_another_way_shot_and_query_count_work_or_the_refusal_says_why(case):
-    way = case.settings.way if case.settings.fixed_way else 4
+    fixed_way = case.trainer.job.learner.fixed_way
+    way = case.settings.way if fixed_way else 4
     if is_transductive := case.settings.method == "relation":
         with pytest.raises(UserError, match="no inductive mode"):
             metashot.evaluate(case.run, inductive=True)
     result = metashot.evaluate(case.run, tasks=4, way=way, shot=3, query=1, inductive=not is_transductive)
     assert [result[key] for key in ("way", "shot", "query", "transductive")] == [way, 3, 1, is_transductive]
     assert set(result["per_task"]) <= {round(100 * right / way, 4) for right in range(way + 1)}
-    if case.settings.fixed_way:
+    if fixed_way:
         with pytest.raises(UserError, match=r"^way=4: .* one unit for each of the 3 classes"):
             metashot.evaluate(case.run, way=4)
 

@@ -99,6 +99,6 @@ def test_dropout_follows_the_tasks_key(glyph_task):
 def test_testing_keeps_nothing_from_one_inner_step_to_the_next(glyph_task):
     """The steps are one loop that carries fixed-size weights: no tape, and no list that grows."""
     fine_tune = tf.function(learner_for(MamlSettings, test_inner_steps=1000).fine_tune, autograph=False)
-    graph = fine_tune.get_concrete_function(glyph_task.support[None], glyph_task.support_labels[None]).graph
+    graph = fine_tune.get_concrete_function(glyph_task.support[None], glyph_task.support_labels[None], 3).graph
     (loop,) = [operation for operation in graph.get_operations() if operation.type.endswith("While")]
     assert all(output.dtype != tf.variant and output.shape.is_fully_defined() for output in loop.outputs)

@@ -14,6 +14,7 @@ from metashot.data.images.decoding import PixelFormat, depth_of_set
 from metashot.data.images.photo_folders import Listing
 from metashot.heads.predictor import check_inductive
 from metashot.methods.base import Learner
+from metashot.methods.catalogue import has_fixed_way
 from metashot.presets.limits import MAX_WAY
 from metashot.presets.settings import Settings
 from metashot.runs.backbones import open_backbone
@@ -86,7 +87,7 @@ class Model:
 
     def check_support(self, classes: int, photos: int) -> None:
         settings = self.source.run.settings if isinstance(self.source, Checkpoint) else None
-        if isinstance(settings, Settings) and settings.fixed_way and classes != settings.way:
+        if settings and has_fixed_way(settings) and classes != settings.way:
             raise UserError(
                 f"The support has {classes} classes, but this run's output layer has one unit for each of the "
                 f"{settings.way} that it was trained to tell apart. Train with --set=way={classes}, or omit --ckpt."
