@@ -83,11 +83,16 @@ class Conv(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable("metashot")
 class Conv4(keras.layers.Layer):
-    """The four-block ConvNet, flattened: 1,600 features for 64 filters at 84×84. Without `pool`, its spatial mean."""
+    """The four-block ConvNet, flattened: 1,600 features for 64 filters at 84×84. Without `pool`, its spatial mean.
 
-    def __init__(self, filters: int, pool: bool = True, padded: bool = False, **kwargs: Any) -> None:
+    With `grid`, it gives the last map as it is.
+    """
+
+    def __init__(
+        self, filters: int, pool: bool = True, padded: bool = False, grid: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.filters, self.pool = filters, pool
+        self.filters, self.pool, self.grid = filters, pool, grid
         self.convnet = ConvNet(filters, pool, gain=True, padded=padded, name="convnet")
         self.running = [RunningMoments(name=f"moments{number}") for number in range(1, 5)]
 
@@ -110,9 +115,13 @@ class Conv4(keras.layers.Layer):
                 x = block.frozen(x, of_block)
         else:
             x = self.convnet(x, moments=moments)[0]
+        if self.grid:
+            return x
         return tf.reshape(x, [-1, x.shape[1:].num_elements()]) if self.pool else tf.reduce_mean(x, [1, 2])
 
     def compute_output_shape(self, x_shape: Any) -> Shape:
+        if self.grid:
+            return None, x_shape[1] // 16, x_shape[2] // 16, self.filters
         return None, self.filters * self.convnet.positions(x_shape[1], x_shape[2])
 
 
@@ -174,6 +183,7 @@ _NETWORKS: dict[str, Callable[[Any, int], Any]] = {
     "conv4": lambda x, filters: Conv4(filters, name="conv4")(x),
     "conv4_strided": lambda x, filters: Conv4(filters, pool=False, name="conv4")(x),
     "conv4_padded": lambda x, filters: Conv4(filters, padded=True, name="conv4")(x),
+    "conv4_grid": lambda x, filters: Conv4(filters, grid=True, name="conv4")(x),
     "conv4_maps": _conv4_maps,
     "resnet12": partial(_resnet12, widths=(1, 2.5, 5, 10)),
     "resnet12_narrow": partial(_resnet12, widths=(1, 2, 4, 8)),

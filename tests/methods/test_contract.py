@@ -67,6 +67,8 @@ CASES = {
     "relation": ("relation_mini_1shot", TINY_IMAGES),
     "r2d2": ("r2d2_omniglot_5way_1shot", TINY_IMAGES | {"train_way": 4, "train_query": 1}),
     "feat": ("feat_omniglot_5way_1shot", TINY_IMAGES),
+    "frn": ("frn_mini_1shot", TINY_IMAGES | {"image_size": 32}),
+    "protomaml": ("protomaml_mini_1shot", TINY_IMAGES | ONE_STEP),
     # With those above, each family on a frozen, a trained and a user's backbone.
     "metabaseline, on a pre-trained backbone that trains": ("metabaseline_mini_1shot", STORED),
     "awgim, frozen": ("awgim_glyphs", TINY_AWGIM | STORED),

@@ -1,12 +1,15 @@
 from dataclasses import replace
+from itertools import combinations
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from metashot.data.episodes import Episodes
 from metashot.methods.catalogue import build_learner
 from metashot.presets.catalogue import PRESETS
+from metashot.utils.errors import UserError
 from tests.helpers import assert_close, slopes
 
 
@@ -22,6 +25,8 @@ def learner_for(preset, shape=(28, 28, 1), **changes):
         ("boil_mini_1shot", {}),
         ("metacurvature_mini_1shot", {}),
         ("r2d2_mini_1shot", {"train_way": 0, "first_scale": 10.0, "penalty": 0.1}),
+        ("protomaml_mini_1shot", {"inner_steps": 1, "first_order": False}),
+        ("frn_mini_1shot", {}),
     ],
 )
 def test_the_gradient_matches_finite_differences(preset, changes, glyph_task):
@@ -50,6 +55,44 @@ def test_meta_curvature_starts_as_maml_and_bends_each_axis_by_its_own_matrix(gly
     )
     expected = np.einsum("ts,ji,sio,op->tjp", matrices[2], matrices[0], gradient.reshape(9, 2, 4), matrices[1])
     assert_close(curved.step(tf.constant(gradient), *matrices), 0.01 * expected.reshape(gradient.shape), 1e-6)
+
+
+def test_proto_maml_starts_as_a_prototypical_network_at_any_way_and_then_adapts(glyph_task):
+    support, labels, query = glyph_task.support[:3], glyph_task.support_labels[:3], glyph_task.query
+    learner = learner_for("protomaml_mini_1shot", inner_rate=0.0, inner_steps=1)
+    moments = learner.model.moments_of(support)
+    features, of_queries = (learner.model(rows, moments=moments).logits.numpy() for rows in (support, query))
+    distances = np.square(of_queries[:, None] - np.stack([features[:2].mean(0), features[2]])).sum(-1)
+    first = learner.predict(learner.adapt(support[None], labels[None], 2), query[None])[0]
+    assert_close(tf.nn.log_softmax(first), tf.nn.log_softmax(-distances), 1e-4)
+
+    learner = learner_for("protomaml_mini_1shot", inner_rate=0.1, inner_steps=1)
+    adapted = learner.adapt(support[None], labels[None], 2).weights
+    before = learner.first_weights(support, labels, 2)
+    assert all(not np.array_equal(adapted[index][0], before[index]) for index in (0, -2, -1))
+
+
+def test_frn_rebuilds_each_query_from_each_class_with_uneven_shots():
+    random, labels = np.random.default_rng(0), np.array([0, 1, 1, 2, 2, 2])
+    support, query = (random.normal(size=(count, 3, 3, 4)).astype(np.float32) for count in (6, 5))
+    learner = learner_for("frn_omniglot_5way_1shot").predictor
+    for variable, value in ((learner.alpha, 0.3), (learner.beta, -0.2), (learner.gamma, 2.0)):
+        variable.assign(value)
+    pools, maps = [support[labels == label].reshape(-1, 4) for label in range(3)], query.reshape(5, 9, 4)
+    errors = []
+    for pool in pools:  # the paper's Eq. 8, where ours is Eq. 10
+        ridge = len(pool) / 4 * np.exp(0.3) * np.eye(len(pool))
+        rebuilt = np.exp(-0.2) * maps @ pool.T @ np.linalg.inv(pool @ pool.T + ridge) @ pool
+        errors.append(np.square(rebuilt - maps).sum(-1).mean(-1))
+    task = Episodes(*(tf.constant(part[None]) for part in (support, labels, query, np.zeros(5, np.int32))), None)
+    assert_close(learner.logits(task, 3)[0], -2 * np.transpose(errors), 1e-4)
+    overlap = sum(np.square(first @ second.T).sum() for first, second in combinations(pools, 2))
+    assert_close(learner.measure(task)["loss/overlap"], overlap / np.square(support).sum() ** 2, 1e-4)
+
+
+def test_frn_refuses_a_backbone_that_gives_vectors():
+    with pytest.raises(UserError, match="needs feature maps"):
+        learner_for("frn_mini_1shot", backbone="conv4")
 
 
 def test_the_relation_module_equals_joining_each_pair():

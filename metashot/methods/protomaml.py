@@ -1,0 +1,27 @@
+"""Proto-MAML, of "Meta-Dataset: A Dataset of Datasets for Learning to Learn from Few Examples" (Triantafillou et al.,
+2020).
+
+Its claim: a Prototypical Network is a linear layer, so MAML can start each task's output layer as that one. It then
+has a good guess before its first step, and takes any number of classes.
+"""
+
+import tensorflow as tf
+
+from metashot.methods.gradient import GradientLearner
+from metashot.models.layers import class_means
+from metashot.models.losses import cross_entropy
+
+
+class ProtoMaml(GradientLearner):
+    name = "protomaml"
+    fixed_way = False
+
+    def output_layer(self, features: tf.Tensor, labels: tf.Tensor, way: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """−‖x − c‖² is 2c·x − ‖c‖², but for a term that all classes share. Gradients pass through the prototypes."""
+        members = tf.one_hot(labels, way, dtype=features.dtype)
+        prototypes = class_means(features[None], members[None])[0]
+        return 2 * tf.transpose(prototypes), -tf.reduce_sum(tf.square(prototypes), 1)
+
+    def loss(self, logits: tf.Tensor, labels: tf.Tensor, support_rows: int) -> tf.Tensor:
+        """The mean, so that one inner rate serves every way."""
+        return cross_entropy(logits, labels)
