@@ -123,7 +123,7 @@ def holds_features(path: Path) -> bool:
 
 def _read_file(path: Path) -> tuple[LabelledSet, dict[str, Any]]:
     arrays = _read_arrays(path)
-    rows = checked_rows(arrays.pop("features"), path)
+    rows = checked_rows(arrays.pop("features"), path, keeps_half=True)
     classes, labels = _column(arrays, "labels", len(rows), path)
     return LabelledSet(rows, tuple(classes), np.bincount(labels), np.argsort(labels, kind="stable"), str(path)), arrays
 

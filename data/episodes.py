@@ -86,10 +86,10 @@ class EpisodeSource:
 
     def _batch(self, first: tf.Tensor, tasks: int) -> EpisodeBatch:
         draw, (way, shot, query) = self._sample(first + tf.range(tasks, dtype=tf.int64)), self.shape
-        stored, counts = self._pools[0].rows, (way * shot, (way + self.protocol.outliers) * query)
-        kinds, parts = (stored.dtype, np.int32, np.int64), [draw.pool, draw.rows, draw.turns, draw.key]
+        counts = (way * shot, (way + self.protocol.outliers) * query)
+        kinds, parts = (self._pools[0].dtype, np.int32, np.int64), [draw.pool, draw.rows, draw.turns, draw.key]
         made = tf.numpy_function(self._gather, parts, 2 * kinds, stateful=False)
-        shapes = [(tasks, count, *rest) for count in counts for rest in (stored.shape[1:], (), ())]
+        shapes = [(tasks, count, *rest) for count in counts for rest in (self.row_shape, (), ())]
         support, _, support_rows, queries, labels, query_rows = map(tf.ensure_shape, made, shapes)
         names = [name.encode(errors="backslashreplace") for pool in self._pools for name in pool.classes]
         classes = draw.classes[:, :way]
@@ -116,5 +116,5 @@ class EpisodeSource:
                 for turn in (1, 2, 3) if source.quarter_turns else ():
                     is_turned = turns[task][labels[task]] == turn
                     own[is_turned] = np.rot90(own[is_turned], turn, axes=(1, 2))
-            halves += [rows, np.where(labels < way, labels, OUTLIER).astype(np.int32), chosen]
+            halves += [rows.astype(self._pools[0].dtype, copy=False), np.where(labels < way, labels, OUTLIER).astype(np.int32), chosen]
         return halves

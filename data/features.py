@@ -41,12 +41,12 @@ def _is_numeric(array: np.ndarray) -> bool:
     return array.dtype.kind in "fiu" or array.dtype == ml_dtypes.bfloat16
 
 
-def checked_rows(array: object, path: Path) -> np.ndarray:
+def checked_rows(array: object, path: Path, keeps_half: bool = False) -> np.ndarray:
     if not isinstance(array, np.ndarray) or array.ndim != 2 or not _is_numeric(array) or not array.size:
         found = f"{array.dtype} {array.shape}" if isinstance(array, np.ndarray) else type(array).__name__
         raise DataError(f"{path}: save the embeddings as an array of numbers [rows, width]; found {found}.")
     with np.errstate(over="ignore", invalid="ignore"):
-        rows = np.ascontiguousarray(array, np.float32)
+        rows = np.ascontiguousarray(array, np.float16 if keeps_half and array.dtype == np.float16 else np.float32)
         broken = np.flatnonzero(~np.isfinite(rows.sum(1, dtype=np.float64)))
     if broken.size:
         raise DataError(

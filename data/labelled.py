@@ -49,7 +49,7 @@ class Provenance(TypedDict):
 class LabelledSet:
     """The rows of one split, and their classes by name."""
 
-    rows: np.ndarray  # float32 features [n,d] or uint8 images [n,height,width,channels]
+    rows: np.ndarray  # float32 or float16 features [n,d] or uint8 images [n,height,width,channels]
     classes: tuple[str, ...]
     counts: np.ndarray  # rows in each class
     order: np.ndarray  # row numbers, class after class; it spares a sorted copy of the rows
@@ -78,6 +78,15 @@ class LabelledSet:
         """The class number of each entry of `order`."""
         return np.repeat(np.arange(len(self.classes)), self.counts)
 
+    @property
+    def dtype(self) -> np.dtype:
+        """Of the rows that a model is given. Half-precision features stay so only in memory."""
+        return np.dtype(np.float32) if self.rows.dtype == np.float16 else self.rows.dtype
+
+    def take(self, numbers: np.ndarray) -> np.ndarray:
+        """A copy of these rows, as a model is given them."""
+        return np.asarray(self.rows[numbers], self.dtype)
+
     def subset(self, kept: np.ndarray) -> "LabelledSet":
         """The rows that a mask over `order` marks, and the classes that still have any."""
         numbers, counts = np.unique(self.labels[kept], return_counts=True)
@@ -99,7 +108,7 @@ class LabelledSet:
 
     def rows_by_class(self) -> Iterator[np.ndarray]:
         for numbers in np.split(self.order, np.cumsum(self.counts)[:-1]):
-            yield self.rows[numbers]
+            yield self.take(numbers)
 
     def names_of_rows(self, numbers: np.ndarray) -> list[str]:
         """The file of each of these rows, as far as it is known."""

@@ -15,7 +15,7 @@ MOST_BYTES = 2 * 2**30  # holds tieredImageNet's features or miniImageNet's imag
 
 
 def fits_on_a_device(pools: Sequence[LabelledSet]) -> bool:
-    return sum(len(pool.order) * pool.rows[0].nbytes for pool in pools) <= MOST_BYTES
+    return sum(len(pool.order) * pool.take(pool.order[:1]).nbytes for pool in pools) <= MOST_BYTES
 
 
 def _turned(images: tf.Tensor, turns: tf.Tensor) -> tf.Tensor:
@@ -36,7 +36,7 @@ class ResidentEpisodes:
 
     def rows(self) -> np.ndarray:
         """What to put on the device, and hand to each call."""
-        return np.concatenate([pool.rows[pool.order] for pool in self._pools])
+        return np.concatenate([pool.take(pool.order) for pool in self._pools])
 
     def __call__(self, rows: tf.Tensor, first: tf.Tensor, count: int) -> Episodes:
         """`count` tasks, from number `first` on."""

@@ -37,7 +37,7 @@ class _Group:
         """Its rows, labels and row numbers."""
         labels = np.repeat(np.arange(len(places), dtype=np.int32), list(map(len, places)))
         numbers = self._pool.order[np.concatenate(places)]
-        rows = np.array(self._pool.rows[numbers])
+        rows = self._pool.take(numbers)
         for turn in (1, 2, 3) if len(self.row_shape) == 3 else ():
             is_turned = turns[labels] == turn
             rows[is_turned] = np.rot90(rows[is_turned], turn, axes=(1, 2))
