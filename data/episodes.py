@@ -116,5 +116,6 @@ class EpisodeSource:
                 for turn in (1, 2, 3) if source.quarter_turns else ():
                     is_turned = turns[task][labels[task]] == turn
                     own[is_turned] = np.rot90(own[is_turned], turn, axes=(1, 2))
-            halves += [rows.astype(self._pools[0].dtype, copy=False), np.where(labels < way, labels, OUTLIER).astype(np.int32), chosen]
+            rows = rows.astype(self._pools[0].dtype, copy=False)
+            halves += [rows, np.where(labels < way, labels, OUTLIER).astype(np.int32), chosen]
         return halves

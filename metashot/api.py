@@ -193,6 +193,7 @@ def evaluate(
     predictions: PathLike | None = None,
     episodes: PathLike | None = None,
     save_episodes: PathLike | None = None,
+    report: PathLike | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
     """Scores a run, or a head, or a head on a run's backbone, beside the nearest centroid on the same tasks.
@@ -219,6 +220,7 @@ def evaluate(
         predictions: A CSV file to write, with every query's true and predicted class.
         episodes: A JSON file of tasks to score, in place of drawn ones.
         save_episodes: A JSON file to write, with the tasks that were scored.
+        report: An HTML page to write, which shows the mistakes by task, by class and by confidence.
         device: `"auto"`, `"cpu"` or `"gpu"`.
 
     Returns:
@@ -253,7 +255,7 @@ def evaluate(
     )
     from metashot.evaluation.evaluate import evaluate as carry_out
 
-    return carry_out(asked, predictions, save_episodes).to_json()
+    return carry_out(asked, predictions=predictions, save_episodes=save_episodes, report=report).to_json()
 
 
 @private_randomness()

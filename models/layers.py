@@ -83,12 +83,15 @@ class AttentionBlock(keras.layers.Layer):
         side_by_side = tf.reshape(tf.transpose(kernels, [1, 0, 2]), [x.shape[-1], -1])
         return tf.reshape(linear(x, side_by_side), [*x.shape[:2], self.heads, self.head_width])
 
+    def attention(self, q: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
+        """[B,heads,q,k], which sums to 1 over k."""
+        scores = tf.einsum("bqhc,bkhc->bhqk", self._project(q, self.query_kernel), self._project(k, self.key_kernel))
+        return tf.nn.softmax(scores * self.head_width**-0.5)
+
     def call(
         self, q: tf.Tensor, k: tf.Tensor, v: tf.Tensor, key: tf.Tensor | None = None, per_token: bool = False
     ) -> tf.Tensor:
-        scores = tf.einsum("bqhc,bkhc->bhqk", self._project(q, self.query_kernel), self._project(k, self.key_kernel))
-        attention = tf.nn.softmax(scores * self.head_width**-0.5)
-        heads = tf.einsum("bhqk,bkhc->bqhc", attention, self._project(v, self.value_kernel))
+        heads = tf.einsum("bhqk,bkhc->bqhc", self.attention(q, k), self._project(v, self.value_kernel))
         attended = linear(tf.reshape(heads, q.shape), tf.reshape(self.output_kernel, [-1, q.shape[-1]]))
         x = self.norm1(q + attended, per_token=per_token)
         return self.norm2(x + self.feed_forward(x, key=fork(key, self.name)), per_token=per_token)

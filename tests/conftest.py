@@ -11,6 +11,7 @@ from hypothesis import settings
 import metashot
 from metashot.cli.main import main
 from metashot.methods.catalogue import METHODS
+from tests.browser import watched_page
 from tests.helpers import TINY, ToyLearner, write_features
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -71,6 +72,13 @@ def refused(capsys):
         return message
 
     return run
+
+
+@pytest.fixture
+def page():
+    """A phone's screen in Chromium. A page may raise nothing, and may ask for no other file."""
+    with watched_page("chromium") as page:
+        yield page
 
 
 @pytest.fixture

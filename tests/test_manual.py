@@ -42,10 +42,10 @@ def test_the_new_method_trains_and_learns_as_its_page_has_it(monkeypatch):
 
 @pytest.mark.usefixtures("elsewhere", "eagerly")
 def test_ones_own_features_are_scored_trained_on_and_swept_as_their_page_has_it(capsys):
-    saving, scoring, listing, own_tasks, settings, training, sweeping = blocks("own_work.md")
+    saving, scoring, listing, own_tasks, reporting, settings, training, sweeping = blocks("own_work.md")
     exec(saving, names := {})
     Path("mine.toml").write_text(settings)
-    for line in (scoring + listing + training + sweeping).splitlines():
+    for line in (scoring + listing + reporting + training + sweeping).splitlines():
         fewer = [] if line.split()[1] in ("inspect", "train") or "--episodes" in line else ["--tasks=20"]
         assert main([*shlex.split(line)[1:], *fewer]) == 0, line
     assert "train: 10 classes of 20 rows" in capsys.readouterr().out

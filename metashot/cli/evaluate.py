@@ -42,13 +42,14 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("predictions", None, "Write each query's prediction to this CSV file.", flag_values=values)
     flags.DEFINE_string("episodes", None, "Score the tasks of this JSON file.", flag_values=values)
     flags.DEFINE_string("save_episodes", None, "Write the scored tasks to this JSON file.", flag_values=values)
+    flags.DEFINE_string("report", None, "Write a page that shows the mistakes to this HTML file.", flag_values=values)
 
 
 def run(values: flags.FlagValues) -> None:
     arguments = {name: value for name, value in values.flag_values_dict().items() if name not in ("json", "set")}
     inputs = values.ckpt, values.data_dir, values.dataset, values.backbone, values.episodes
     target = OutputFile(values.json, "--json", json_with("per_task"), inputs) if values.json else None
-    for flag in ("predictions", "save_episodes"):
+    for flag in ("predictions", "save_episodes", "report"):
         if target and arguments[flag] and real(arguments[flag]) == real(values.json):
             raise UserError(f"--json and --{flag} would overwrite each other. Give them separate places.")
     import_tensorflow_quietly()

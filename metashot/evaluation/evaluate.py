@@ -1,6 +1,7 @@
 """From what is asked to its result."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import xxhash
 from metashot.data.task_files import TaskFile, tasks_to_json
 from metashot.evaluation.caveats import caveats_of
 from metashot.evaluation.papers import compare_with_paper
+from metashot.evaluation.report.diagnosis import Diagnosis
 from metashot.evaluation.request import Evaluation
 from metashot.evaluation.result import Result
 from metashot.evaluation.scoring import Tasks, drawn_tasks, score, tuned
@@ -25,6 +27,11 @@ from metashot.utils.randomness import private_randomness
 from metashot.utils.reuse import ALL_CODE, file_digest, reuse_key, users_code
 
 _WHERE = ("ckpt", "backbone", "data_dir", "dataset", "settings", "episodes", "device")  # the key has what they lead to
+_OUTPUTS = {  # how each flag's own files are known
+    "predictions": holds(b"\xef\xbb\xbftask,file,true,predicted\r"),
+    "save_episodes": holds(b"{", b'"support":'),
+    "report": holds(b"<!DOCTYPE html>", b'content="metashot evaluate"'),
+}
 
 
 def _open_run(asked: Evaluation) -> Trained | None:
@@ -130,19 +137,22 @@ def _shape(subject: Subject, tasks: Tasks) -> dict[str, Any]:
     }
 
 
-@private_randomness()
-def evaluate(asked: Evaluation, predictions: PathLike | None = None, save_episodes: PathLike | None = None) -> Result:
-    trained, target, tasks_target = _open_run(asked), None, None
-    file = TaskFile(Path(asked.episodes).expanduser()) if asked.episodes else None
+def _outputs(asked: Evaluation, trained: Trained | None, paths: Mapping[str, PathLike | None]) -> dict[str, OutputFile]:
+    if paths.get("save_episodes") and (asked.episodes or asked.outliers):
+        raise UserError("--save_episodes takes drawn tasks with no outliers. Leave --episodes and --outliers out.")
     backbone = asked.backbone if isinstance(asked.backbone, str | Path) else None
     inputs = [asked.ckpt, asked.data_dir or (trained and trained.data_dir), backbone, asked.episodes]
-    if predictions:
-        target = OutputFile(predictions, "--predictions", holds(b"\xef\xbb\xbftask,file,true,predicted\r"), inputs)
-    if save_episodes:
-        if file or asked.outliers:
-            raise UserError("--save_episodes takes drawn tasks with no outliers. Leave --episodes and --outliers out.")
-        tasks_target = OutputFile(save_episodes, "--save_episodes", holds(b"{", b'"support":'), inputs)
-    check_apart(filter(None, (target, tasks_target)))
+    outputs = {flag: OutputFile(path, f"--{flag}", _OUTPUTS[flag], inputs) for flag, path in paths.items() if path}
+    check_apart(outputs.values())
+    return outputs
+
+
+@private_randomness()
+def evaluate(asked: Evaluation, **paths: PathLike | None) -> Result:
+    """`paths` are the files to write: `predictions`, `save_episodes` and `report`."""
+    trained = _open_run(asked)
+    file = TaskFile(Path(asked.episodes).expanduser()) if asked.episodes else None
+    outputs, diagnosis = _outputs(asked, trained, paths), Diagnosis()
     devices, tasks = one_device(asked.device), Tasks(asked.split, asked.tasks, asked.seed, asked.protocol)
     with devices.in_use("image_size"):
         subject = _subject(asked, trained)
@@ -153,10 +163,12 @@ def evaluate(asked: Evaluation, predictions: PathLike | None = None, save_episod
         if asked.tune:
             subject, tuning = tuned(subject, asked.changes, tasks, devices)
             predictor = subject.predictor
-        scored = score(subject, predictor, tasks, devices, target)
-    if tasks_target:
-        files = subject.inputs.files.split(tasks.split)
-        tasks_target.write(json.dumps(tasks_to_json(drawn_tasks(subject, tasks), files, _folder(subject))).encode())
+        listener = diagnosis.add if "report" in outputs else None
+        scored = score(subject, predictor, tasks, devices, outputs.get("predictions"), listener)
+    files = subject.inputs.files.split(tasks.split)
+    if "save_episodes" in outputs:
+        listed = tasks_to_json(drawn_tasks(subject, tasks), files, _folder(subject))
+        outputs["save_episodes"].write(json.dumps(listed).encode())
 
     caveats = caveats_of(subject, asked) + scored.caveats
     result = Result(
@@ -176,7 +188,7 @@ def evaluate(asked: Evaluation, predictions: PathLike | None = None, save_episod
         transductive=predictor.transductive,
         baseline=scored.baseline,
         settings=subject.settings,
-        data=_data(subject, asked.split, scored.row_shape),
+        data=_data(subject, asked.split, list(scored.pool.rows.shape[1:])),
         short_run=bool(subject.trained and subject.trained.checkpoint.run.shortfall(subject.trained.progress.step)),
         **_training(subject),
         **devices.describe(),
@@ -184,4 +196,10 @@ def evaluate(asked: Evaluation, predictions: PathLike | None = None, save_episod
         tuning=tuning,
         key=key,
     )
-    return replace(result, paper=compare_with_paper(result)) if subject.trained and subject.is_own_data else result
+    if subject.trained and subject.is_own_data:
+        result = replace(result, paper=compare_with_paper(result))
+    if "report" in outputs:
+        from metashot.evaluation.report.page import page  # Matplotlib takes a second to import
+
+        outputs["report"].write(page(result, diagnosis, predictor, files, scored.pool).encode())
+    return result

@@ -46,7 +46,7 @@ class Tasks:
 class Scored:
     tally: QueryTally
     baseline: dict[str, Any]
-    row_shape: list[int]
+    pool: LabelledSet  # as the predictor took it
     caveats: list[Caveat]  # those that only scoring finds
 
 
@@ -79,7 +79,7 @@ def _tally(
     pool: LabelledSet,
     tasks: Tasks,
     devices: Devices,
-    listener: Listener | None = None,
+    listeners: Sequence[Listener | None] = (),
     probe: bool = False,
 ) -> QueryTally:
     evaluator, tally = _evaluator(subject, predictor, pool, tasks, devices), QueryTally(pool.classes)
@@ -88,7 +88,7 @@ def _tally(
     try:
         with tqdm(desc=subject.name, total=tasks.count, leave=False, unit="task", disable=None) as bar:
             for scores, described in evaluator.batches():
-                for hear in filter(None, (tally.add, listener)):
+                for hear in filter(None, (tally.add, *listeners)):
                     hear(scores, described)
                 bar.update(len(scores.right))
     except FloatingPointError as error:
@@ -150,7 +150,12 @@ def _baseline(subject: Subject, tasks: Tasks, devices: Devices, ours: QueryTally
 
 
 def score(
-    subject: Subject, predictor: Predictor, tasks: Tasks, devices: Devices, predictions: OutputFile | None
+    subject: Subject,
+    predictor: Predictor,
+    tasks: Tasks,
+    devices: Devices,
+    predictions: OutputFile | None,
+    listener: Listener | None,
 ) -> Scored:
     inputs, caveats = subject.inputs, []
     files = inputs.files.split(tasks.split)
@@ -165,9 +170,9 @@ def score(
         if conditioning:
             caveats.append(Caveat(Kind.RESCALED, str(conditioning)))
     writing = predictions_file(predictions, pool.classes, _row_names(files, pool)) if predictions else nullcontext()
-    with writing as listener:
-        ours = _tally(subject, predictor, pool, tasks, devices, listener, probe=True)
+    with writing as write:
+        ours = _tally(subject, predictor, pool, tasks, devices, [write, listener], probe=True)
     if subject.head and subject.head.has_lacked_base_mean:
         text = "there are no training classes, so the head centred the features on each task's support"
         caveats.append(Caveat(Kind.NO_TRAINING_CLASSES, text))
-    return Scored(ours, _baseline(subject, tasks, devices, ours), list(pool.rows.shape[1:]), caveats)
+    return Scored(ours, _baseline(subject, tasks, devices, ours), pool, caveats)

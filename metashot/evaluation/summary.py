@@ -8,9 +8,9 @@ def _row(name: str, accuracy: float | None, ci95: float | None) -> str:
     return f"  {name:<24}{accuracy:6.2f}{interval}"
 
 
-def summarize(result: Result) -> str:
-    baseline, paper, checkpoint = result.baseline, result.paper, result.checkpoint
-    backbone = result.data.get("backbone")
+def describe(result: Result) -> list[str]:
+    """What was scored, and how."""
+    checkpoint, backbone = result.checkpoint, result.data.get("backbone")
     mode = "transductive" if result.transductive else "inductive"
     if shuffle := result.shuffle:
         mode += f", weights shuffled {shuffle.replace('_', ' ')}"
@@ -31,8 +31,12 @@ def summarize(result: Result) -> str:
     if result.tuning:
         chosen = ", ".join(f"{name}={value}" for name, value in result.tuning["chosen"].items())
         lines.append(f"Chosen on the validation classes: {chosen or 'nothing, as it has no setting to choose'}.")
-    lines += [f"Scored on {result.hardware}.", ""]
-    lines.append(_row("accuracy (%)", result.accuracy, result.ci95))
+    return [*lines, f"Scored on {result.hardware}."]
+
+
+def summarize(result: Result) -> str:
+    baseline, paper = result.baseline, result.paper
+    lines = [*describe(result), "", _row("accuracy (%)", result.accuracy, result.ci95)]
     if result.ci95_classes is not None:
         lines[-1] += f"   over tasks; ± {result.ci95_classes:.2f} if other classes had been drawn"
     lines.append(f"{_row(baseline['name'], baseline['accuracy'], baseline['ci95'])}   on {baseline['on']}")

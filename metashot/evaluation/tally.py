@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from metashot.data.episodes import EpisodeBatch
 from metashot.data.protocol import OUTLIER
+from metashot.training.evaluator import Scores
 from metashot.utils.outputs import OutputFile
 from metashot.utils.statistics import auroc, ci95_over_groups, mean_and_ci95
 from metashot.utils.text import cell
 
-Listener = Callable[[Any, Mapping[str, np.ndarray]], None]
+Listener = Callable[[Scores, EpisodeBatch], None]
 
 
 class QueryTally:
@@ -22,12 +24,12 @@ class QueryTally:
         self._classes_of_tasks: list[np.ndarray] = []
         self._right, self._asked = np.zeros((2, len(classes)), np.int64)
 
-    def add(self, scores: Any, tasks: Mapping[str, np.ndarray]) -> None:
-        labels = tasks["query_labels"]
+    def add(self, scores: Scores, tasks: EpisodeBatch) -> None:
+        labels = tasks.query_labels
         is_known = labels != OUTLIER
         self.per_task += (100.0 * scores.right / is_known.sum(1)).tolist()
-        self._classes_of_tasks.append(tasks["classes"])
-        classes = np.take_along_axis(tasks["classes"], labels, 1)[is_known]
+        self._classes_of_tasks.append(tasks.classes)
+        classes = np.take_along_axis(tasks.classes, labels, 1)[is_known]
         np.add.at(self._asked, classes, 1)
         np.add.at(self._right, classes, (scores.predicted == labels)[is_known])
         if not is_known.all():
@@ -59,10 +61,10 @@ def predictions_file(
     """`rows` has each row's file and class."""
     done = 0
 
-    def write(scores: Any, tasks: Mapping[str, np.ndarray]) -> None:
+    def write(scores: Scores, tasks: EpisodeBatch) -> None:
         nonlocal done
         for numbers, predicted in zip(
-            tasks["query_rows"], np.take_along_axis(tasks["classes"], scores.predicted, 1), strict=True
+            tasks.query_rows, np.take_along_axis(tasks.classes, scores.predicted, 1), strict=True
         ):
             writer.writerows(
                 [done, *map(cell, (*rows[row], classes[taken]))] for row, taken in zip(numbers, predicted, strict=True)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
@@ -21,6 +21,15 @@ class Hints:
     tests_in_groups: bool = False  # whether testing passes over a task many times, so that it should stay in cache
     loops_over_tasks: bool = False  # whether it is written for one task, so that each of a batch adds to its graph
     keeps_inner_steps: bool = False  # whether it holds the activations of several steps at once
+
+
+class Explanation(NamedTuple):
+    """Inner values that `evaluate --report` draws, with a row for each query."""
+
+    title: str
+    meaning: str
+    values: tf.Tensor  # [B,Q,columns]
+    columns: str | None = None  # what they are; None for the support's rows
 
 
 class Predictor(ABC):
@@ -54,6 +63,10 @@ class Predictor(ABC):
     def numbers_a_task(self, way: int, shot: int, query: int) -> int:
         """The size of a task's largest tensor, if that is much larger than its rows."""
         return 0
+
+    def explain(self, support: tf.Tensor, labels: tf.Tensor, query: tf.Tensor, way: int) -> list[Explanation]:
+        """Returns what is worth seeing of how it classifies these queries."""
+        return []
 
     def shuffled(self, how: str) -> "Predictor":
         """The same predictor, but each query gets the classifier that was made for another."""

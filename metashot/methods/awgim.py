@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from metashot.data.episodes import Episodes
-from metashot.heads.predictor import Predictor
+from metashot.heads.predictor import Explanation, Predictor
 from metashot.methods.episodic import EpisodicLearner
 from metashot.models import noise
 from metashot.models.awgim import Awgim, Context
@@ -81,6 +81,14 @@ class AwgimLearner(EpisodicLearner):
             "accuracy/query": accuracy(outputs.query_logits, episodes.query_labels),
             "accuracy/support": accuracy(outputs.support_logits, support_labels),
         }
+
+    def explain(self, support: tf.Tensor, labels: tf.Tensor, query: tf.Tensor, way: int) -> list[Explanation]:
+        if self.settings.encoding != "attention":
+            return []
+        encoded, keys = self.model.attentive_encoder(self.features(query)), self.adapt(support, labels, way).keys
+        attention = tf.reduce_mean(self.model.attentive_cross.attention(encoded, keys), 1)
+        meaning = "It is each query's share of attention for each support row (Eq. 20), as a mean over the heads."
+        return [Explanation("The attention", meaning, attention)]
 
     def shuffled(self, how: str) -> Predictor:
         check_choice("--shuffle", how, _SHUFFLED_AXES)

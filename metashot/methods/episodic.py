@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from metashot.data.episodes import Episodes
 from metashot.heads.base import Head
-from metashot.heads.predictor import Hints, Predictor
+from metashot.heads.predictor import Explanation, Hints, Predictor
 from metashot.methods.base import Learner, MakeBackbone, Update
 from metashot.models.backbones.representations import Conv4
 from metashot.models.losses import accuracy, cross_entropy
@@ -152,6 +152,9 @@ class OnBackbone(Predictor):
 
     def familiarity(self, logits: tf.Tensor) -> tf.Tensor:
         return self.predictor.familiarity(logits)
+
+    def explain(self, support: tf.Tensor, labels: tf.Tensor, query: tf.Tensor, way: int) -> list[Explanation]:
+        return self.predictor.explain(self._features(support), labels, self._features(query), way)
 
     def shuffled(self, how: str) -> Predictor:
         return OnBackbone(self.model, self.predictor.shuffled(how), self._takes_maps)

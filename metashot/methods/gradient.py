@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from metashot.data.episodes import Episodes
 from metashot.data.labelled import LabelledSet
-from metashot.heads.predictor import Hints
+from metashot.heads.predictor import Explanation, Hints
 from metashot.methods import conv4_weights
 from metashot.methods.base import Inspection, Learner, MakeBackbone, Update
 from metashot.models import noise
@@ -260,6 +260,15 @@ class GradientLearner(Learner):
 
     def predict(self, adapted: Adapted, query: tf.Tensor) -> tf.Tensor:
         return self.for_each_task(self.run_queries, adapted, query).logits
+
+    def explain(self, support: tf.Tensor, labels: tf.Tensor, query: tf.Tensor, way: int) -> list[Explanation]:
+        if self.settings.neck != "gate":
+            return []
+        probes = self.for_each_task(self.run_queries, self.adapt(support, labels, way), query).probes
+        if "gate" not in probes:  # of a user's network
+            return []
+        meaning = "After adaptation, it multiplies each channel of a query's features by this number."
+        return [Explanation("The gate", meaning, tf.reshape(probes["gate"], [*query.shape[:2], -1]), "channels")]
 
     def inspect(self, episodes: Episodes) -> Inspection:
         first = self.first_weights(episodes.support[0], episodes.support_labels[0], self.settings.way)

@@ -103,8 +103,8 @@ class Evaluator:
         before = of_kept(episodes)
         return differ(before, of_kept(changed)) and not differ(before, of_kept(episodes))  # unless it is just random
 
-    def batches(self) -> Iterator[tuple[Scores, dict[str, np.ndarray]]]:
-        """Each with its tasks' `classes`, `query_rows` and `query_labels`."""
+    def batches(self) -> Iterator[tuple[Scores, EpisodeBatch]]:
+        """Each with its tasks, as NumPy arrays."""
         left, self.loss = self._tasks, 0.0
         for batch in self._batches:
             # The last batch is as large as the others, to need no second compilation; its surplus is dropped.
@@ -112,10 +112,7 @@ class Evaluator:
             if not np.all(scores.finite):
                 raise FloatingPointError("the logits are NaN or infinite")
             self.loss += float(scores.loss.sum()) / self._tasks
-            yield (
-                scores,
-                {name: getattr(batch, name).numpy()[:left] for name in ("classes", "query_rows", "query_labels")},
-            )
+            yield scores, EpisodeBatch(*(np.asarray(part)[:left] for part in batch))
             left -= self.batch_size
 
     def __iter__(self) -> Iterator[float]:

@@ -43,7 +43,7 @@ class _Group:
             rows[is_turned] = np.rot90(rows[is_turned], turn, axes=(1, 2))
         return rows, labels, numbers
 
-    def _one(self, number: int) -> EpisodeBatch:
+    def task(self, number: int) -> EpisodeBatch:
         task = self._tasks[min(number, len(self._tasks) - 1)]  # the last batch is filled up, and cut after scoring
         support, support_labels, support_rows = self._half(task.support, task.turns)
         query, query_labels, query_rows = self._half(task.query, task.turns)
@@ -54,7 +54,7 @@ class _Group:
 
     def __iter__(self) -> Iterator[EpisodeBatch]:
         for first in range(0, len(self._tasks), self._batch_size):
-            tasks = [self._one(number) for number in range(first, first + self._batch_size)]
+            tasks = [self.task(number) for number in range(first, first + self._batch_size)]
             yield EpisodeBatch(*(tf.constant(np.stack(part)) for part in zip(*tasks, strict=True)))
 
 
@@ -77,12 +77,12 @@ class ListedEvaluator:
         most_queries = max(range(len(self._tasks)), key=lambda number: self._tasks[number].sizes[2])
         return self._tasks[most_queries].sizes[2] > 1 and self._evaluator([most_queries]).sees_other_queries()
 
-    def batches(self) -> Iterator[tuple[Scores, dict[str, np.ndarray]]]:
+    def batches(self) -> Iterator[tuple[Scores, EpisodeBatch]]:
         scored = {}
         for numbers in self._numbers_by_sizes.values():
             remaining = iter(numbers)
-            for scores, described in self._evaluator(numbers).batches():
-                for one in (slice(place, place + 1) for place in range(len(scores.right))):
-                    its_scores = Scores(*(part[one] for part in scores))
-                    scored[next(remaining)] = its_scores, {name: part[one] for name, part in described.items()}
-        return (scored[number] for number in range(len(self._tasks)))
+            for scores, _ in self._evaluator(numbers).batches():
+                for place in range(len(scores.right)):
+                    scored[next(remaining)] = Scores(*(part[place : place + 1] for part in scores))
+        for number, task in enumerate(self._tasks):  # its rows are gathered again, so that none wait in memory
+            yield scored[number], EpisodeBatch(*(part[None] for part in _Group(self._pool, [task]).task(0)))

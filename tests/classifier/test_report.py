@@ -1,9 +1,6 @@
 """The report, in a real browser."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import Error, sync_playwright
 
 from tests.classifier.photos import photo, rows, write_photos
 from tests.data.images.samples import png, write
@@ -11,22 +8,6 @@ from tests.data.images.samples import png, write
 pytestmark = pytest.mark.xdist_group("classifier")
 NAMES = ['<img src=x onerror="alert(1)">', "=SUM(1,2)", "two\nlines <!--<script>"]
 FILES = ['@new/" onfocus="alert(2)" autofocus ".png', "@new/a,b;c.png", "@new/plain.png"]
-
-
-@pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        installed = filter(None, map(shutil.which, ("chromium", "google-chrome")))
-        try:
-            browser = playwright.chromium.launch(executable_path=next(installed, None))
-        except Error:
-            pytest.skip("needs Chromium. Run: playwright install chromium")
-        page, faults = browser.new_page(viewport={"width": 390, "height": 800}), []
-        for event in ("pageerror", "console", "dialog"):
-            page.on(event, lambda fault: faults.append(fault))
-        page.on("request", lambda request: request.url.endswith("report.html") or faults.append(request.url))
-        yield page
-        assert faults == []
 
 
 def test_two_photos_are_relabelled_and_their_list_is_fed_back(page, predict, tmp_path):

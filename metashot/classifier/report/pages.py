@@ -7,7 +7,6 @@ import json
 from importlib import resources
 from pathlib import Path, PurePath
 
-import jinja2
 from PIL import Image
 
 from metashot.classifier.fit.fitted import Fitted
@@ -15,8 +14,8 @@ from metashot.classifier.photos.reading import Photo, read_photos
 from metashot.classifier.report import summary
 from metashot.classifier.report.labelling import DOUBTFUL, Tally
 from metashot.data.images.decoding import Picture
+from metashot.utils.pages import data_url, templates_of
 from metashot.utils.text import one_line, plain
-from metashot.version import __version__
 
 _MOST_DOUBTS = 100  # of each kind, among the support photos
 
@@ -27,18 +26,11 @@ def _data_url(jpeg: bytes) -> str:
         file = io.BytesIO()
         Image.new("RGB", (8, 8), "lightgrey").save(file, "JPEG")
         jpeg = file.getvalue()
-    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+    return data_url(jpeg)
 
 
 def _render(template: str, fitted: Fitted, **content: object) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=jinja2.select_autoescape(["html.jinja"]),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = templates_of(__package__)
     environment.filters |= {
         "data_url": _data_url,
         "file_name": lambda path: PurePath(path).name,
@@ -46,7 +38,7 @@ def _render(template: str, fitted: Fitted, **content: object) -> str:
         "one_line": one_line,
         "percent": summary.percent,
     }
-    environment.globals |= {"summary": summary, "version": __version__}
+    environment.globals["summary"] = summary
     return plain(environment.get_template(template).render(fitted=fitted, **content))
 
 

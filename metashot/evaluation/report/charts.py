@@ -1,0 +1,74 @@
+"""The report's charts, each as an image that the page holds."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from metashot.evaluation.report.diagnosis import Reliability
+from metashot.heads.predictor import Explanation
+from metashot.utils.pages import data_url
+
+_BLUE, _ORANGE = "#0072b2", "#d55e00"
+_MOST_BARS = 30
+
+
+def _axes() -> Any:
+    axes = Figure((4.2, 3.1), layout="constrained").subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _image(axes: Any) -> str:
+    file = io.BytesIO()
+    with matplotlib.rc_context({"svg.hashsalt": "metashot"}):  # the same result gives the same page
+        axes.figure.savefig(file, format="svg", metadata={"Date": None})
+    return data_url(file.getvalue(), "svg+xml")
+
+
+def spread(per_task: Sequence[float]) -> str:
+    """Accuracies come in steps of one query, so each bar spans a whole number of those steps."""
+    values = np.unique(per_task)
+    step = np.diff(values).min() if len(values) > 1 else 1.0
+    width = step * np.ceil((np.ptp(values) + step) / step / _MOST_BARS)
+    axes = _axes()
+    axes.hist(per_task, np.arange(values[-1] + step / 2, values[0] - step / 4 - width, -width)[::-1], color=_BLUE)
+    axes.axvline(np.mean(per_task), color=_ORANGE, label="the mean")
+    axes.set(xlabel="a task's accuracy (%)", ylabel="tasks")
+    axes.legend(frameon=False)
+    return _image(axes)
+
+
+def reliability(bins: Reliability) -> str:
+    axes = _axes()
+    shares = 100 * bins.queries / bins.queries.sum()
+    axes.bar(np.minimum(bins.confidence // 10, 9) * 10 + 5, shares, 9, color="0.85", label="share of the queries")
+    axes.plot([0, 100], [0, 100], "--", color="0.4", linewidth=1)
+    axes.plot(bins.confidence, bins.accuracy, "o-", color=_BLUE, label="accuracy", clip_on=False)
+    axes.set(xlabel="confidence (%)", ylabel="%", xlim=(0, 100), ylim=(0, 100))
+    axes.legend(frameon=False, loc="best")
+    return _image(axes)
+
+
+def _group_by_class(axis: Any, line: Any, labels: np.ndarray) -> None:
+    """`labels` are sorted."""
+    classes, starts, counts = np.unique(labels, return_index=True, return_counts=True)
+    every = -(-len(classes) // 10)
+    axis.set_ticks((starts + counts / 2 - 0.5)[::every], [str(label + 1) for label in classes[::every]])
+    for start in starts[1:] if every == 1 else ():
+        line(start - 0.5, color="white", linewidth=1)
+
+
+def heat_map(explanation: Explanation, support_labels: np.ndarray, query_labels: np.ndarray) -> str:
+    known = np.flatnonzero(query_labels >= 0)
+    axes = _axes()
+    shown = axes.imshow(np.asarray(explanation.values)[0, known], aspect="auto", interpolation="none")
+    axes.figure.colorbar(shown)
+    axes.set(xlabel=explanation.columns or "support rows, by class", ylabel="queries, by true class")
+    _group_by_class(axes.yaxis, axes.axhline, query_labels[known])
+    if not explanation.columns:
+        _group_by_class(axes.xaxis, axes.axvline, support_labels)
+    return _image(axes)
