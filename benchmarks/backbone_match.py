@@ -35,14 +35,19 @@ def original(name: str, size: int) -> Callable[[Image.Image], np.ndarray]:
             **timm.data.resolve_data_config({"input_size": (3, size, size)}, model=model)
         )
         return lambda image: model(transform(image)[None])[0].numpy()
+    square = {"height": size, "width": size}
+    if "/vit-" in name:
+        model = transformers.ViTModel.from_pretrained(name, add_pooling_layer=False, use_kernels=False).eval()
+        squeeze = transformers.AutoImageProcessor.from_pretrained(name, backend="pil", size=square)
+        return lambda image: model(**squeeze(image, return_tensors="pt"), interpolate_pos_encoding=True)[0][
+            0, 0
+        ].numpy()
     if "siglip" in name:
         model = transformers.SiglipVisionModel.from_pretrained(name, use_kernels=False).eval()
-        squeeze = transformers.AutoImageProcessor.from_pretrained(
-            name, backend="pil", size={"height": size, "width": size}
-        )
+        squeeze = transformers.AutoImageProcessor.from_pretrained(name, backend="pil", size=square)
         return lambda image: model(**squeeze(image, return_tensors="pt"), interpolate_pos_encoding=True)[1][0].numpy()
     model = transformers.AutoModel.from_pretrained(name, use_kernels=False).eval()
-    sizes = {"size": {"shortest_edge": size * 8 // 7}, "crop_size": {"height": size, "width": size}}
+    sizes = {"size": {"shortest_edge": size * 8 // 7}, "crop_size": square}
     process = transformers.AutoImageProcessor.from_pretrained(name, backend="pil", **sizes)
     return lambda image: model(**process(image, return_tensors="pt")).pooler_output[0].numpy()
 

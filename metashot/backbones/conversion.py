@@ -1,4 +1,4 @@
-"""Renames and transposes the hub's weights for our own forms of SigLIP and MobileNetV3."""
+"""Renames and transposes the hub's weights for our own forms of ViT, SigLIP and MobileNetV3."""
 
 import re
 from collections.abc import Sequence
@@ -19,6 +19,15 @@ _SIGLIP_NAMES = {
     **{"q_proj": "query", "k_proj": "key", "v_proj": "value", "out_proj": "attention_output"},
     ".": "/",
 }
+_VIT_NAMES = {
+    "layer.": "layers_",
+    "layernorm_before": "norm1",
+    "layernorm_after": "norm2",
+    "attention.output.dense": "attention.attention.attention_output",
+    "intermediate.dense": "mlp.fc1",
+    "output.dense": "mlp.fc2",
+    ".": "/",
+}
 _NORM_EPSILON = 1e-5
 
 
@@ -35,18 +44,29 @@ def _kernel(weight: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(weight.T if weight.ndim == 2 else weight.transpose(2, 3, 1, 0))
 
 
-def siglip_weights(paths: Sequence[Path]) -> Arrays:
-    theirs, ours = _read(paths, "vision_model."), {}
-    for kind in ("weight", "bias"):
-        parts = np.split(theirs.pop(f"head.attention.in_proj_{kind}"), 3)
-        theirs |= {f"head.attention.{letter}_proj.{kind}": part for letter, part in zip("qkv", parts, strict=True)}
+def _renamed(theirs: Arrays, replacements: dict[str, str]) -> Arrays:
+    ours = {}
     for name, array in theirs.items():
-        for old, new in _SIGLIP_NAMES.items():
+        for old, new in replacements.items():
             name = name.replace(old, new)
         if "norm" in name:
             name = name.replace("weight", "gamma").replace("bias", "beta")
         ours[name.replace("weight", "kernel")] = _kernel(array) if name.endswith("weight") else array
     return ours
+
+
+def vit_weights(paths: Sequence[Path]) -> Arrays:
+    """Those of a model with a classifier have a prefix."""
+    theirs = _read(paths, "vit.") or _read(paths)
+    return _renamed({name: array for name, array in theirs.items() if not name.startswith("pooler.")}, _VIT_NAMES)
+
+
+def siglip_weights(paths: Sequence[Path]) -> Arrays:
+    theirs = _read(paths, "vision_model.")
+    for kind in ("weight", "bias"):
+        parts = np.split(theirs.pop(f"head.attention.in_proj_{kind}"), 3)
+        theirs |= {f"head.attention.{letter}_proj.{kind}": part for letter, part in zip("qkv", parts, strict=True)}
+    return _renamed(theirs, _SIGLIP_NAMES)
 
 
 def _norm_after(conv: str) -> str:

@@ -16,10 +16,10 @@ from filelock import FileLock
 from PIL import Image
 
 from metashot.backbones.backbone import Backbone, History
-from metashot.backbones.conversion import mobilenet_weights, siglip_weights
+from metashot.backbones.conversion import mobilenet_weights, siglip_weights, vit_weights
 from metashot.data.benchmarks import standard_classes
 from metashot.data.images.decoding import Crop, PixelFormat
-from metashot.models.backbones.hub import ARGUMENTS, DINOV2, MOBILENET, RESNET, SIGLIP, weights_of
+from metashot.models.backbones.hub import ARGUMENTS, DINOV2, MOBILENET, RESNET, SIGLIP, VIT, weights_of
 from metashot.utils.cache import cache_root, writing_to_cache
 from metashot.utils.errors import UserError
 from metashot.utils.randomness import private_randomness
@@ -29,8 +29,10 @@ _WEIGHTS = "model.safetensors"  # other weight files can run code
 _SHARDS = f"{_WEIGHTS}.index.json"
 DEFAULT = f"{PREFIX}facebook/dinov2-small"
 ACCURATE, SMALL = f"{PREFIX}google/siglip-base-patch16-224", f"{PREFIX}timm/mobilenetv3_large_100.ra_in1k"
-CHECKED = (DEFAULT, ACCURATE, SMALL, f"{PREFIX}timm/resnet18.a1_in1k", f"{PREFIX}timm/resnet50.a1_in1k")
-_SUPPORTED = f"DINOv2, SigLIP, and timm's ResNets and MobileNetV3-Large work, such as {', '.join(CHECKED)}."
+_OTHERS = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "google/vit-base-patch16-224")
+CHECKED = (DEFAULT, ACCURATE, SMALL, *(PREFIX + name for name in _OTHERS))
+_SUPPORTED = f"ViT, DINOv2, SigLIP, and timm's ResNets and MobileNetV3-Large work, such as {', '.join(CHECKED)}."
+_CONVERTERS = {SIGLIP: siglip_weights, VIT: vit_weights, MOBILENET: mobilenet_weights}
 
 
 class _MissingFile(UserError):
@@ -74,6 +76,14 @@ def _siglip(tower: Mapping[str, Any], stated: Mapping[str, Any]) -> _Recipe:
     return _Recipe({"name": SIGLIP, **sizes}, pixels, stated["image_mean"], stated["image_std"], None)
 
 
+def _vit(config: Mapping[str, Any], stated: Mapping[str, Any]) -> _Recipe:
+    sizes = {"num_layers": config["num_hidden_layers"], "num_heads": config["num_attention_heads"]}
+    resampling = Image.Resampling(stated.get("resample", Image.Resampling.BILINEAR))
+    pixels = PixelFormat(_side(stated["size"], "height"), 3, crop=Crop(None, resampling.name.lower()))
+    architecture = {"name": VIT, **sizes, "epsilon": config["layer_norm_eps"]}
+    return _Recipe(architecture, pixels, stated["image_mean"], stated["image_std"], None)
+
+
 def _preprocessor(name: str, folder: Path) -> dict[str, Any]:
     return json.loads(
         (_download(name, folder.name, "preprocessor_config.json") / "preprocessor_config.json").read_bytes()
@@ -90,6 +100,8 @@ def _recipe(name: str, folder: Path) -> _Recipe:
                 return _timm(MOBILENET, config)
             if config.get("model_type") == "siglip":
                 return _siglip(config["vision_config"], _preprocessor(name, folder))
+            if config.get("model_type") == "vit" and config["hidden_act"] == "gelu" and config.get("qkv_bias", True):
+                return _vit(config, _preprocessor(name, folder))
             if config.get("model_type") == "dinov2":
                 return _dinov2(_preprocessor(name, folder))
     except (FileNotFoundError, KeyError, ValueError) as error:
@@ -151,7 +163,7 @@ def _convert(name: str) -> Backbone:
         architecture |= {argument: model.get_config()[argument] for argument in ARGUMENTS[kind]}
         weights = weights_of(model)
     else:
-        weights = siglip_weights(files) if kind == SIGLIP else mobilenet_weights(files)
+        weights = _CONVERTERS[kind](files)
     history = History(name.partition("@")[0], folder.name, recipe.trained_on)
     return Backbone(architecture | {"mean": recipe.mean, "std": recipe.std}, recipe.pixels, history, weights)
 

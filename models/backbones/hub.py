@@ -12,8 +12,9 @@ from metashot.models.backbones.transformer import dinov2, siglip
 from metashot.models.network import by_name
 
 RESNET, DINOV2, SIGLIP, MOBILENET = "ResNetBackbone", "DINOV2Backbone", "siglip", "mobilenetv3_large_100"
+VIT = "vit"
 # Plain functions of their weights, which start in a second where keras-hub takes ten.
-FUNCTIONS = {DINOV2: dinov2, SIGLIP: siglip, MOBILENET: mobilenet_v3}
+FUNCTIONS = {DINOV2: dinov2, VIT: dinov2, SIGLIP: siglip, MOBILENET: mobilenet_v3}
 # Of keras-hub's classes, the only arguments that a stored backbone has.
 ARGUMENTS = {
     RESNET: (

@@ -1,4 +1,4 @@
-"""The vision transformers DINOv2 and SigLIP, as functions of their weights, in operations that every converter has."""
+"""ViT, DINOv2 and SigLIP as functions of their weights, in operations that every converter has."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 Weights = Mapping[str, Any]  # under the names that keras-hub gives DINOv2's
-_EPSILON = 1e-6
+_EPSILON = 1e-6  # of layer norm, unless the `sizes` state another
 
 
 def _bicubic(source: int, target: int) -> np.ndarray:
@@ -37,9 +37,9 @@ def _dense(weights: Weights, name: str, x: tf.Tensor) -> tf.Tensor:
     return tf.nn.bias_add(tf.matmul(x, kernel), tf.reshape(weights[f"{name}/bias"], [-1]))
 
 
-def _norm(weights: Weights, name: str, x: tf.Tensor) -> tf.Tensor:
+def _norm(weights: Weights, name: str, x: tf.Tensor, sizes: Mapping[str, Any]) -> tf.Tensor:
     centred = x - tf.reduce_mean(x, -1, keepdims=True)
-    scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + _EPSILON)
+    scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + sizes.get("epsilon", _EPSILON))
     return centred * scale * weights[f"{name}/gamma"] + weights[f"{name}/beta"]
 
 
@@ -56,8 +56,8 @@ def _attend(weights: Weights, name: str, asking: tf.Tensor, asked: tf.Tensor, he
     return tf.reshape(output, [-1, *asking.shape[1:]])
 
 
-def _mlp(weights: Weights, name: str, x: tf.Tensor, approximate: bool) -> tf.Tensor:
-    rows = tf.reshape(_norm(weights, f"{name}/norm2", x), [-1, x.shape[-1]])
+def _mlp(weights: Weights, name: str, x: tf.Tensor, sizes: Mapping[str, Any], approximate: bool) -> tf.Tensor:
+    rows = tf.reshape(_norm(weights, f"{name}/norm2", x, sizes), [-1, x.shape[-1]])
     if f"{name}/mlp/weights_in/kernel" in weights:  # the largest DINOv2's SwiGLU
         gate, value = tf.split(_dense(weights, f"{name}/mlp/weights_in", rows), 2, -1)
         rows = _dense(weights, f"{name}/mlp/weights_out", tf.nn.silu(gate) * value)
@@ -77,17 +77,17 @@ def _encode(weights: Weights, x: tf.Tensor, sizes: Mapping[str, Any], kept: int 
 
     for number in range(sizes["num_layers"]):
         name = f"encoder/layers_{number}"
-        asking = asked = _norm(weights, f"{name}/norm1", x)
+        asking = asked = _norm(weights, f"{name}/norm1", x, sizes)
         if kept and number == sizes["num_layers"] - 1:
             x, asking = x[:, :kept], asking[:, :kept]
         attended = _attend(weights, f"{name}/attention/attention", asking, asked, sizes["num_heads"])
         x += scaled(f"{name}/layer_scale1/lambda1", attended)
-        x += scaled(f"{name}/layer_scale2/lambda1", _mlp(weights, name, x, approximate))
-    return _norm(weights, "layernorm", x)
+        x += scaled(f"{name}/layer_scale2/lambda1", _mlp(weights, name, x, sizes, approximate))
+    return _norm(weights, "layernorm", x, sizes)
 
 
 def dinov2(weights: Weights, images: tf.Tensor, sizes: Mapping[str, Any]) -> tf.Tensor:
-    """Oquab et al. (2023): the class token."""
+    """Oquab et al. (2023): the class token. With no layer scale among its weights, it is ViT (Dosovitskiy et al.)."""
     positions = weights["embeddings/position_embeddings"][0]
     patches = _patches(weights, images, positions[1:])
     first = tf.zeros_like(patches[:, :1]) + (weights["embeddings/cls_token"] + positions[:1])
@@ -100,4 +100,4 @@ def siglip(weights: Weights, images: tf.Tensor, sizes: Mapping[str, Any]) -> tf.
     tokens = _encode(weights, patches, sizes, kept=None, approximate=True)
     probe = tf.zeros_like(tokens[:, :1]) + weights["head/probe"]
     pooled = _attend(weights, "head/attention", probe, tokens, sizes["num_heads"])
-    return (pooled + _mlp(weights, "head", pooled, approximate=True))[:, 0]
+    return (pooled + _mlp(weights, "head", pooled, sizes, approximate=True))[:, 0]

@@ -36,6 +36,7 @@ def offline(*_, **__):
         ("facebook/dinov2-small", 112, None),
         ("timm/mobilenetv3_large_100.ra_in1k", 224, 1000),
         pytest.param("google/siglip-base-patch16-224", 224, None, marks=pytest.mark.thorough),
+        pytest.param("google/vit-base-patch16-224", 224, None, marks=pytest.mark.thorough),
     ],
 )
 def test_a_real_model_matches_its_pytorch_original_and_then_works_offline(name, size, classes, monkeypatch):
