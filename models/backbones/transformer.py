@@ -22,8 +22,12 @@ def _bicubic(source: int, target: int) -> np.ndarray:
 def _patches(weights: Weights, images: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
     """Tokens [n,side²,d]. The `positions` [rows,d] are of a square grid, which is resized to that side."""
     kernel, bias = (weights[f"embeddings/patch_embeddings/projection/{part}"] for part in ("kernel", "bias"))
-    grid = tf.nn.bias_add(tf.nn.conv2d(images, kernel, kernel.shape[0], "VALID"), bias)
-    stored, side, width = round(positions.shape[0] ** 0.5), grid.shape[1], grid.shape[-1]
+    (patch, _, channels, width), stored = kernel.shape, round(positions.shape[0] ** 0.5)
+    side = images.shape[1] // patch
+    # A product, since for a stride as long as this oneDNN has only its slow reference convolution on AVX2.
+    strips = tf.reshape(images[:, : side * patch, : side * patch], [-1, patch, side, patch * channels])
+    patches = tf.reshape(tf.transpose(strips, [0, 2, 1, 3]), [-1, patch * patch * channels])
+    grid = tf.nn.bias_add(tf.matmul(patches, tf.reshape(kernel, [-1, width])), bias)
     if stored != side:
         matrix = _bicubic(stored, side)
         rows = tf.matmul(matrix, tf.reshape(positions, [stored, -1]))
