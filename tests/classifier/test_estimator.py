@@ -94,7 +94,7 @@ def test_a_raml_run_predicts_through_its_own_backbone_and_needs_its_way(tmp_path
         classifier.fit(five)
     shutil.copy(STORED / "backbone_v1.npz", tmp_path / "run/backbone.npz")
     assert_no_query_sees_another(classifier.fit(five))
-    with pytest.raises(UserError, match=r"has 3 classes, but .* each of the 5 .* --set=way=3"):
+    with pytest.raises(UserError, match=r"has 3 classes, but .* each of the 5 .* settings={'way': '3'}"):
         classifier.fit(write_photos(tmp_path / "three"))
 
 
@@ -123,7 +123,7 @@ def test_a_run_that_cannot_classify_photos_is_refused_with_the_reason(support, t
     for ckpt, reason in {
         leo.path: "LEO's embeddings, whose extractor was never released",
         stored.path: "features whose extractor it does not hold",
-        STORED / "pretrain_v1.npz": "Use --backbone=",
+        STORED / "pretrain_v1.npz": "Use backbone=",
     }.items():
         with pytest.raises(UserError, match=reason):
             Classifier(ckpt=ckpt).fit(support)

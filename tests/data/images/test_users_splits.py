@@ -124,7 +124,7 @@ def test_a_benchmarks_bare_class_folders_get_its_standard_split_or_a_request_for
     with pytest.raises(DataError, match="says how CUB's classes are split"):
         load(tmp_path, "cub")
     write(tmp_path / "CUB_200_2011/train_test_split.txt", b"1 0\n2 1\n")
-    with pytest.raises(DataError, match=r"train_test_split\.txt does not say.*class_split=DIR"):
+    with pytest.raises(DataError, match=r"train_test_split\.txt does not say.*'class_split': 'DIR'"):
         load(tmp_path, "cub")
     assert content(load(tmp_path, "cub", class_split=str(write_lists(tmp_path / "mine")))) == CLEAN
 
