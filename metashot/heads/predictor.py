@@ -1,6 +1,7 @@
 """What heads and learners share: all that is needed to score one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -63,6 +64,10 @@ class Predictor(ABC):
     def numbers_a_task(self, way: int, shot: int, query: int) -> int:
         """The size of a task's largest tensor, if that is much larger than its rows."""
         return 0
+
+    def in_two_parts(self) -> "tuple[Callable[[tf.Tensor], tf.Tensor], Predictor] | None":
+        """Where no task changes its features: the network from images [n,…] to those, and the predictor on them."""
+        return None
 
     def explain(self, support: tf.Tensor, labels: tf.Tensor, query: tf.Tensor, way: int) -> list[Explanation]:
         """Returns what is worth seeing of how it classifies these queries."""

@@ -134,11 +134,17 @@ class OnBackbone(Predictor):
         is_conv4 = isinstance(backbone.layers[-1], Conv4)  # whose convolutions have a form for all tasks at once
         self.hints = Hints(convolves=True, can_vectorize=is_conv4 and predictor.hints.can_vectorize)
 
+    def _embed(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
+        features = self.model(images, training=training)
+        return features if self._takes_maps else as_vectors(features)
+
     def _features(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
         """From [B,n,…] to [B,n,d]."""
-        features = self.model(tf.reshape(images, [-1, *images.shape[2:]]), training=training)
-        features = features if self._takes_maps else as_vectors(features)
+        features = self._embed(tf.reshape(images, [-1, *images.shape[2:]]), training)
         return tf.reshape(features, [*images.shape[:2], *features.shape[1:]])
+
+    def in_two_parts(self) -> tuple[Callable[[tf.Tensor], tf.Tensor], Predictor]:
+        return self._embed, self.predictor
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         return self.predictor.adapt(self._features(support), labels, way)

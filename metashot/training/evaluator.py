@@ -3,6 +3,7 @@
 import math
 import typing
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,11 @@ from metashot.data.protocol import Protocol
 from metashot.data.tasks import TaskShape
 from metashot.heads.predictor import Predictor
 from metashot.models import noise
+from metashot.training.embedding import Embedding
 from metashot.training.plan import Plan, plan_for
 
+WORTH_COMPILING = 100  # tasks of one shape
+_MOST_IMAGE_BYTES = 2**26  # in a batch that is yet to be embedded
 _ROUNDING = 1e-3  # of the logits' spread
 
 
@@ -47,11 +51,32 @@ class Evaluator:
     ) -> None:
         self._predictor, self._source, self._tasks = predictor, source, tasks
         plan = plan or plan_for(predictor, source.shape, source.row_shape)
+        self._embedding = None
+        if not plan.is_vectorized and (parts := predictor.in_two_parts()):
+            embedding = Embedding(parts[0], source.row_shape)
+            if embedding.is_per_image:
+                self._embedding, self._predictor = embedding, parts[1]
+                plan = self._plan_on_features(embedding.shape)
         self._together = min(plan.tested_together, tasks)
         self.batch_size = min(plan.tasks_per_prediction // self._together, -(-tasks // self._together)) * self._together
         self._batches = source.described_batches(self.batch_size, math.ceil(tasks / self.batch_size))
         self.score_batch = plan.compile(self._score_batch)
         self._with_loss, self.loss = with_loss, 0.0  # the mean over the tasks of the last pass
+
+    def _plan_on_features(self, feature_shape: tuple[int, ...]) -> Plan:
+        plan, (way, shot, query) = plan_for(self._predictor, self._source.shape, feature_shape), self._source.shape
+        fitting = max(1, _MOST_IMAGE_BYTES // (way * (shot + query) * math.prod(self._source.row_shape)))
+        return replace(
+            plan,
+            tasks_per_prediction=min(plan.tasks_per_prediction, fitting),
+            tested_together=min(plan.tested_together, fitting),
+            jit_compile=plan.jit_compile and self._tasks >= WORTH_COMPILING,
+        )
+
+    def _episodes(self, batch: EpisodeBatch) -> Episodes:
+        """As `score_batch` takes them."""
+        episodes = Episodes(*batch[:5])
+        return self._embedding(episodes) if self._embedding else episodes
 
     def _blind_logits(self, episodes: Episodes) -> tf.Tensor:
         """A task's queries come sorted by class, so the predictor gets them shuffled, and without their labels."""
@@ -88,7 +113,7 @@ class Evaluator:
 
     def sees_other_queries(self) -> bool:
         """Whether, in the first tasks, the logits of half of the queries change when the other half is replaced."""
-        episodes = Episodes(*next(iter(self._batches))[:5])
+        episodes = self._episodes(next(iter(self._batches)))
         kept = episodes.query.shape[1] // 2
         others = tf.repeat(episodes.support[:, :1], episodes.query.shape[1] - kept, 1)
         changed = episodes._replace(query=tf.concat([episodes.query[:, :kept], others], 1))
@@ -106,9 +131,11 @@ class Evaluator:
     def batches(self) -> Iterator[tuple[Scores, EpisodeBatch]]:
         """Each with its tasks, as NumPy arrays."""
         left, self.loss = self._tasks, 0.0
+        if self._embedding:
+            self._embedding.forget()
         for batch in self._batches:
             # The last batch is as large as the others, to need no second compilation; its surplus is dropped.
-            scores = Scores(*(part.numpy()[:left] for part in self.score_batch(Episodes(*batch[:5]))))
+            scores = Scores(*(part.numpy()[:left] for part in self.score_batch(self._episodes(batch))))
             if not np.all(scores.finite):
                 raise FloatingPointError("the logits are NaN or infinite")
             self.loss += float(scores.loss.sum()) / self._tasks

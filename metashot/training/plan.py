@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -26,12 +27,13 @@ class Plan:
     jit_compile: bool
     is_vectorized: bool
 
-    def compile(self, function: Callable[..., Any]) -> Any:
-        def planned(*arguments: Any) -> Any:
-            with batching.tasks(self.is_vectorized):
-                return function(*arguments)
+    def _traced(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with batching.tasks(self.is_vectorized):
+            return function(*arguments)
 
-        return tf.function(planned, jit_compile=self.jit_compile, autograph=False)
+    def compile(self, function: Callable[..., Any]) -> Any:
+        # TensorFlow counts all closures of one `def` as one function, and would warn that it is retraced.
+        return tf.function(partial(self._traced, function), jit_compile=self.jit_compile, autograph=False)
 
 
 def plan_for(

@@ -13,10 +13,8 @@ from metashot.data.protocol import Protocol
 from metashot.data.task_files import ListedTask
 from metashot.data.tasks import TaskShape
 from metashot.heads.predictor import Predictor
-from metashot.training.evaluator import Evaluator, Scores
+from metashot.training.evaluator import WORTH_COMPILING, Evaluator, Scores
 from metashot.training.plan import plan_for
-
-_WORTH_COMPILING = 100  # tasks of one shape
 
 
 class _Group:
@@ -70,7 +68,7 @@ class ListedEvaluator:
     def _evaluator(self, numbers: Sequence[int]) -> Evaluator:
         group = _Group(self._pool, [self._tasks[number] for number in numbers])
         plan = plan_for(self._predictor, group.shape, group.row_shape)
-        plan = replace(plan, jit_compile=plan.jit_compile and len(numbers) >= _WORTH_COMPILING)
+        plan = replace(plan, jit_compile=plan.jit_compile and len(numbers) >= WORTH_COMPILING)
         return Evaluator(self._predictor, group, len(numbers), plan)
 
     def sees_other_queries(self) -> bool:

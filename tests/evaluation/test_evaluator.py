@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import keras
 import numpy as np
 import pytest
 
@@ -5,8 +8,12 @@ from metashot.data.catalogue import load_dataset
 from metashot.data.episodes import EpisodeSource
 from metashot.data.tasks import TaskShape
 from metashot.heads.centroid import Centroid
+from metashot.methods.catalogue import build_learner
+from metashot.methods.episodic import OnBackbone
+from metashot.presets.catalogue import PRESETS
 from metashot.training.evaluator import Evaluator
 from metashot.utils.statistics import mean_and_ci95
+from tests.helpers import ROOT, assert_close
 
 
 def test_the_interval():
@@ -28,3 +35,32 @@ def test_centroid_scores_equal_a_task_by_task_computation(data_dir):
     centroid.calibrate(splits["train"])
     assert list(Evaluator(centroid, source, 45)) == pytest.approx(expected)
     assert len(set(expected)) > 3
+
+
+def turned_glyphs(tasks):
+    pool = replace(load_dataset("glyphs", ROOT, image_size=16).splits["test"], quarter_turns=True)
+    few = pool.subset(pool.spread(3) & (pool.labels < 4))
+    source = EpisodeSource([few], TaskShape(3, 1, 2), 0, "test")
+    return source, next(iter(source.batches(tasks, 1)))
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_each_image_is_embedded_once_a_pass_and_gives_the_plain_logits(monkeypatch):
+    learner = build_learner(replace(PRESETS["protonet_mini_1shot"], filters=4), (16, 16, 1))
+    (source, episodes), embed, embedded = turned_glyphs(40), learner._embed, []
+    monkeypatch.setattr(learner, "_embed", lambda images, *more: embedded.append(len(images)) or embed(images, *more))
+    evaluator = Evaluator(learner, source, 40)
+    for _ in range(2):
+        embedded.clear()
+        logits = np.concatenate([scores.logits for scores, _ in evaluator.batches()])
+        assert 4 * 3 < sum(embedded) <= 4 * 3 * 4  # of 360, in four turns
+        assert_close(logits, learner.logits(episodes, 3), 1e-4)
+        learner.trainable_variables[0].assign_add(np.full((3, 3, 1, 4), 0.1))
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_a_backbone_that_takes_batch_statistics_in_testing_is_still_found_out():
+    images = keras.Input((16, 16, 1), dtype="uint8")
+    rows = keras.layers.Flatten()(keras.ops.cast(images, "float32"))
+    backbone = keras.Model(images, rows / (1 + keras.ops.std(rows, 0, keepdims=True)))
+    assert Evaluator(OnBackbone(backbone, Centroid(), False), turned_glyphs(2)[0], 2).sees_other_queries()
