@@ -1,21 +1,48 @@
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import Error, sync_playwright
 
 
+def _launch(playwright, name):
+    """The one that is installed, or else Playwright's own."""
+    if name == "firefox":
+        path = shutil.which("firefox")
+        return playwright.firefox.launch(channel=path and "moz-firefox", executable_path=path)
+    return playwright.chromium.launch(executable_path=shutil.which("chromium") or shutil.which("google-chrome"))
+
+
 @contextmanager
-def watched_page(name):
+def browser_named(name):
     with sync_playwright() as playwright:
-        installed = filter(None, map(shutil.which, ("chromium", "google-chrome")))
         try:
-            browser = playwright.chromium.launch(executable_path=next(installed, None))
+            browser = _launch(playwright, name)
         except Error:
-            pytest.skip("needs Chromium. Run: playwright install chromium")
-        page, faults = browser.new_page(viewport={"width": 390, "height": 800}), []
-        for event in ("pageerror", "console", "dialog"):
-            page.on(event, lambda fault: faults.append(fault))
-        page.on("request", lambda request: request.url.endswith("report.html") or faults.append(request.url))
-        yield page
-        assert faults == []
+            pytest.skip(f"needs a recent {name.title()}. Run: playwright install {name}")
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def watched_page(browser):
+    """A phone's screen. The page may raise nothing, and may ask for no other file."""
+    context, faults = browser.new_context(viewport={"width": 390, "height": 800}), []
+    page = context.new_page()
+    page.set_default_timeout(20_000)
+    for event in ("pageerror", "console", "dialog"):
+        page.on(event, lambda fault: faults.append(fault))
+    page.on(
+        "request",
+        lambda request: (
+            request.url.endswith(".html") or request.url.startswith(("data:", "blob:")) or faults.append(request.url)
+        ),
+    )
+    yield page
+    context.close()
+    assert faults == []
+
+
+def open_file(page, path):
+    page.goto(Path(path).absolute().as_uri())

@@ -11,7 +11,7 @@ from hypothesis import settings
 import metashot
 from metashot.cli.main import main
 from metashot.methods.catalogue import METHODS
-from tests.browser import watched_page
+from tests.browser import browser_named, watched_page
 from tests.helpers import TINY, ToyLearner, write_features
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -76,8 +76,7 @@ def refused(capsys):
 
 @pytest.fixture
 def page():
-    """A phone's screen in Chromium. A page may raise nothing, and may ask for no other file."""
-    with watched_page("chromium") as page:
+    with browser_named("chromium") as browser, watched_page(browser) as page:
         yield page
 
 
