@@ -23,6 +23,7 @@ from metashot.utils.errors import DataError
 from metashot.utils.files import is_named_as_image
 
 SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".lst")
+RULED = "ruled_in_report"  # the third column of a report's corrections
 _MOST_BYTES = 2**30
 _MOST_TITLE_LINES = 3
 
@@ -42,6 +43,7 @@ class ListFile(NamedTuple):
     entries: list[Entry]
     names_its_labels: bool = True  # otherwise they were taken from the only column that could have them
     holds_predictions: bool = False
+    holds_rulings: bool = False  # whether a report wrote it, so that a person has looked at each photo
 
     @property
     def names_files(self) -> bool:
@@ -77,7 +79,8 @@ def _from_table(table: Table, split: str | None, columns: Columns) -> ListFile:
             )
         entries.append(_entry(row.place, split_named(stated) or split, file, label))
     is_guessed = labels is not None and table.has_header and not is_named
-    return ListFile(table.path, entries, not is_guessed, table.holds_predictions and not columns.label)
+    holds_predictions = table.holds_predictions and not columns.label
+    return ListFile(table.path, entries, not is_guessed, holds_predictions, RULED in table.header)
 
 
 def _from_line(place: str, split: str | None, line: str) -> Entry:

@@ -31,19 +31,19 @@ def file_digest(path: Path) -> str:
 
 
 @cache
-def _our_source(folder: str) -> str:
+def _our_source(part: str) -> str:
     """In a checkout, models/ and data/ lie beside the package."""
-    root = _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
-    files = sorted(path for path in root.rglob("*") if path.suffix in (".py", ".toml"))
+    root = _PACKAGE / part if (_PACKAGE / part).exists() else _PACKAGE.parent / part
+    files = [root] if root.is_file() else sorted(path for path in root.rglob("*") if path.suffix in (".py", ".toml"))
     return xxhash.xxh3_128_hexdigest(b"".join(path.read_bytes() for path in files))
 
 
 def reuse_key(code: tuple[str, ...], **dependencies: Any) -> str:
     """Equal keys mean that the work would come out the same.
 
-    `code` names the folders of metashot that do the work, so an edit to a checkout counts as another version.
+    `code` names the folders and files of metashot that do the work, so an edit to a checkout counts as another version.
     """
-    content = [__version__, [_our_source(folder) for folder in code], dependencies]
+    content = [__version__, [_our_source(part) for part in code], dependencies]
     return hashlib.sha256(json.dumps(content, sort_keys=True, default=repr).encode()).hexdigest()[:32]
 
 
