@@ -8,6 +8,7 @@ from metashot.classifier.fit.fitted import Fitted, fit
 from metashot.classifier.fit.model import open_model
 from metashot.classifier.fit.support import read_support
 from metashot.classifier.report import pages, summary
+from metashot.classifier.report.findings import Findings
 from metashot.classifier.report.labelling import label_photos
 from metashot.classifier.request import Request, show
 from metashot.models.ops.products import precision
@@ -23,8 +24,8 @@ def _fit(request: Request) -> tuple[Fitted, dict[str, Any]]:
         model, earlier, record = storage.read(request.earlier)
         model = model.for_photos(request.support)
         return fit(model, read_support(model, request.support, earlier), given("method")), record["arguments"]
-    model = open_model(given("backbone"), given("ckpt"), given("method"), given("whole_frame", False))
-    if request.outputs.keys() & {"export", "onnx", "tflite"}:
+    model = open_model(given("backbone"), given("ckpt"), given("method"), given("whole_frame", True))
+    if request.outputs.keys() & {"export", "onnx", "tflite", "mediapipe"}:
         model.check_can_be_exported()
     if "export" in request.outputs:
         storage.check_needs_no_photos(model, request.keep_photos)
@@ -46,7 +47,7 @@ def carry_out(request: Request) -> list[str]:
         notes.extend(new_notes)
 
     say(summary.describe_model(fitted), summary.notes_on_model(fitted))
-    show([*summary.describe_estimate(fitted), *summary.describe_rejection(fitted), *summary.describe_doubts(fitted)])
+    show([*summary.describe_rejection(fitted), *summary.describe_doubts(fitted)])
     if request.test:
         listed_in = None if request.queries else outputs.get("csv")
         tested = label_photos(fitted, request.test, listed_in, request.csv_details)
@@ -55,19 +56,22 @@ def carry_out(request: Request) -> list[str]:
         labelled = label_photos(fitted, request.queries, outputs.get("csv"), request.csv_details)
         listed = [] if "csv" in outputs else summary.list_labels(fitted, labelled)
         say(summary.describe_labels(labelled) + listed, summary.notes_on_photos(fitted, labelled, "query photo"))
-    unreadable = [problem for tally in (tested, labelled) if tally for problem in tally.unreadable]
-    show((f"Skipped {problem}" for problem in unreadable), sys.stderr)
+    findings = Findings(fitted, labelled, tested)
+    show(summary.describe_estimate(findings))
+    show((f"Skipped {problem}" for problem in findings.unreadable), sys.stderr)
 
     writers = {
         "csv": lambda _: None,  # it was written as the photos streamed
-        "report": lambda target: target.write(pages.report(fitted, labelled, tested, notes, unreadable).encode()),
+        "report": lambda target: target.write(pages.report(findings, request, notes).encode()),
+        "summary": lambda target: target.write(findings.to_json(notes)),
         "export": lambda target: storage.save(
             fitted, target, request.keep_photos, arguments=stored | request.arguments
         ),
         "onnx": lambda target: target.write(converters.as_onnx(fitted)),
         "tflite": lambda target: target.write(converters.as_tflite(fitted)),
+        "mediapipe": lambda target: target.write(converters.as_mediapipe(fitted)),
     }
     for flag, target in outputs.items():
         writers[flag](target)
         show([f"Wrote {target.path}"])
-    return unreadable
+    return findings.unreadable

@@ -14,7 +14,8 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from metashot.classifier.export import converters, storage
-from metashot.classifier.export.targets import EXTRAS, export_target, onnx_target, tflite_target
+from metashot.classifier.export.targets import EXTRAS, export_target, mediapipe_target, onnx_target, tflite_target
+from metashot.classifier.fit.estimate import Judged
 from metashot.classifier.fit.fitted import Fitted, Verdict, fit
 from metashot.classifier.fit.model import open_model
 from metashot.classifier.fit.support import read_support
@@ -79,7 +80,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         method: An inductive head. By default the support's size chooses one.
         reject: The share of the known classes' images that may be lost, so that others are called `unknown`.
         classes: `"top"` or `"leaves"`: which folders are the classes.
-        whole_frame: Whether to squeeze an image where the backbone would crop it.
+        whole_frame: Whether the backbone sees the whole image. If not, most see only its centre, in half the time.
         min_probability: Below this, an image is called `unsure`.
         path_column: The header of a list's column of photos, where that is not plain.
         label_column: That of its labels; or `"folder"`, for the folders that the photos lie in.
@@ -97,7 +98,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         method: str | None = None,
         reject: float = 0.0,
         classes: str = "top",
-        whole_frame: bool = False,
+        whole_frame: bool = True,
         min_probability: float = 0.0,
         path_column: str = "",
         label_column: str = "",
@@ -148,15 +149,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     @property
     def assessment_(self) -> dict[str, Any]:
-        """What cross-validation on the support set found. `accuracy` and `interval` are in percent, or None."""
+        """What cross-validation says of images like the support: `accuracy` and `interval` are percentages or None."""
         found, classes, names = self._fitted.assessment, self._fitted.support.classes, self._fitted.support.names
-        score = found.score
+        score = self._fitted.held_out_score
         return {
             "accuracy": score.accuracy if score else None,
             "interval": score.interval if score else None,
             "confused": [(classes[true], classes[taken], n) for true, taken, n in (score.confusions if score else [])],
-            "mislabelled": [(names[photo], classes[other], chance) for photo, other, chance in found.suspects],
-            "duplicates": [(names[copy], names[original]) for copy, original in found.copies],
+            "mislabelled": [(names[photo], classes[other], chance) for photo, other, chance in self._fitted.suspects],
+            "duplicates": [(names[copy], names[original]) for copy, original in self._fitted.repeats],
             "unchecked": [classes[label] for label in found.unchecked],
         }
 
@@ -181,6 +182,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if self._fitted.rejection or self._fitted.min_probability:
             labels = np.append(labels, [UNSURE, UNKNOWN] if labels.dtype.kind == "U" else [-2, -1])
         return labels[self._of_each(X, _place_of_label)]
+
+    def estimate(self, X: Any) -> dict[str, Any] | None:
+        """The `accuracy` to expect on these images, from `low` to `high`, in percent. Too few photos give None."""
+        judged = self._of_each(X, lambda one: Judged(one.probability, not (one.is_rejected or one.is_unsure)))
+        estimate = self._fitted.estimate(judged)
+        return estimate._asdict() if estimate else None
 
     def score_samples(self, X: Any) -> np.ndarray:
         """How familiar each image is, from -1 to 1. `reject` sets a threshold on this."""
@@ -211,6 +218,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def save_tflite(self, path: PathLike) -> None:
         """Writes one file for LiteRT."""
         tflite_target(path, self._inputs()).write(converters.as_tflite(self._fitted))
+
+    @private_randomness()
+    @precision("float32")
+    def save_mediapipe(self, path: PathLike) -> None:
+        """Writes one file for MediaPipe's `ImageClassifier`."""
+        mediapipe_target(path, self._inputs()).write(converters.as_mediapipe(self._fitted))
 
     def _inputs(self) -> list[PathLike]:
         return [name for name in (self.backbone, self.ckpt) if isinstance(name, str | os.PathLike)]

@@ -18,6 +18,7 @@ class Request(NamedTuple):
     outputs: dict[str, Any]  # by flag
     csv_details: bool
     keep_photos: bool
+    command: list[str]  # for the report to show
 
     @property
     def notes(self) -> list[str]:

@@ -17,13 +17,14 @@ from metashot.classifier.photos.sources import (
     check_columns_were_used,
     check_two_classes,
     classes_of,
+    is_from_a_report,
     read_sources,
     read_test,
 )
 from metashot.classifier.request import Request, show
 from metashot.cli.common import define_device_flag
 from metashot.data.images.list_tables import Columns
-from metashot.data.images.photo_folders import unlabelled_photos
+from metashot.data.images.photo_folders import Listing, unlabelled_photos
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import check_apart
 from metashot.utils.runtime import import_tensorflow_quietly
@@ -43,6 +44,8 @@ _OUTPUTS: dict[str, tuple[str, Any]] = {
     "export": ("Write a SavedModel to this folder.", targets.export_target),
     "onnx": ("Write a model for ONNX Runtime here.", targets.onnx_target),
     "tflite": ("Write a model for LiteRT here.", targets.tflite_target),
+    "mediapipe": ("Write a model for MediaPipe's ImageClassifier here.", targets.mediapipe_target),
+    "summary": ("Write the estimate and the scores here, as JSON.", targets.summary_target),
 }
 _OF_THE_MODEL = ("backbone", "ckpt", "method", "whole_frame")
 
@@ -63,7 +66,9 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_float(
         "min_probability", None, "Below this, a photo is labelled unsure. Default: 0.", flag_values=values
     )
-    flags.DEFINE_bool("whole_frame", False, "Squeeze each photo where the backbone would crop it.", flag_values=values)
+    flags.DEFINE_bool(
+        "whole_frame", True, "With --nowhole_frame, most backbones see only the centre.", flag_values=values
+    )
     flags.DEFINE_bool("csv_details", False, "Add the runner-up and the true label to the CSV.", flag_values=values)
     flags.DEFINE_bool("keep_photos", False, "Put the support's thumbnails and paths in the export.", flag_values=values)
     flags.DEFINE_string(
@@ -73,10 +78,15 @@ def define_flags(values: flags.FlagValues) -> None:
     define_device_flag(values)
 
 
+def _of_the_model(values: flags.FlagValues) -> dict[str, Any]:
+    """Those flags that were given."""
+    return {name: values[name].value for name in _OF_THE_MODEL if values[name].present and values[name].value != ""}
+
+
 def _check_flags(values: flags.FlagValues) -> None:
     if not (any(values.support) or values.classifier):
         raise UserError(f"--support is missing. {_SUPPORT} Or give --classifier, an earlier --export.")
-    if values.classifier and (clash := [name for name in _OF_THE_MODEL if values[name].value]):
+    if values.classifier and (clash := list(_of_the_model(values))):
         raise UserError(f"--classifier holds its own model. Leave out --{clash[0]}, or --classifier.")
     if values.csv and not (values.query or values.test):
         raise UserError("--csv has no photos to list. Add --query or --test.")
@@ -93,6 +103,15 @@ def _earlier(folder: Path) -> tuple[list[str], dict[str, Any]]:
         return [str(name) for name in record["classes"]], dict(record["arguments"])
 
 
+def _command(values: flags.FlagValues, sources: list[Path], support: list[Listing]) -> list[str]:
+    """This one again, without any report's lists: the next list has their rows too."""
+    kept = [
+        path for path, listing in zip(sources, support, strict=True) if not is_from_a_report(listing) or path.is_dir()
+    ]
+    others = [values[name].serialize() for name in values if values[name].present and name != "support"]
+    return ["metashot", "predict", *(f"--support={path}" for path in kept), *others]
+
+
 def _request(values: flags.FlagValues) -> Request:
     """All that can be checked and listed before TensorFlow loads."""
     _check_flags(values)
@@ -103,7 +122,7 @@ def _request(values: flags.FlagValues) -> Request:
     check_apart(outputs.values())
 
     known, stored = _earlier(paths["classifier"]) if "classifier" in paths else ([], {})
-    given = {name: values[name].value for name in _OF_THE_MODEL if values[name].value}
+    given = _of_the_model(values)
     given |= {
         name: values[name].value for name in ("reject", "classes", "min_probability") if values[name].value is not None
     }
@@ -117,7 +136,15 @@ def _request(values: flags.FlagValues) -> Request:
     test = read_test(paths["test"], classes, reading, bool(arguments["reject"])) if "test" in paths else None
     check_columns_were_used([*support, test], reading)
     return Request(
-        arguments, paths.get("classifier"), support, queries, test, outputs, values.csv_details, values.keep_photos
+        arguments=arguments,
+        earlier=paths.get("classifier"),
+        support=support,
+        queries=queries,
+        test=test,
+        outputs=outputs,
+        csv_details=values.csv_details,
+        keep_photos=values.keep_photos,
+        command=_command(values, sources, support),
     )
 
 

@@ -140,9 +140,12 @@ def export(record: Record, extras: Path) -> Record:
         "rejection": None,
         "arguments": _first_arguments(extras),
         "bits": 0,
+        "sees_centre": False,
     }
     places = [place_digest(name) for name in record["photos"]]
-    return later | record | {"places": places, "min_probability": 0.0}
+    record = later | record | {"places": places, "min_probability": 0.0, "confirmed": [], "classless": []}
+    record["assessment"] = record["assessment"] | {"confidences": None}  # cross-validation finds them again
+    return record | {"arguments": {"whole_frame": False} | record["arguments"]}
 
 
 def pickled_arguments(state: Record, defaults: Record) -> Record:

@@ -6,8 +6,9 @@ from PIL import Image
 from scipy.special import softmax
 from scipy.stats import binomtest
 
-from metashot.classifier.fit.assessment import Score, assess
+from metashot.classifier.fit.assessment import assess
 from metashot.classifier.fit.heads import LOGISTIC, Fitter
+from metashot.classifier.fit.score import Score
 from metashot.classifier.photos.duplicates import find_copies
 from metashot.heads.logistic import Logistic
 from tests.classifier.photos import photo

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -96,7 +97,7 @@ def test_the_summary_gives_the_estimate_the_doubts_and_the_test_score(predict, s
     write_photos(tmp_path / "test", {"CAT": 2, "Dog": 2}, first=4)
     write(tmp_path / "test/Dog/hard.png", png(photo(2, 30)))
     said = predict("--support=support", "--test=test").out
-    assert re.search(r"Estimated accuracy: \d+% \(95% interval \d+ to \d+%; 1[12] of 13 right\)", said)
+    assert re.search(r"Estimated accuracy: \d+% \(95% interval \d+ to \d+%\) for the 4 test photos", said)
     assert re.search(r"Confused: .*dog taken for cat \(1\)", said)
     assert "support/dog/odd.png looks like cat" in said
     assert "support/cat/again.png repeats support/cat/0.png" in said
@@ -107,7 +108,8 @@ def test_the_summary_gives_the_estimate_the_doubts_and_the_test_score(predict, s
 def test_one_photo_a_class_has_no_estimate_and_one_query_is_printed(predict, tmp_path):
     write_photos(tmp_path / "support", dict.fromkeys(SHOTS, 1))
     write(tmp_path / "one.png", png(photo(1, 9)))
-    said = predict("--support=support", "--query=one.png", "--report=report.html").out
+    said = predict("--support=support", "--query=one.png", "--report=report.html", "--summary=summary.json").out
+    assert json.loads((tmp_path / "summary.json").read_text())["estimate"] is None
     assert "no estimate is possible with one photo a class" in said
     assert "one.png: dog (" in said
 
@@ -173,7 +175,7 @@ def test_the_csv_has_the_runner_up_and_the_true_label_on_request(predict, classi
     assert row[3:] == [classifier.classes_[chances.argsort()[1]], f"{sorted(chances)[1]:.6f}", "dog"]
 
 
-def test_a_strip_is_said_to_be_cropped_and_the_whole_frame_sees_its_ends(predict, tmp_path):
+def test_by_default_a_strips_ends_are_seen_and_a_crop_is_said_to_miss_them(predict, tmp_path):
     cropping = replace(random_backbone(channels=3), pixels=PixelFormat(16, 3, crop=Crop(0.875, "bicubic")))
     cropping.save(tmp_path / "cropping.npz")
     for label, name in enumerate(("pitted", "scratched")):
@@ -181,12 +183,13 @@ def test_a_strip_is_said_to_be_cropped_and_the_whole_frame_sees_its_ends(predict
             strip = np.hstack([photo(label, number), photo(5, number), photo(label, number)])
             write(tmp_path / f"support/{name}/{number}.png", png(strip))
     flags = "--support=support", "--query=support/pitted", "--backbone=cropping.npz"
+    said = predict(*flags, "--nowhole_frame").out
+    assert re.search("half of 6 support photos.*half of 3 query photos.*like the support get 50%", said, re.S)
+    assert "MediaPipe squeezes" in predict(*flags, "--nowhole_frame", "--mediapipe=model.tflite", status=1).err
     said = predict(*flags).out
-    assert re.search("half of 6 support photos.*--whole_frame.*accuracy: 50%.*half of 3 query photos", said, re.S)
-    said = predict(*flags, "--whole_frame").out
-    assert ("half of" in said, "accuracy: 100%" in said) == (False, True)
+    assert ("half of" in said, "like the support get 100%" in said) == (False, True)
 
 
 def test_test_photos_that_score_far_below_the_estimate_get_a_note(predict, support, tmp_path):
     write_photos(tmp_path / "test", {"dog": 4, "cat": 4}, first=9)
-    assert "score below the estimate" in predict("--support=support", "--test=test").out
+    assert "score below the held-out support photos" in predict("--support=support", "--test=test").out

@@ -1,11 +1,15 @@
 import json
+import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 from metashot import Classifier, UserError
 from metashot.classifier.export.targets import onnx_target, tflite_target
+from metashot.data.images.decoding import Crop
 from tests.classifier.photos import photo, queries, write_photos
 from tests.helpers import ROOT, start, tiny_dinov2
 from tests.test_manual import blocks
@@ -48,13 +52,30 @@ def assert_both_files_agree_with(classifier, folder):
 
 
 def test_a_transformer_runs_without_tensorflow_with_its_names_and_its_rejection(support, tmp_path):
-    tiny_dinov2().save(tmp_path / "tiny.npz")
+    tiny = tiny_dinov2()
+    replace(tiny, pixels=tiny.pixels._replace(crop=Crop(0.875, "bicubic"))).save(tmp_path / "tiny.npz")
     classifier = Classifier(backbone=tmp_path / "tiny.npz", reject=0.1).fit(support)
+    assert classifier._fitted.model.sees_centre
     assert {"unknown"} < set(assert_both_files_agree_with(classifier, tmp_path))
     onnx_target(tmp_path / "model.onnx", [])  # each may be replaced, but not by the other
     tflite_target(tmp_path / "model.tflite", [])
     with pytest.raises(UserError, match="did not write"):
         classifier.save_tflite(tmp_path / "model.onnx")
+
+
+def test_mediapipes_file_has_one_output_whose_largest_entry_is_the_label(backbone, support, tmp_path):
+    images = [np.asarray(Image.fromarray(one).resize((64, 64))) for one in (*queries(), photo(3, 0))]
+    least = np.sort(Classifier(backbone=backbone).fit(support).predict_proba(images[:4]).max(1))[-2:].mean()
+    classifier = Classifier(backbone=backbone, reject=0.1, min_probability=least).fit(support)
+    classifier.save_mediapipe(tmp_path / "model.tflite")
+    labels = zipfile.ZipFile(tmp_path / "model.tflite").read("labels.txt").decode().splitlines()
+    assert labels == [*classifier.classes_, "unknown", "unsure"]
+    assert b"TFLITE_METADATA" in (tmp_path / "model.tflite").read_bytes()
+    run = Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
+    outputs = np.array([output[0] for image in images for output in run(image=image[None]).values()])
+    np.testing.assert_allclose(outputs.sum(1), np.ones(len(images)), atol=1e-5)
+    assert [labels[number] for number in outputs.argmax(1)] == classifier.predict(images).tolist()
+    assert {"unknown"} < set(classifier.predict(images))
 
 
 @pytest.mark.thorough

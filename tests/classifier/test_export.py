@@ -85,6 +85,8 @@ def test_a_stored_export_of_version_3_opens_whole():
     np.testing.assert_allclose(loaded.predict_proba(expected["images"]), expected["probabilities"], atol=1e-3)
     assert loaded.predict(expected["images"]).tolist() == expected["labels"].tolist()
     assert ("unknown" in expected["labels"], loaded.reject, all(loaded._fitted.support.digests)) == (True, 0.1, True)
+    assert loaded.whole_frame is False
+    assert loaded.estimate(expected["images"])["set_aside"] > 0
 
 
 @pytest.mark.parametrize("size", [(97, 61), (40, 143), (13, 9)])

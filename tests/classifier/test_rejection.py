@@ -1,13 +1,17 @@
+import json
 import pickle
 import re
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from metashot import Classifier
 from metashot.classifier.fit.heads import Fitter, head_for
-from metashot.classifier.fit.rejection import Familiarity, Rejection, photos_needed, set_rejection
+from metashot.classifier.fit.rejection import Familiarity, Rejection, held_out_familiarity, photos_needed, set_rejection
 from tests.classifier.photos import photo, rows, write_photos
 from tests.classifier.test_assessment import features
+from tests.data.images.samples import png, write
 
 pytestmark = pytest.mark.xdist_group("classifier")
 
@@ -15,13 +19,38 @@ pytestmark = pytest.mark.xdist_group("classifier")
 @pytest.mark.parametrize("rate", [0.05, 0.2])
 def test_about_the_rate_of_known_photos_is_lost_and_other_classes_are_rejected(rate):
     head, (support, labels) = Fitter(Familiarity()), features([40] * 8, signal=1)
-    rejection = set_rejection(support, labels, {}, rate)
+    rejection = set_rejection(held_out_familiarity(support, labels, {}), labels, rate)
     new, classes = features([300] * 12, signal=1, seed=1)
     is_rejected = head(support, labels)(new).numpy().max(1) < rejection.threshold
     share, low, high = rejection.expected
     assert share == pytest.approx(rate, abs=0.003)
     assert low < is_rejected[classes < 8].mean() < high
     assert is_rejected[classes >= 8].mean() > 0.95
+
+
+def test_a_large_class_does_not_raise_the_threshold_for_the_others():
+    def threshold(large):
+        familiarities = [*np.linspace(0.3, 0.6, 20), *np.linspace(0.7, 0.9, large)]
+        return set_rejection(dict(enumerate(familiarities)), np.repeat([0, 1, 2], [10, 10, large]), 0.1).threshold
+
+    assert threshold(200) == threshold(40) == threshold(10) == pytest.approx(0.3 + 2 * 0.3 / 19)
+
+
+def test_a_photo_that_is_set_aside_is_not_right(predict, support, tmp_path):
+    write_photos(tmp_path / "test", {"cat": 3, "dog": 3}, first=20)
+    for number in range(3):
+        write(tmp_path / f"test/dog/strange{number}.png", png(photo(3, number)))
+    flags = "--test=test", "--reject=0.05", "--csv=labels.csv", "--summary=summary.json", "--report=report.html"
+    said = predict("--support=support", *flags).out
+    right = sum(path.split("/")[1] == label for path, label, _ in rows("labels.csv")[1:])
+    summary, page = json.loads(Path("summary.json").read_text()), Path("report.html").read_text()
+    assert 5 <= right <= 6
+    assert f"{right} of 9 right, 0 wrong, {9 - right} set aside" in said
+    assert f"{right} right, 0 wrong, {9 - right} set aside" in page
+    assert re.search(r"Weakest classes.*?dog</bdi></button></td><td class=.number.>[23] of 6</td><td>[34]<", page, re.S)
+    assert summary["test"]["accuracy"] == pytest.approx(100 * right / 9)
+    assert summary["rejection"] == pytest.approx({"expected_loss": 100 / 13, "measured_loss": 100 - 100 * right / 9})
+    assert summary["estimate"]["high"] <= 100 * right / 9 + 1e-9
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.03, 0.05, 0.1])
@@ -42,7 +71,10 @@ def test_the_command_says_what_it_expects_and_what_happened_and_its_export_rejec
     assert [label for _, label, _ in rows("labels.csv")[-3:]] == ["unknown"] * 3
     predict("--classifier=export", "--query=test", "--csv=again.csv")
     assert rows("again.csv") == rows("labels.csv")
-    assert "most query photos were rejected" in predict("--classifier=export", "--query=test/owl").out
+    assert (
+        "3 of 3 (100%) of the query photos were rejected, far more"
+        in predict("--classifier=export", "--query=test/owl").out
+    )
     assert "unknown" not in predict("--classifier=export", "--query=test", "--reject=0").out
 
 

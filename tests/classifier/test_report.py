@@ -16,7 +16,7 @@ def test_two_photos_are_relabelled_and_their_list_is_fed_back(page, predict, tmp
         write(tmp_path / file, png(photo(label, 30)))
     predict("--support=support", "--query=@new", "--report=report.html")
     page.goto((tmp_path / "report.html").as_uri())
-    page.select_option("#kind", "card")
+    page.select_option("#kind", "query")
     assert sorted(page.locator(".card .label").all_text_contents()) == NAMES
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
@@ -27,7 +27,8 @@ def test_two_photos_are_relabelled_and_their_list_is_fed_back(page, predict, tmp
     page.click("[data-key='2']")
 
     page.fill("#find", "a,b")
-    for key in ("Tab", "Tab", "Enter", "0", "Enter", "u", "/"):
+    page.focus(".card:visible")
+    for key in ("Enter", "0", "Enter", "u", "/"):
         page.keyboard.press(key)
     assert page.text_content("#download") == "Download corrections (1)"
     page.keyboard.type('+"owl"<b>\n')
@@ -38,12 +39,21 @@ def test_two_photos_are_relabelled_and_their_list_is_fed_back(page, predict, tmp
     with page.expect_download() as download:
         page.click("#download")
     download.value.save_as(tmp_path / "downloads/corrections.csv")
-    (_, first), (file, second) = rows("downloads/corrections.csv")[1:]
+    (_, first, _), (file, second, _) = rows("downloads/corrections.csv")[1:]
     assert (first.lstrip("'"), file, second) == (runner_up, f"'{FILES[1]}", '\'+"owl"<b>')
 
     said = predict("--support=support", "--support=downloads/corrections.csv").out
     assert 'Support: 11 photos of 4 classes: +"owl"<b> (1)' in said
     assert f"{runner_up} (4)".replace("\n", "\\n") in said
+
+
+def test_a_large_photo_is_enlarged_beyond_its_card(page, predict, support, tmp_path):
+    write(tmp_path / "large.png", png(photo(0, 30).repeat(25, 0).repeat(25, 1)))
+    predict("--support=support", "--query=large.png", "--report=report.html")
+    page.set_viewport_size({"width": 1400, "height": 900})
+    page.goto((tmp_path / "report.html").as_uri())
+    page.click(".card")
+    assert page.locator("#large").evaluate("image => Math.min(image.naturalWidth, image.width)") >= 640
 
 
 def test_many_classes_get_pairs_in_place_of_a_matrix(predict, tmp_path):

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from metashot.classifier.fit.fitted import Fitted
 from metashot.classifier.photos.sources import UNKNOWN, UNSURE
-from metashot.data.images.resizing import to_pixels
+from metashot.classifier.photos.views import views_in_a_graph
 from metashot.utils.text import plain
 
 _VALUES = "backbone/{}/.ATTRIBUTES/VARIABLE_VALUE"
@@ -20,9 +20,14 @@ def class_names(fitted: Fitted) -> list[str]:
     return [plain(name) for name in fitted.support.class_names]
 
 
+def classify_image(fitted: Fitted, image: tf.Tensor) -> dict[str, tf.Tensor]:
+    model = fitted.model
+    return fitted.classify(model.rows(views_in_a_graph(image, model.pixels, model.sees_centre)))
+
+
 def answer(fitted: Fitted, image: tf.Tensor) -> dict[str, tf.Tensor]:
     """What every export says of one image, uint8 [height,width,3]. Each has a batch axis."""
-    found = fitted.classify(fitted.model.rows(to_pixels(image, fitted.model.pixels)[None]))
+    found = classify_image(fitted, image)
     return {
         "probabilities": found["probabilities"],
         "label": tf.gather([*class_names(fitted), UNKNOWN, UNSURE], found["label"]),

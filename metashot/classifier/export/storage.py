@@ -13,11 +13,12 @@ import tensorflow as tf
 from metashot.backbones.backbone import Backbone
 from metashot.classifier.export.serving import read_backbone_weights, write_saved_model
 from metashot.classifier.export.targets import CARD, CLASSIFIER, EXTRAS, FORMAT_VERSION, opening_export, read_export
-from metashot.classifier.fit.assessment import Assessment, Score, Suspect
+from metashot.classifier.fit.assessment import Assessment, Suspect, assess
 from metashot.classifier.fit.fitted import Fitted
 from metashot.classifier.fit.heads import HeadChoice
 from metashot.classifier.fit.model import Model
 from metashot.classifier.fit.rejection import Rejection
+from metashot.classifier.fit.score import Score
 from metashot.classifier.fit.support import Support
 from metashot.classifier.report.pages import model_card
 from metashot.runs.checkpoint import Checkpoint
@@ -61,7 +62,10 @@ def write_arrays(
         "photos": support.names,
         "digests": support.digests,
         "places": support.places,
+        "confirmed": sorted(support.confirmed),
+        "classless": sorted(support.classless),
         "bits": fitted.model.bits,
+        "sees_centre": fitted.model.sees_centre,
         "min_probability": fitted.min_probability,
         "rejection": fitted.rejection and fitted.rejection._asdict(),
         "assessment": asdict(fitted.assessment),
@@ -113,17 +117,23 @@ def read(folder: Path) -> tuple[Model, Support, dict[str, Any]]:
             thumbnails=[part.tobytes() for part in np.split(arrays["thumbnails"], arrays["thumbnail_ends"][:-1])],
             places=record["places"],
             copies=dict(record["assessment"]["copies"]),
+            confirmed=frozenset(record["confirmed"]),
+            classless=frozenset(record["classless"]),
         )
-        return Model(backbone, source, record["bits"]), support, record
+        return Model(backbone, source, record["bits"], record["sees_centre"]), support, record
+
+
+def _assessment(stored: dict[str, Any], model: Model, support: Support) -> Assessment:
+    if stored["confidences"] is None:  # see `upgrade.export`
+        return assess(model.head, support.rows, support.labels, support.copies, stored["sharpness"])
+    score, suspects = stored["score"] and Score(**stored["score"]), [Suspect(*one) for one in stored["suspects"]]
+    return Assessment(**stored | {"score": score, "suspects": suspects})
 
 
 def load(folder: Path) -> tuple[Fitted, dict[str, Any]]:
     """With the arguments of the `Classifier` that wrote it."""
     model, support, record = read(folder)
     with opening_export(folder):
-        stored = record["assessment"]
-        stored["score"] = stored["score"] and Score(**stored["score"])
-        stored["suspects"] = [Suspect(*suspect) for suspect in stored["suspects"]]
         rejection = record["rejection"] and Rejection(**record["rejection"])
-        fitted = Fitted(model, support, Assessment(**stored), rejection)
+        fitted = Fitted(model, support, _assessment(record["assessment"], model, support), rejection)
         return fitted.unsure_below(record["min_probability"]), record["arguments"]

@@ -14,7 +14,7 @@ import numpy as np
 from metashot.runs import upgrade
 from metashot.utils.errors import UserError
 from metashot.utils.files import UNREADABLE_ARCHIVE, read_archive
-from metashot.utils.outputs import OF_THE_SYSTEM, OutputFile, OutputFolder, PathLike, holds
+from metashot.utils.outputs import OF_THE_SYSTEM, OutputFile, OutputFolder, PathLike, holds, json_with
 
 FORMAT_VERSION = 4
 CARD, EXTRAS, CLASSIFIER = "README.md", "assets.extra", "classifier.npz"
@@ -75,6 +75,14 @@ def onnx_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile
 
 def tflite_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
     return OutputFile(path, "--tflite", _is_our_tflite, inputs)
+
+
+def mediapipe_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
+    return OutputFile(path, "--mediapipe", _is_our_tflite, inputs)
+
+
+def summary_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
+    return OutputFile(path, "--summary", json_with("estimate"), inputs)
 
 
 @contextmanager

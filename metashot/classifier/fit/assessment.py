@@ -1,6 +1,5 @@
 """How far a classifier can be trusted, from cross-validation on its own support set."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,66 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 from scipy.optimize import minimize_scalar
-from scipy.special import betaincinv, log_softmax, softmax
+from scipy.special import log_softmax, softmax
 
 from metashot.classifier.fit.heads import Fitter
+from metashot.classifier.fit.score import Score
 
 _FOLDS = 5
+_LEAST_BURSTS = 3  # a class, on average, where a third of the photos are near-copies
 _SUSPICIOUS_ODDS = 10  # another class's probability over that of the photo's own
-
-
-@dataclass(frozen=True)
-class Score:
-    """Predictions against known labels. Classes are numbers."""
-
-    truth: list[int]
-    predicted: list[int]
-    cross_validated: bool = False
-
-    @property
-    def photos(self) -> int:
-        return len(self.truth)
-
-    @property
-    def correct(self) -> int:
-        return int(np.equal(self.truth, self.predicted).sum())
-
-    @property
-    def accuracy(self) -> float:
-        return 100 * self.correct / self.photos
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Clopper and Pearson's, at 95%, in percent. It stays wide when all of few photos are right.
-
-        Cross-validated photos are judged by each other, so their mistakes go together: each class counts one fewer.
-        """
-        trials = self.photos - len(set(self.truth)) * self.cross_validated
-        right, wrong = (trials * photos / self.photos for photos in (self.correct, self.photos - self.correct))
-        low = betaincinv(right, wrong + 1, 0.025) if right else 0
-        high = betaincinv(right + 1, wrong, 0.975) if wrong else 1
-        return 100 * float(low), 100 * float(high)
-
-    @property
-    def counts(self) -> Counter[tuple[int, int]]:
-        """Photos by (true, predicted) class."""
-        return Counter(zip(self.truth, self.predicted, strict=True))
-
-    @property
-    def confusions(self) -> list[tuple[int, int, int]]:
-        """(true class, predicted class, photos), the commonest first."""
-        return [(true, taken, count) for (true, taken), count in self.counts.most_common() if true != taken]
-
-    @property
-    def weakest(self) -> list[tuple[int, int, int, int]]:
-        """(class, photos right, photos, the class that it is most taken for), the worst first."""
-        photos, counts, taken_for = (
-            Counter(self.truth),
-            self.counts,
-            {true: taken for true, taken, _ in self.confusions[::-1]},
-        )
-        rows = [(true, counts[true, true], photos[true], taken) for true, taken in sorted(taken_for.items())]
-        return sorted(rows, key=lambda row: row[1] / row[2])
 
 
 class Suspect(NamedTuple):
@@ -78,11 +25,13 @@ class Suspect(NamedTuple):
 
 @dataclass(frozen=True)
 class Assessment:
-    score: Score | None  # None if no class has two distinct photos
+    score: Score | None  # None if too few photos are distinct
     sharpness: float  # multiplies the head's logits
     suspects: list[Suspect]  # photos that look mislabelled, the likeliest first
     copies: list[tuple[int, int]]  # (photo, the earlier one that it repeats)
     unchecked: list[int]  # classes with one distinct photo, which cannot be held out
+    photos: list[int]  # those of the score
+    confidences: list[float]  # of each, in its likeliest class
 
 
 def _folds(labels: np.ndarray) -> np.ndarray:
@@ -122,17 +71,28 @@ def hold_out(head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping
     return HeldOut(photos[folds >= 0], logits[folds >= 0], sorted(labels[folds < 0].tolist()))
 
 
-def assess(head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int]) -> Assessment:
+def _is_mostly_bursts(labels: np.ndarray, copies: Mapping[int, int]) -> bool:
+    """The photos that are left are then likely to be near-copies too, which were not recognised."""
+    repeats = sum(labels[copy] == labels[original] for copy, original in copies.items())
+    return 3 * repeats >= len(labels) and len(labels) - repeats < _LEAST_BURSTS * (labels.max() + 1)
+
+
+def assess(
+    head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int], sharpness: float | None = None
+) -> Assessment:
+    """With a `sharpness`, the classifier is one that has been calibrated before."""
     photos, logits, unchecked = hold_out(head, rows, labels, copies)
-    if not len(photos):
-        return Assessment(None, 1.0, [], list(copies.items()), unchecked)
+    if not len(photos) or _is_mostly_bursts(labels, copies):
+        return Assessment(None, sharpness or 1.0, [], list(copies.items()), unchecked, [], [])
     labels = labels[photos]
-    sharpness = _sharpness(logits, labels, head.gain_spread)
+    sharpness = sharpness or _sharpness(logits, labels, head.gain_spread)
+    probabilities = softmax(sharpness * logits, 1)
     suspects = [
-        Suspect(int(photo), int(probabilities.argmax()), float(probabilities.max()))
-        for photo, label, probabilities in zip(photos, labels, softmax(sharpness * logits, 1), strict=True)
-        if probabilities.max() > _SUSPICIOUS_ODDS * probabilities[label]
+        Suspect(int(photo), int(own.argmax()), float(own.max()))
+        for photo, label, own in zip(photos, labels, probabilities, strict=True)
+        if own.max() > _SUSPICIOUS_ODDS * own[label]
     ]
     suspects.sort(key=lambda suspect: -suspect.probability)
     score = Score(labels.tolist(), logits.argmax(1).tolist(), cross_validated=True)
-    return Assessment(score, sharpness, suspects, list(copies.items()), unchecked)
+    confidences = probabilities.max(1).tolist()
+    return Assessment(score, sharpness, suspects, list(copies.items()), unchecked, photos.tolist(), confidences)

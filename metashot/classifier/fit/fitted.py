@@ -9,10 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from metashot.classifier.fit.assessment import Assessment, assess
+from metashot.classifier.fit.assessment import Assessment, Suspect, assess
+from metashot.classifier.fit.estimate import Estimate, Judged, for_new_photos, like_the_support
 from metashot.classifier.fit.heads import Fitter, HeadChoice, Logits, head_for
 from metashot.classifier.fit.model import Model
-from metashot.classifier.fit.rejection import Familiarity, Rejection, set_rejection
+from metashot.classifier.fit.rejection import Familiarity, Rejection, held_out_familiarity, set_rejection
+from metashot.classifier.fit.score import SET_ASIDE, Score
 from metashot.classifier.fit.support import Support
 from metashot.classifier.photos.reading import Photo, read_photos
 from metashot.classifier.photos.sources import UNKNOWN, UNSURE
@@ -64,16 +66,55 @@ class Fitted:
         with tf.init_scope():
             return Fitter(Familiarity())(self.support.rows, self.support.labels)
 
+    @cached_property
+    def _held_out_familiarity(self) -> dict[int, float]:
+        self._check_rows()
+        return held_out_familiarity(self.support.rows, self.support.labels, self.support.copies)
+
+    def _held_out(self) -> list[Judged]:
+        """The support photos of the assessment's score, as this classifier would set them aside."""
+        judged = []
+        for photo, confidence in zip(self.assessment.photos, self.assessment.confidences, strict=True):
+            is_rejected = self.rejection and self._held_out_familiarity[photo] < self.rejection.threshold
+            judged.append(Judged(confidence, has_class=not is_rejected and confidence >= self.min_probability))
+        return judged
+
+    @property
+    def held_out_score(self) -> Score | None:
+        if not (score := self.assessment.score):
+            return None
+        pairs = zip(score.predicted, self._held_out(), strict=True)
+        return replace(score, predicted=[taken if photo.has_class else SET_ASIDE for taken, photo in pairs])
+
+    def estimate(self, photos: Sequence[Judged]) -> Estimate | None:
+        """For these new photos; with none, for photos like the support."""
+        if not (score := self.held_out_score):
+            return None
+        if not photos:
+            return like_the_support(score)
+        return for_new_photos(photos, self._held_out(), len(self.support.classes), self.model.head.gain_spread)
+
+    @property
+    def suspects(self) -> list[Suspect]:
+        """But for those that the user has confirmed."""
+        return [suspect for suspect in self.assessment.suspects if suspect.photo not in self.support.confirmed]
+
+    @property
+    def repeats(self) -> list[tuple[int, int]]:
+        """The near-copies that the user has not confirmed, each with its original."""
+        return [pair for pair in self.assessment.copies if pair[0] not in self.support.confirmed]
+
     def rejecting(self, rate: float) -> "Fitted":
         """The same classifier, with a threshold for that rate; or with none, for 0."""
-        support, other = self.support, copy(self)
+        support, rejection = self.support, self.rejection
         if rate and {UNKNOWN, -1} & set(support.classes):
             raise UserError(f"A class is named {UNKNOWN} or -1, which is also a rejected photo's label. Rename it.")
         if not rate:
-            other.rejection = None
-        elif not self.rejection or rate != self.rejection.rate:
-            self._check_rows()
-            other.rejection = set_rejection(support.rows, support.labels, dict(self.assessment.copies), rate)
+            rejection = None
+        elif not rejection or rate != rejection.rate:
+            rejection = set_rejection(self._held_out_familiarity, support.labels, rate)
+        other = copy(self)
+        other.rejection = rejection
         vars(other).pop("_graph", None)
         return other
 

@@ -32,6 +32,7 @@ class Model:
     backbone: Backbone | None  # a pre-trained one
     source: HeadChoice | Checkpoint
     bits: int = 0  # the depth that its support photos share, where they have more than 8 bits and do not say
+    sees_centre: bool = False  # whether it is shown a photo's centre as well as the whole
 
     def for_photos(self, listings: Sequence[Listing]) -> "Model":
         return replace(self, bits=self.bits or depth_of_set([one for listing in listings for one in listing.pictures]))
@@ -63,8 +64,12 @@ class Model:
         assert isinstance(self.source, Checkpoint)
         return pixels_of(self.source.run)
 
-    def rows(self, pixels: tf.Tensor) -> tf.Tensor:
-        return self.backbone.extract(pixels) if self.backbone and self.embeds else pixels
+    def rows(self, views: tf.Tensor) -> tf.Tensor:
+        """One photo's row, with a batch axis."""
+        if not (self.backbone and self.embeds):
+            return views
+        features = self.backbone.extract(views)
+        return tf.reduce_mean(features, 0, keepdims=True) if self.sees_centre else features
 
     def __str__(self) -> str:
         if isinstance(self.source, Checkpoint):
@@ -103,22 +108,27 @@ class Model:
             )
 
 
-def open_model(backbone: Any, ckpt: PathLike | None, method: str | None = None, whole_frame: bool = False) -> Model:
+def _framed(model: Model, whole_frame: bool) -> Model:
+    """A backbone that was made for a central crop gets the whole photo, and the centre beside it."""
+    backbone = model.backbone
+    if not (whole_frame and backbone and backbone.pixels.framing.fraction):
+        return model
+    squeezing = backbone.pixels._replace(crop=backbone.pixels.framing._replace(fraction=None))
+    return replace(model, backbone=replace(backbone, pixels=squeezing), sees_centre=model.embeds)
+
+
+def open_model(backbone: Any, ckpt: PathLike | None, method: str | None = None, whole_frame: bool = True) -> Model:
     if backbone is not None and ckpt:
         raise UserError("Give --backbone or --ckpt, not both: a run has its own backbone.")
     if method and ckpt:
         raise UserError(
             "Give --method or --ckpt, not both. For a head on a run's features, give the run as --backbone."
         )
-    if whole_frame and ckpt:
-        raise UserError("A run sees photos as it did in training. Leave out --whole_frame, or give it as --backbone.")
     if method:
         HeadChoice(method).head()  # a wrong name is refused before any download
     if not ckpt:
         opened = open_backbone(DEFAULT if backbone is None else backbone)
-        if whole_frame and opened.pixels.framing.fraction:
-            opened = replace(opened, pixels=opened.pixels._replace(crop=opened.pixels.framing._replace(fraction=None)))
-        return Model(opened, head_for(opened.history.name, method))
+        return _framed(Model(opened, head_for(opened.history.name, method)), whole_frame)
     trained = open_trained(ckpt)
     checkpoint, run = trained.checkpoint, trained.checkpoint.run
     if not isinstance(run.settings, Settings):
@@ -127,4 +137,4 @@ def open_model(backbone: Any, ckpt: PathLike | None, method: str | None = None, 
     if not stored and len(run.data["row_shape"]) == 1:
         raise UserError(f"--ckpt: {why_no_pixels(run)}")
     weights = {name: array for name, array in checkpoint.arrays.items() if name.startswith("weights/")}
-    return Model(stored, replace(checkpoint, arrays=weights))
+    return _framed(Model(stored, replace(checkpoint, arrays=weights)), whole_frame)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from scipy.special import betaincinv
+from scipy.special import bdtrc, betaincinv
 
 from metashot.classifier.fit.assessment import hold_out
 from metashot.classifier.fit.heads import Fitter
@@ -41,19 +41,36 @@ class Rejection(NamedTuple):
         low, high = betaincinv(self.rank, self.photos + 1 - self.rank, [0.025, 0.975])
         return self.rank / (self.photos + 1), float(low), float(high)
 
+    def is_far_exceeded(self, rejected: int, photos: int) -> bool:
+        """Whether so many would seldom be rejected even at twice the expected share."""
+        return bool(rejected and bdtrc(rejected - 1, photos, min(1.0, 2 * self.expected[0])) < 0.05)
+
 
 def photos_needed(rate: float) -> int:
     """With fewer, even the least familiar photo's threshold would lose more than twice the rate."""
     return math.ceil(0.5 / rate - 1)
 
 
-def set_rejection(rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int], rate: float) -> Rejection:
-    familiarities = np.sort(hold_out(Fitter(Familiarity()), rows, labels, copies).logits.max(1))
+def held_out_familiarity(rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int]) -> dict[int, float]:
+    """By support photo."""
+    photos, cosines, _ = hold_out(Fitter(Familiarity()), rows, labels, copies)
+    return dict(zip(photos.tolist(), cosines.max(1).tolist(), strict=True))
+
+
+def set_rejection(familiarities: Mapping[int, float], labels: np.ndarray, rate: float) -> Rejection:
+    """The threshold holds the rate both among all photos and when every class weighs the same.
+
+    A large class's photos are the most familiar, so by their number alone they would raise it for the others.
+    """
     rejection = Rejection(rate, 0.0, len(familiarities))
     if not rejection.rank:
         raise UserError(
             f"There are too few photos to set --reject={rate:g}. It takes {max(2, photos_needed(rate)):,} that can be "
-            f"held out, which a class's only photo cannot, and the support has {rejection.photos:,}. "
+            f"held out, which a class's only photo and a near-copy cannot, and the support has {rejection.photos:,}. "
             "Add photos, or raise the rate."
         )
-    return rejection._replace(threshold=float(familiarities[rejection.rank - 1]))
+    photos = sorted(familiarities, key=familiarities.__getitem__)
+    weights = 1 / np.bincount(labels[photos])[labels[photos]]
+    allowed = rate * (weights.sum() + weights.max()) + 1e-9
+    rank_by_classes = max(1, int(np.sum(np.cumsum(weights) - weights / 2 <= allowed)))
+    return rejection._replace(threshold=familiarities[photos[min(rejection.rank, rank_by_classes) - 1]])

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metashot.classifier.fit.model import Model
+from metashot.classifier.photos.bursts import with_bursts
 from metashot.classifier.photos.duplicates import find_copies
 from metashot.classifier.photos.reading import read_photos
-from metashot.classifier.photos.sources import check_two_classes, classes_of
+from metashot.classifier.photos.sources import UNKNOWN, check_two_classes, classes_of
+from metashot.data.images.list_files import ListFile
 from metashot.data.images.photo_folders import Listing
 from metashot.utils.errors import DataError, some_of
 from metashot.utils.files import place_digest
@@ -25,11 +27,19 @@ class Support:
     rows: np.ndarray
     thumbnails: list[bytes]  # empty where an export has none
     places: list[str]  # digests of their paths
-    copies: dict[int, int]  # for each copy, the earlier photo that it repeats
+    copies: dict[int, int]  # for each copy or later photo of a burst, the earlier photo that it repeats
+    confirmed: frozenset[int] = frozenset()  # photos whose label the user has given a second look
+    classless: frozenset[str] = frozenset()  # digests of photos that the user has called none of the classes
 
     @cached_property
     def class_names(self) -> list[str]:
         return [str(name) for name in self.classes]
+
+    @cached_property
+    def rulings(self) -> dict[str, str]:
+        """The user's own word on a photo, by its digest."""
+        labels = {self.digests[photo]: self.class_names[self.labels[photo]] for photo in self.confirmed}
+        return dict.fromkeys(self.classless, UNKNOWN) | labels
 
 
 class _Example(NamedTuple):
@@ -40,6 +50,7 @@ class _Example(NamedTuple):
     thumbnail: bytes
     place: str
     repeats: str | None = None  # the name of the photo that it was found to be a copy of
+    is_confirmed: bool = False
 
 
 def _read(model: Model, listing: Listing) -> list[_Example]:
@@ -58,21 +69,31 @@ def _read(model: Model, listing: Listing) -> list[_Example]:
     return examples
 
 
-def _with_later(earlier: list[_Example], later: list[_Example]) -> list[_Example]:
-    """A later photo replaces one of the same content, and one that lay at its path."""
+def _with_later(earlier: list[_Example], later: list[_Example], listed: ListFile | None) -> list[_Example]:
+    """A later photo replaces one of the same content, and one that lay at its path.
+
+    A list confirms a photo by labelling it again, and a report's list confirms all of its own.
+    """
     again = {key for example in later for key in (example.digest, example.place) if key}
     kept = [example for example in earlier if again.isdisjoint((example.digest, example.place))]
-    return kept + [example for example in later if example.label is not None]
+    if listed and not listed.holds_predictions:
+        seen = {example.digest for example in earlier}
+        later = [example._replace(is_confirmed=listed.holds_rulings or example.digest in seen) for example in later]
+    return kept + later
+
+
+def _examples_of(support: Support) -> list[_Example]:
+    photos = range(len(support.labels))
+    labels = [support.class_names[label] for label in support.labels]
+    repeats = [support.names[support.copies[photo]] if photo in support.copies else None for photo in photos]
+    stored = support.names, support.digests, support.rows, support.thumbnails, support.places
+    examples = list(map(_Example, labels, *stored, repeats, (photo in support.confirmed for photo in photos)))
+    return examples + [_Example(None, "", digest, np.zeros(0), b"", "") for digest in support.classless]
 
 
 def read_support(model: Model, listings: Sequence[Listing], earlier: Support | None = None) -> Support:
     """Each listing adds to what came before it, and replaces the labels of the photos that it repeats."""
-    examples = []
-    if earlier:
-        labels = [earlier.class_names[label] for label in earlier.labels]
-        repeats = [earlier.names[earlier.copies[n]] if n in earlier.copies else None for n in range(len(labels))]
-        stored = earlier.names, earlier.digests, earlier.rows, earlier.thumbnails, earlier.places
-        examples = list(map(_Example, labels, *stored, repeats))
+    examples = _examples_of(earlier) if earlier else []
     # As far as can be told before any is read, since later listings may repeat photos or empty a class.
     if earlier or len(listings) > 1:
         for listing in listings:
@@ -80,13 +101,17 @@ def read_support(model: Model, listings: Sequence[Listing], earlier: Support | N
     else:
         model.check_support(len(classes_of(listings)), len(listings[0].labels))
     for listing in listings:
-        examples = _with_later(examples, _read(model, listing))
+        examples = _with_later(examples, _read(model, listing), listing.listed)
+    classless = frozenset(example.digest for example in examples if example.label is None)
+    examples = [example for example in examples if example.label is not None]
     classes = sorted({example.label for example in examples})
     check_two_classes(classes)
     model.check_support(len(classes), len(examples))
     numbers = {label: number for number, label in enumerate(classes)}
-    labels, names, digests, rows, thumbnails, places, repeats = map(list, zip(*examples, strict=True))
+    labels, names, digests, rows, thumbnails, places, repeats, _ = map(list, zip(*examples, strict=True))
+    numbered, stacked = np.array([numbers[label] for label in labels]), np.array(rows)
     photos = {name: photo for photo, name in enumerate(names)}
     copies = {photo: photos[name] for photo, name in enumerate(repeats) if name in photos} | find_copies(thumbnails)
-    numbered = np.array([numbers[label] for label in labels])
-    return Support(classes, numbered, names, digests, np.array(rows), thumbnails, places, copies)
+    copies = with_bursts(copies, thumbnails, stacked, numbered)
+    confirmed = frozenset(photo for photo, example in enumerate(examples) if example.is_confirmed)
+    return Support(classes, numbered, names, digests, stacked, thumbnails, places, copies, confirmed, classless)

@@ -13,13 +13,14 @@ from PIL import Image
 
 from metashot.classifier.fit.model import Model
 from metashot.classifier.photos.cache import PhotoCache
+from metashot.classifier.photos.views import views_of
 from metashot.data.extraction import EXTRACTING_CODE
-from metashot.data.images.decoding import Picture, PixelFormat, in_parallel, read_picture, to_pixels
+from metashot.data.images.decoding import Picture, in_parallel, read_picture
 from metashot.data.progress import with_progress
 from metashot.utils.errors import DataError
 from metashot.utils.reuse import reuse_key
 
-_THUMBNAIL_SIDE, _PREVIEW_SIDE = 128, 352
+_THUMBNAIL_SIDE, _PREVIEW_SIDE = 128, 640
 
 
 class Photo(NamedTuple):
@@ -28,14 +29,6 @@ class Photo(NamedTuple):
     row: np.ndarray
     thumbnail: bytes  # of the whole photo, which an export keeps
     preview: bytes  # larger, for the report
-
-
-def is_mostly_cropped(thumbnail: bytes, wanted: PixelFormat) -> bool:
-    """Whether the central crop keeps less than half of the photo's longer side."""
-    if not wanted.framing.fraction or not thumbnail:
-        return False
-    with Image.open(io.BytesIO(thumbnail), formats=["JPEG"]) as image:
-        return wanted.framing.fraction * min(image.size) < max(image.size) / 2
 
 
 def _digest(picture: Picture) -> str:
@@ -52,12 +45,12 @@ def _shrunk(image: Image.Image, side: int, quality: int) -> bytes:
     return file.getvalue()
 
 
-def _decoded(picture: Picture, digest: str, wanted: PixelFormat) -> Photo:
+def _decoded(picture: Picture, digest: str, model: Model) -> Photo:
     def use(image: Image.Image) -> Photo:
-        pixels, preview = to_pixels(image, wanted), _shrunk(image, _PREVIEW_SIDE, 65)
-        return Photo(picture.name, digest, pixels, _shrunk(image, _THUMBNAIL_SIDE, 80), preview)
+        views, preview = views_of(image, model.pixels, model.sees_centre), _shrunk(image, _PREVIEW_SIDE, 60)
+        return Photo(picture.name, digest, views, _shrunk(image, _THUMBNAIL_SIDE, 80), preview)
 
-    photo = read_picture(picture, wanted.channels, use)
+    photo = read_picture(picture, model.pixels.channels, use)
     if photo is None:
         raise DataError(f"{picture.name} (not an image)")
     if _digest(picture) != digest:
@@ -69,21 +62,22 @@ def read_photos(model: Model, pictures: Sequence[Picture]) -> Iterator[Photo | D
     """In order, with a progress bar. A photo goes through alone, so that not even rounding depends on the others."""
     key = None
     if model.backbone and model.embeds:
-        key = reuse_key((*EXTRACTING_CODE, "classifier/photos"), backbone=model.backbone.identity, bits=model.bits)
+        code = (*EXTRACTING_CODE, "classifier/photos/reading.py", "classifier/photos/views.py")
+        key = reuse_key(code, backbone=model.backbone.identity, bits=model.bits, sees_centre=model.sees_centre)
     cache = PhotoCache(key)
 
     def look_up(picture: Picture) -> tuple[Photo, bool]:
         digest = _digest(picture)
         if cached := cache.get(digest):
             return Photo(picture.name, digest, *cached), False
-        return _decoded(picture._replace(bits=model.bits), digest, model.pixels), True
+        return _decoded(picture._replace(bits=model.bits), digest, model), True
 
     def finish(found: tuple[Photo, bool] | DataError) -> Photo | DataError:
         if isinstance(found, DataError):
             return found
         photo, is_new = found
         if is_new:
-            photo = photo._replace(row=model.rows(tf.constant(photo.row[None]))[0].numpy())
+            photo = photo._replace(row=model.rows(tf.constant(photo.row))[0].numpy())
             cache.put(*photo[1:])
         return photo
 

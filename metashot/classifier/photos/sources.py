@@ -43,14 +43,18 @@ def _loosely(name: str) -> str:
     return " ".join(folded(name).split())
 
 
+def _as_words(name: str) -> str:
+    return re.sub(r"(?<=[^\W_])[-_]+(?=[^\W_])", " ", _loosely(name))
+
+
 def _as_number(name: str) -> str:
     """A spreadsheet saves 007 as 7, and 1.10 as 1.1."""
-    return str(Decimal(name).normalize()) if re.fullmatch(r"\s*[0-9]+(\.[0-9]*)?\s*", name) else _loosely(name)
+    return str(Decimal(name).normalize()) if re.fullmatch(r"\s*[0-9]+(\.[0-9]*)?\s*", name) else _as_words(name)
 
 
 def _speller(classes: Iterable[str], from_a_list: bool = False) -> Callable[[str], str | None]:
-    """Finds the class that a label means. Letter case and spaces count only where two classes differ in them."""
-    exact, simplified = {composed(name): name for name in classes}, _as_number if from_a_list else _loosely
+    """Finds the class that a label means. Case, and what joins its words, count only where two classes differ so."""
+    exact, simplified = {composed(name): name for name in classes}, _as_number if from_a_list else _as_words
     loose: dict[str, str | None] = {}
     for name in exact.values():
         loose[simplified(name)] = None if simplified(name) in loose else name
@@ -88,6 +92,10 @@ def read_source(path: Path, known: Sequence[str], reading: Reading, may_be_empty
         return _with_listed_labels(listing, listing.listed, known)
     spell = _speller(known)
     return listing._replace(labels=[spell(label) or label for label in listing.labels])
+
+
+def is_from_a_report(listing: Listing) -> bool:
+    return bool(listing.listed and listing.listed.holds_rulings)
 
 
 def classes_of(listings: Iterable[Listing], known: Iterable[str] = ()) -> list[str]:

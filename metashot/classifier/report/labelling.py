@@ -9,12 +9,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from PIL import Image
+
 from metashot.classifier.export.targets import CSV_COLUMNS, CSV_DETAILS
-from metashot.classifier.fit.assessment import Score
+from metashot.classifier.fit.estimate import Judged
 from metashot.classifier.fit.fitted import Fitted, Verdict
+from metashot.classifier.fit.score import SET_ASIDE, Score
+from metashot.classifier.fit.support import Support
 from metashot.classifier.photos.duplicates import are_copies
-from metashot.classifier.photos.reading import is_mostly_cropped
 from metashot.classifier.photos.sources import UNKNOWN, UNSURE
+from metashot.data.images.decoding import PixelFormat
 from metashot.data.images.photo_folders import Listing
 from metashot.utils.errors import DataError, some_of
 from metashot.utils.outputs import OutputFile
@@ -28,13 +32,16 @@ class Labelled(NamedTuple):
     verdict: Verdict
     label: str  # a class's name, unknown or unsure
     truth: str | None
-    is_wrong: bool
+    is_wrong: bool  # whether it should have had another label
     has_class: bool
+    is_ruled: bool = False  # whether the label is the user's own
 
     @property
     def needs_look(self) -> bool:
         """A photo whose true class is known needs one only if it got another label."""
-        return self.is_wrong if self.truth else not self.has_class or self.verdict.probability < DOUBTFUL
+        if self.truth:
+            return self.is_wrong
+        return not self.is_ruled and (not self.has_class or self.verdict.probability < DOUBTFUL)
 
     @property
     def calm(self) -> tuple[bool, float]:
@@ -47,17 +54,30 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)  # by label
     shown: dict[str, list[Labelled]] = field(default_factory=lambda: defaultdict(list))  # of each, the least calm
     doubtful: int = 0
+    ruled: int = 0
     cropped: int = 0  # photos of which the model saw less than half
     unreadable: list[str] = field(default_factory=list)
+    # Of the photos that the model labelled, and that are not known to show another class.
+    judged: list[Judged] = field(default_factory=list)
+    rejected: int = 0
     # The rest only where the true classes are known.
     score: Score | None = None
-    sure_score: Score | None = None  # of the photos that were given a class
-    rejected: Counter[bool] = field(default_factory=Counter)  # by whether they are of one of the classes
+    strangers: int = 0  # photos of other classes
+    strangers_rejected: int = 0
     support_copies: int = 0  # which are left out
 
-    def add(self, photo: Labelled) -> None:
+    def add(self, photo: Labelled, is_stranger: bool) -> None:
+        verdict = photo.verdict
         self.counts[photo.label] += 1
         self.doubtful += photo.needs_look
+        if photo.is_ruled:
+            self.ruled += 1
+        elif is_stranger:
+            self.strangers += 1
+            self.strangers_rejected += verdict.is_rejected
+        else:
+            self.judged.append(Judged(verdict.probability, photo.has_class))
+            self.rejected += verdict.is_rejected
         insort(self.shown[photo.label], photo, key=lambda shown: shown.calm)
         if self.counts.total() > MOST_SHOWN:
             max(filter(None, self.shown.values()), key=lambda kept: (kept[-1].calm[0], len(kept), kept[-1].calm)).pop()
@@ -66,12 +86,21 @@ class Tally:
         return sorted((photo for photos in self.shown.values() for photo in photos), key=lambda photo: photo.calm)
 
 
+def is_mostly_cropped(thumbnail: bytes, wanted: PixelFormat) -> bool:
+    """Whether the central crop keeps less than half of the photo's longer side."""
+    if not wanted.framing.fraction or not thumbnail:
+        return False
+    with Image.open(io.BytesIO(thumbnail), formats=["JPEG"]) as image:
+        return wanted.framing.fraction * min(image.size) < max(image.size) / 2
+
+
 @contextmanager
 def _csv_rows(target: OutputFile | None, names: Sequence[str], details: bool) -> Iterator[Callable[[Labelled], object]]:
     def row(photo: Labelled) -> list[str]:
         verdict, second = photo.verdict, photo.verdict.runner_up
         more = [cell(names[second]), f"{verdict.probabilities[second]:.6f}", cell(photo.truth or "")]
-        return [cell(verdict.photo.name), cell(photo.label), f"{verdict.probability:.6f}", *more * details]
+        probability = 1.0 if photo.is_ruled else verdict.probability
+        return [cell(verdict.photo.name), cell(photo.label), f"{probability:.6f}", *(more if details else [])]
 
     if target is None:
         yield lambda _: None
@@ -84,17 +113,23 @@ def _csv_rows(target: OutputFile | None, names: Sequence[str], details: bool) ->
         text.detach()
 
 
-def _score(pairs: Sequence[tuple[int, int]]) -> Score | None:
-    return Score([true for true, _ in pairs], [taken for _, taken in pairs]) if pairs else None
+def _labelled(support: Support, verdict: Verdict, truth: str | None) -> Labelled:
+    names = support.class_names
+    if not truth and (ruling := support.rulings.get(verdict.photo.digest)):
+        return Labelled(verdict, ruling, None, is_wrong=False, has_class=ruling in names, is_ruled=True)
+    refusal = UNKNOWN if verdict.is_rejected else UNSURE if verdict.is_unsure else None
+    label = refusal or names[verdict.label]
+    is_wrong = bool(truth) and label != (truth if truth in names else UNKNOWN)
+    return Labelled(verdict, label, truth, is_wrong, has_class=not refusal)
 
 
 def label_photos(fitted: Fitted, listing: Listing, csv_file: OutputFile | None, details: bool) -> Tally:
     support, tally = fitted.support, Tally()
-    names, numbers = support.class_names, {name: number for number, name in enumerate(support.class_names)}
+    numbers = {name: number for number, name in enumerate(support.class_names)}
     in_support = set(filter(None, support.digests))
     truths = [label or UNKNOWN for label in listing.labels] or [None] * len(listing.pictures)
-    scored, sure = [], []
-    with _csv_rows(csv_file, names, details) as write:
+    true_classes, taken_for = [], []
+    with _csv_rows(csv_file, support.class_names, details) as write:
         for truth, verdict in zip(truths, fitted.judge(listing.pictures), strict=True):
             if isinstance(verdict, DataError):
                 tally.unreadable.append(str(verdict))
@@ -103,21 +138,16 @@ def label_photos(fitted: Fitted, listing: Listing, csv_file: OutputFile | None, 
             if truth and (verdict.photo.digest in in_support or are_copies(verdict.photo.thumbnail, nearest)):
                 tally.support_copies += 1
                 continue
-            refusal = UNKNOWN if verdict.is_rejected else UNSURE if verdict.is_unsure else None
-            label = refusal or names[verdict.label]
-            is_wrong = bool(truth) and label != (truth if truth in numbers else UNKNOWN)
-            photo = Labelled(verdict, label, truth, is_wrong, not refusal)
-            tally.add(photo)
+            photo = _labelled(support, verdict, truth)
+            tally.add(photo, is_stranger=bool(truth) and truth not in numbers)
             write(photo)
             tally.cropped += is_mostly_cropped(verdict.photo.thumbnail, fitted.model.pixels)
-            tally.rejected[truth in numbers] += verdict.is_rejected
             if truth and truth in numbers:
-                scored.append((numbers[truth], verdict.label))
-                if photo.has_class:
-                    sure.append(scored[-1])
+                true_classes.append(numbers[truth])
+                taken_for.append(verdict.label if photo.has_class else SET_ASIDE)
         if not tally.counts and tally.support_copies:  # raised here, so that an earlier CSV stays
             raise DataError("Every test photo is in the support, so there is nothing to score. Test on other photos.")
         if not tally.counts:
             raise DataError(f"No photo could be read: {some_of(tally.unreadable)}. Check the files.")
-    tally.score, tally.sure_score = _score(scored), _score(sure)
+    tally.score = Score(true_classes, taken_for) if true_classes else None
     return tally

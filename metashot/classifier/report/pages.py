@@ -4,16 +4,26 @@ import base64
 import hashlib
 import io
 import json
+import re
+import shlex
+from collections.abc import Sequence
 from importlib import resources
+from itertools import chain
 from pathlib import Path, PurePath
+from typing import Any
 
 from PIL import Image
 
 from metashot.classifier.fit.fitted import Fitted
 from metashot.classifier.photos.reading import Photo, read_photos
+from metashot.classifier.photos.sources import UNKNOWN, is_from_a_report
 from metashot.classifier.report import summary
-from metashot.classifier.report.labelling import DOUBTFUL, Tally
+from metashot.classifier.report.findings import Findings
+from metashot.classifier.report.labelling import DOUBTFUL
+from metashot.classifier.request import Request
 from metashot.data.images.decoding import Picture
+from metashot.data.images.list_files import RULED
+from metashot.data.images.photo_folders import Listing
 from metashot.utils.pages import data_url, templates_of
 from metashot.utils.text import one_line, plain
 
@@ -29,7 +39,7 @@ def _data_url(jpeg: bytes) -> str:
     return data_url(jpeg)
 
 
-def _render(template: str, fitted: Fitted, **content: object) -> str:
+def _render(template: str, findings: Findings, **content: object) -> str:
     environment = templates_of(__package__)
     environment.filters |= {
         "data_url": _data_url,
@@ -39,7 +49,7 @@ def _render(template: str, fitted: Fitted, **content: object) -> str:
         "percent": summary.percent,
     }
     environment.globals["summary"] = summary
-    return plain(environment.get_template(template).render(fitted=fitted, **content))
+    return plain(environment.get_template(template).render(findings=findings, fitted=findings.fitted, **content))
 
 
 def _previews(fitted: Fitted, photos: list[int]) -> dict[int, bytes]:
@@ -52,30 +62,52 @@ def _previews(fitted: Fitted, photos: list[int]) -> dict[int, bytes]:
     }
 
 
-def report(
-    fitted: Fitted, labelled: Tally | None, tested: Tally | None, notes: list[str], unreadable: list[str]
-) -> str:
+def _lists_so_far(listings: Sequence[Listing]) -> int:
+    """The highest number among files that are named as the page names its downloads, which it must not replace."""
+    names = (listing.listed.path.name.lower() for listing in listings if listing.listed)
+    found = (re.fullmatch(r"corrections(?:-(\d{1,9}))?\.csv", name) for name in names)
+    return max((int(match[1] or 1) for match in found if match), default=0)
+
+
+def _job(findings: Findings, request: Request) -> dict[str, Any]:
+    """What the page's script needs. By its `digest` a browser tells this report's corrections from another's."""
+    support, reports = findings.fitted.support, filter(is_from_a_report, request.support)
+    rulings = [zip(listing.pictures, listing.labels, strict=True) for listing in reports]
+    job = {
+        "classes": list(map(plain, support.class_names)),
+        "command": plain(shlex.join(request.command)),
+        "rulings": [[plain(picture.name), plain(label or UNKNOWN)] for picture, label in chain(*rulings)],
+        "lists": _lists_so_far(request.support),
+        "column": RULED,
+    }
+    shown = [one.verdict.photo.digest for one in findings.labelled.by_urgency()] if findings.labelled else []
+    content = json.dumps([job, support.digests, support.labels.tolist(), sorted(shown)])
+    return job | {"digest": hashlib.sha256(content.encode()).hexdigest()[:16]}
+
+
+def _template_text(name: str) -> str:
+    return resources.files(__package__).joinpath("templates", name).read_text("utf-8")
+
+
+def report(findings: Findings, request: Request, notes: list[str]) -> str:
     """Its script is the same in every report, and the browser runs no other."""
-    suspects, copies = fitted.assessment.suspects[:_MOST_DOUBTS], fitted.assessment.copies[:_MOST_DOUBTS]
-    script, style = (
-        resources.files(__package__).joinpath(f"templates/report.{kind}").read_text("utf-8") for kind in ("js", "css")
-    )
+    fitted = findings.fitted
+    suspects, copies = fitted.suspects[:_MOST_DOUBTS], fitted.repeats[:_MOST_DOUBTS]
+    script = "\n".join(['"use strict";', *map(_template_text, ("names.js", "corrections.js", "report.js"))])
     return _render(
         "report.html.jinja",
-        fitted,
-        labelled=labelled,
-        tested=tested,
+        findings,
         notes=notes,
-        unreadable=unreadable,
         suspects=suspects,
         copies=copies,
         previews=_previews(fitted, [suspect.photo for suspect in suspects] + [copy for copy, _ in copies]),
         doubtful=DOUBTFUL,
-        style=style,
+        job=_job(findings, request),
+        style=_template_text("report.css"),
         script=script,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
 def model_card(fitted: Fitted, keep_photos: bool) -> str:
-    return _render("card.md.jinja", fitted, keep_photos=keep_photos)
+    return _render("card.md.jinja", Findings(fitted), keep_photos=keep_photos)

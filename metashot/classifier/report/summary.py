@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from metashot.classifier.fit.assessment import Score
 from metashot.classifier.fit.fitted import Fitted
-from metashot.classifier.photos.reading import is_mostly_cropped
+from metashot.classifier.fit.score import Score
 from metashot.classifier.photos.sources import UNKNOWN, UNSURE
-from metashot.classifier.report.labelling import Tally
+from metashot.classifier.report.findings import Findings
+from metashot.classifier.report.labelling import Labelled, Tally, is_mostly_cropped
 from metashot.utils.errors import some_of
 
 _MOST_LISTED = 10
@@ -29,9 +29,13 @@ def _listed(lines: Iterable[str]) -> list[str]:
     return indented[:_MOST_LISTED] + [f"  and {rest:,} more"] * (rest > 0)
 
 
+def _interval(accuracy: float, low: float, high: float) -> str:
+    return f"{accuracy:.0f}% (95% interval {low:.0f} to {high:.0f}%"
+
+
 def _accuracy(score: Score) -> str:
-    low, high = score.interval
-    return f"{score.accuracy:.0f}% (95% interval {low:.0f} to {high:.0f}%; {score.correct:,} of {score.photos:,} right)"
+    others = f", {score.wrong:,} wrong, {score.set_aside:,} set aside" if score.set_aside else ""
+    return f"{_interval(score.accuracy, *score.interval)}; {score.correct:,} of {score.photos:,} right{others})"
 
 
 def _confusions(score: Score, names: Sequence[str]) -> list[str]:
@@ -55,7 +59,7 @@ def _on_cropping(photos: int, kind: str) -> list[str]:
         return []
     return [
         f"the model sees only a central square, which is less than half of {count(photos, kind)}. "
-        "If their edges matter, fit it with --whole_frame"
+        "If their edges matter, fit it anew without --nowhole_frame"
     ]
 
 
@@ -64,18 +68,25 @@ def notes_on_model(fitted: Fitted) -> list[str]:
     return [*fitted.model.caveats, *_on_cropping(cropped, "support photo")]
 
 
+def _on_rejections(fitted: Fitted, tally: Tally, kind: str) -> list[str]:
+    if not (fitted.rejection and fitted.rejection.is_far_exceeded(tally.rejected, len(tally.judged))):
+        return []
+    cause = "They are" if tally.score else "Either they show none of your classes, or they are"
+    return [
+        f"{_share(tally.rejected, len(tally.judged))} of the {kind}s were rejected, far more than the "
+        f"{fitted.rejection.expected[0]:.0%} expected. {cause} unlike the support photos: add some like them"
+    ]
+
+
 def notes_on_photos(fitted: Fitted, tally: Tally, kind: str) -> list[str]:
-    copies = f"{tally.support_copies:,} of the test photos are in the support, or copies of it, and were left out"
-    shift = "the test photos score below the estimate, so they differ from the support photos. Add some like them"
-    estimate = fitted.assessment.score
-    is_lower = bool(estimate and tally.score and tally.score.interval[1] < estimate.interval[0])
-    strange = (
-        f"most {kind}s were rejected. If they do show your classes, the support photos are too much alike: "
-        "add some of these, as you can from the report"
-    )
-    is_strange = not tally.score and 2 * tally.rejected.total() > tally.counts.total() > 1
-    said = {copies: tally.support_copies, shift: is_lower, strange: is_strange}
-    return [note for note, applies in said.items() if applies] + _on_cropping(tally.cropped, kind)
+    notes, like_support = [], fitted.estimate([])
+    if tally.support_copies:
+        notes.append(
+            f"{tally.support_copies:,} of the test photos are in the support, or copies of it, and were left out"
+        )
+    if like_support and tally.score and tally.score.interval[1] < like_support.low:
+        notes.append("the test photos score below the held-out support photos, so they differ. Add some like them")
+    return notes + _on_rejections(fitted, tally, kind) + _on_cropping(tally.cropped, kind)
 
 
 def describe_rejection(fitted: Fitted) -> list[str]:
@@ -92,33 +103,54 @@ def describe_rejection(fitted: Fitted) -> list[str]:
     return [line]
 
 
-def describe_estimate(fitted: Fitted) -> list[str]:
-    assessment, names = fitted.assessment, fitted.support.class_names
-    if assessment.score is None:
+def estimated_for(findings: Findings) -> str:
+    estimate, kind = findings.estimate, findings.estimated_photos
+    if not estimate or kind == "support":
+        return "for photos like the support"
+    return f"for the {count(estimate.photos, f'{kind} photo')}"
+
+
+def why_no_estimate(fitted: Fitted) -> str:
+    if fitted.assessment.copies:
+        return "no estimate is possible, since too few support photos are left once near-copies count as one"
+    return "no estimate is possible with one photo a class"
+
+
+def describe_estimate(findings: Findings) -> list[str]:
+    fitted, estimate = findings.fitted, findings.estimate
+    assessment, names, like_support = fitted.assessment, fitted.support.class_names, fitted.estimate([])
+    if not (estimate and like_support and assessment.score):
         return [
-            "Estimated accuracy: no estimate is possible with one photo a class, and the probabilities are unchecked. "
-            "Add a second, different photo of each."
+            f"Estimated accuracy: {why_no_estimate(fitted)}. The probabilities are unchecked. "
+            "Add different photos of each class."
         ]
-    lines = [f"Estimated accuracy: {_accuracy(assessment.score)}, by cross-validation on the support photos"]
+    others = f"; {estimate.wrong:.0f}% wrong, {estimate.set_aside:.0f}% set aside" if estimate.set_aside else ""
+    figure = _interval(estimate.accuracy, estimate.low, estimate.high)
+    lines = [f"Estimated accuracy: {figure}{others}) {estimated_for(findings)}"]
+    if findings.estimated_photos == "support":
+        lines[0] += f", by cross-validation on {estimate.photos:,} of them"
+    else:
+        lines[0] += f", if all show one of the classes. Photos like the support get {like_support.accuracy:.0f}%"
     if unchecked := [names[label] for label in assessment.unchecked]:
-        lines.append(f"Not in that estimate, for want of a second photo: {some_of(unchecked)}")
-    return lines + _confusions(assessment.score, names)
+        lines.append(f"Not checked, for want of a second photo: {some_of(unchecked)}")
+    return lines
 
 
 def describe_doubts(fitted: Fitted) -> list[str]:
-    support, assessment, lines = fitted.support, fitted.assessment, []
-    if assessment.suspects:
+    support, score = fitted.support, fitted.held_out_score
+    lines = _confusions(score, support.class_names) if score else []
+    if fitted.suspects:
         lines.append("Support photos that may be mislabelled:")
         lines += _listed(
             f"{support.names[photo]} looks like {support.class_names[other]} ({percent(chance)})"
-            for photo, other, chance in assessment.suspects
+            for photo, other, chance in fitted.suspects
         )
-    if assessment.copies:
+    if fitted.repeats:
         lines.append("Support photos that look duplicated:")
         lines += _listed(
             f"{support.names[copy]} repeats {support.names[original]}"
             + ("" if support.labels[copy] == support.labels[original] else ", of another class")
-            for copy, original in assessment.copies
+            for copy, original in fitted.repeats
         )
     return lines
 
@@ -128,32 +160,38 @@ def _share(part: int, whole: int) -> str:
 
 
 def describe_test(fitted: Fitted, tally: Tally) -> list[str]:
-    lines, known = [], tally.score.photos if tally.score else 0
-    if tally.score:
-        lines += [f"Test accuracy: {_accuracy(tally.score)}", *_confusions(tally.score, fitted.support.class_names)]
-    if fitted.rejection and known:
-        lines.append(f"Rejected, of the known classes' test photos: {_share(tally.rejected[True], known)}")
-    if others := tally.counts.total() - known:
-        lines.append(f"Rejected, of the other classes' test photos: {_share(tally.rejected[False], others)}")
-    if UNSURE not in fitted.support.class_names and (unsure := tally.counts[UNSURE]):
+    lines, score = [], tally.score
+    if score:
+        lines += [f"Test accuracy: {_accuracy(score)}", *_confusions(score, fitted.support.class_names)]
+    if score and fitted.rejection:
+        lost, expected = _share(tally.rejected, score.photos), fitted.rejection.expected[0]
+        lines.append(f"Rejected, of the known classes' test photos: {lost}, where {expected:.0%} were expected")
+    if tally.strangers:
+        lines.append(
+            f"Rejected, of the other classes' test photos: {_share(tally.strangers_rejected, tally.strangers)}"
+        )
+    if fitted.min_probability and (unsure := tally.counts[UNSURE]):
         lines.append(f"Unsure of {count(unsure, 'test photo')}")
-    if tally.sure_score and tally.sure_score.photos < known:
-        lines.append(f"Accuracy on the known classes' photos that got a class: {_accuracy(tally.sure_score)}")
     return lines
 
 
 def describe_labels(tally: Tally) -> list[str]:
     labels = sorted(tally.counts.most_common(), key=lambda pair: pair[0] not in (UNKNOWN, UNSURE))
     listed = [f"{label} ({photos:,})" for label, photos in labels]
-    return [f"Labelled {count(tally.counts.total(), 'photo')}: {some_of(listed, _MOST_LISTED)}"]
+    ruled = f", {tally.ruled:,} by your ruling" if tally.ruled else ""
+    return [f"Labelled {count(tally.counts.total(), 'photo')}{ruled}: {some_of(listed, _MOST_LISTED)}"]
+
+
+def remark_on(photo: Labelled, names: Sequence[str]) -> str:
+    """What stands beside its label."""
+    if photo.is_ruled:
+        return "your ruling"
+    chance = percent(photo.verdict.probability)
+    return chance if photo.has_class else f"perhaps {names[photo.verdict.label]}, {chance}"
 
 
 def list_labels(fitted: Fitted, tally: Tally) -> list[str]:
     """Each photo's label if there are few; else those of the least sure."""
-    photos = tally.by_urgency()
-    lines = [
-        f"  {verdict.photo.name}: {'' if has_class else f'{label}; perhaps '}"
-        f"{fitted.support.class_names[verdict.label]} ({percent(verdict.probability)})"
-        for verdict, label, _, _, has_class in photos[:_MOST_LISTED]
-    ]
+    photos, names = tally.by_urgency(), fitted.support.class_names
+    lines = [f"  {one.verdict.photo.name}: {one.label} ({remark_on(one, names)})" for one in photos[:_MOST_LISTED]]
     return lines if len(photos) <= _MOST_LISTED else ["The least sure (--csv=FILE lists all):", *lines]
