@@ -82,7 +82,7 @@ def measure(model: Model, features: LabelledSet, thumbnails: list[bytes], shot: 
 
 
 def main(_: list[str]) -> None:
-    model = open_model(BACKBONE.value, None)
+    model = open_model(BACKBONE.value, None, whole_frame=False)
     assert model.backbone
     dataset = read_inputs("folder", IMAGES.value, model.backbone).files
     images = dataset.splits[SPLIT.value]
