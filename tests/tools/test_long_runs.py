@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +8,8 @@ import metashot
 from metashot.presets.catalogue import ALL_PRESETS
 from tests.helpers import ROOT, latest
 from tools.long_runs import stages
-from tools.long_runs.runs import read_runs
+from tools.long_runs.runs import LongRun, read_runs
+from tools.long_runs.worker import Worker
 
 KERNEL = "weights/model.layers.0.kernel"
 
@@ -23,9 +25,24 @@ def test_each_run_is_a_preset_and_waits_only_for_earlier_ones():
 
 
 def test_only_the_unfinished_runs_keep_their_weights():
-    results = ROOT / "results"
-    unfinished = {run.stage(results) for run in read_runs() if not run.is_finished(results)}
-    assert set(results.glob("unfinished/*.npz")) <= unfinished
+    results, runs = ROOT / "results", read_runs()
+    needed = {run.stage(results) for run in runs if run.needs_its_weights(runs, results)}
+    assert set(results.glob("unfinished/*.npz")) <= needed
+
+
+def test_a_run_keeps_its_weights_for_those_that_start_from_it_and_is_restored_for_them(tmp_path, monkeypatch):
+    runs = first, second = LongRun("first", 0, ["val"], 2, []), LongRun("second", 0, ["val"], 2, ["first"])
+    worker, trained = Worker(tmp_path, tmp_path), []
+    first.stage(worker.results).parent.mkdir(parents=True)
+    monkeypatch.setattr(Worker, "_copy_at", lambda *_: tmp_path)
+    monkeypatch.setattr(
+        Worker, "_train", lambda _, run, folder: trained.append(run) or run.stage(worker.results).touch()
+    )
+    monkeypatch.setattr("subprocess.run", lambda command, **_: Path(command[-1].removeprefix("--json=")).touch())
+    worker.finish(first, runs)
+    assert first.stage(worker.results).exists()
+    worker.finish(second, runs)
+    assert (trained, list(worker.results.glob("unfinished/*"))) == ([first, first, second], [])
 
 
 @pytest.mark.usefixtures("eagerly")

@@ -42,7 +42,7 @@ def take_next(worker: Worker, only: str, failed: list[str]) -> bool:
             continue
         with suppress(Timeout), FileLock(worker.scratch / f"{run.name}.lock", blocking=False):
             try:
-                worker.finish(run)
+                worker.finish(run, runs)
             except subprocess.CalledProcessError as error:
                 print(f"{run.name} failed, and the others go on: {error}", file=sys.stderr)
                 failed.append(run.name)

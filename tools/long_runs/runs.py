@@ -1,6 +1,7 @@
 """The runs of `runs.toml`, and where the files of each one lie."""
 
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +26,10 @@ class LongRun:
 
     def is_finished(self, results: Path) -> bool:
         return all(self.result(results, split).exists() for split in self.splits)
+
+    def needs_its_weights(self, runs: "Sequence[LongRun]", results: Path) -> bool:
+        """Until it has finished, and so have the runs that start from it."""
+        return not all(run.is_finished(results) for run in runs if run == self or self.name in run.after)
 
     def stage(self, results: Path) -> Path:
         return results / "unfinished" / f"{self.name}.npz"

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,7 +72,15 @@ class Worker:
         if latest.exists():
             stages.pack(latest, run.stage(self.results))
 
-    def finish(self, run: LongRun) -> None:
+    def _restore(self, earlier: LongRun) -> None:
+        """If it finished on another machine, its folder comes from its last stage, or else it trains anew."""
+        with FileLock(self.scratch / f"{earlier.name}.lock"):
+            self._train(earlier, self.scratch / "runs" / earlier.name)
+
+    def finish(self, run: LongRun, runs: Sequence[LongRun]) -> None:
+        for earlier in runs:
+            if earlier.name in run.after:
+                self._restore(earlier)
         folder = self.scratch / "runs" / run.name
         self._train(run, folder)
         evaluate = [sys.executable, str(self._copy_at("HEAD") / "evaluate.py"), f"--ckpt={folder}"]
@@ -80,4 +89,6 @@ class Worker:
             if not result.exists():
                 flags = [f"--split={split}", f"--tasks={run.tasks}", f"--json={result}"]
                 subprocess.run([*evaluate, *flags], cwd=self.scratch, check=True)
-        run.stage(self.results).unlink()
+        for done in runs:
+            if not done.needs_its_weights(runs, self.results):
+                done.stage(self.results).unlink(missing_ok=True)
