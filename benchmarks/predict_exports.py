@@ -27,7 +27,10 @@ _EVERY = 8  # of the test photos
 
 def _predict(*options: str) -> None:
     subprocess.run(
-        [sys.executable, "-m", "metashot", "predict", *options], cwd=_ROOT, check=True, stdout=subprocess.DEVNULL
+        [sys.executable, "-m", "metashot", "predict", *options, "--nowhole_frame"],
+        cwd=_ROOT,
+        check=True,
+        stdout=subprocess.DEVNULL,
     )
 
 

@@ -49,7 +49,7 @@ def _predict(root: Path, backbone: str, *options: str) -> Row:
     """With a cache that belongs to `root`."""
     if not (stored := root / "backbone.npz").exists():
         open_backbone(backbone).save(stored)
-    command = [sys.executable, "-m", "metashot", "predict", *options, f"--backbone={stored}"]
+    command = [sys.executable, "-m", "metashot", "predict", *options, "--nowhole_frame", f"--backbone={stored}"]
     variables = os.environ | {
         "METASHOT_CACHE": str(root / "cache"),
         "PYTHONPATH": str(Path(__file__).resolve().parents[1]),
