@@ -14,18 +14,23 @@ from benchmarks.photo_domains import SHOTS, paths_by_class
 from benchmarks.rows import Row, record
 from metashot.backbones.public import DEFAULT, SMALL
 
-PYTHON = flags.DEFINE_string("mediapipe_python", None, "A Python that has MediaPipe, and no metashot.", required=True)
+PYTHON = flags.DEFINE_string(
+    "mediapipe_python", None, "A Python that has MediaPipe and Pillow, and no metashot.", required=True
+)
 BACKBONES = flags.DEFINE_list("backbones", [DEFAULT, SMALL], "Those to export.")
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")
 _EVERY = 8  # of the test photos
 _SERVE = """
 import sys
 import mediapipe as mp
+import numpy as np
+from PIL import Image
 from mediapipe.tasks.python.vision import ImageClassifier
 
 with ImageClassifier.create_from_model_path(sys.argv[1]) as classifier:
     for photo in sys.argv[2:]:
-        print(classifier.classify(mp.Image.create_from_file(photo)).classifications[0].categories[0].category_name)
+        image = mp.Image(mp.ImageFormat.SRGB, np.array(Image.open(photo).convert('RGB')))
+        print(classifier.classify(image).classifications[0].categories[0].category_name)
 """
 
 

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from metashot.classifier.export import converters, storage
+from metashot.classifier.export import converters, mediapipe, storage
 from metashot.classifier.fit.fitted import Fitted, fit
 from metashot.classifier.fit.model import open_model
 from metashot.classifier.fit.support import read_support
@@ -69,7 +69,7 @@ def carry_out(request: Request) -> list[str]:
         ),
         "onnx": lambda target: target.write(converters.as_onnx(fitted)),
         "tflite": lambda target: target.write(converters.as_tflite(fitted)),
-        "mediapipe": lambda target: target.write(converters.as_mediapipe(fitted)),
+        "mediapipe": lambda target: target.write(mediapipe.as_mediapipe(fitted)),
     }
     for flag, target in outputs.items():
         writers[flag](target)

@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from metashot.classifier.export import converters, storage
+from metashot.classifier.export import converters, mediapipe, storage
 from metashot.classifier.export.targets import EXTRAS, export_target, mediapipe_target, onnx_target, tflite_target
 from metashot.classifier.fit.estimate import Judged
 from metashot.classifier.fit.fitted import Fitted, Verdict, fit
@@ -223,7 +223,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     @precision("float32")
     def save_mediapipe(self, path: PathLike) -> None:
         """Writes one file for MediaPipe's `ImageClassifier`."""
-        mediapipe_target(path, self._inputs()).write(converters.as_mediapipe(self._fitted))
+        mediapipe_target(path, self._inputs()).write(mediapipe.as_mediapipe(self._fitted))
 
     def _inputs(self) -> list[PathLike]:
         return [name for name in (self.backbone, self.ckpt) if isinstance(name, str | os.PathLike)]

@@ -141,6 +141,7 @@ def export(record: Record, extras: Path) -> Record:
         "arguments": _first_arguments(extras),
         "bits": 0,
         "sees_centre": False,
+        "small_size": None,
     }
     places = [place_digest(name) for name in record["photos"]]
     record = later | record | {"places": places, "min_probability": 0.0, "confirmed": [], "classless": []}

@@ -8,6 +8,7 @@ from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 from metashot import Classifier, UserError
+from metashot.classifier.export.mediapipe import enlargement
 from metashot.classifier.export.targets import onnx_target, tflite_target
 from metashot.data.images.decoding import Crop
 from tests.classifier.photos import photo, queries, write_photos
@@ -64,7 +65,8 @@ def test_a_transformer_runs_without_tensorflow_with_its_names_and_its_rejection(
 
 
 def test_mediapipes_file_has_one_output_whose_largest_entry_is_the_label(backbone, support, tmp_path):
-    images = [np.asarray(Image.fromarray(one).resize((64, 64))) for one in (*queries(), photo(3, 0))]
+    images = [*queries()[:3], photo(1, 0), photo(3, 0)]
+    enlarged = [np.einsum("ya,abc,xb->yxc", enlargement(36), one, enlargement(48), optimize=True) for one in images]
     least = np.sort(Classifier(backbone=backbone).fit(support).predict_proba(images[:4]).max(1))[-2:].mean()
     classifier = Classifier(backbone=backbone, reject=0.1, min_probability=least).fit(support)
     classifier.save_mediapipe(tmp_path / "model.tflite")
@@ -72,10 +74,15 @@ def test_mediapipes_file_has_one_output_whose_largest_entry_is_the_label(backbon
     assert labels == [*classifier.classes_, "unknown", "unsure"]
     assert b"TFLITE_METADATA" in (tmp_path / "model.tflite").read_bytes()
     run = Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
-    outputs = np.array([output[0] for image in images for output in run(image=image[None]).values()])
+    outputs = np.array(
+        [output[0] for image in enlarged for output in run(image=np.uint8(image.round())[None]).values()]
+    )
     np.testing.assert_allclose(outputs.sum(1), np.ones(len(images)), atol=1e-5)
     assert [labels[number] for number in outputs.argmax(1)] == classifier.predict(images).tolist()
     assert {"unknown"} < set(classifier.predict(images))
+    kept = outputs.argmax(1) < 3
+    assert kept.any()
+    np.testing.assert_allclose(outputs[kept, :3], classifier.predict_proba(images)[kept], atol=1e-3)
 
 
 @pytest.mark.thorough

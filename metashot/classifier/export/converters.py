@@ -1,4 +1,4 @@
-"""A classifier as one file for ONNX Runtime, LiteRT or MediaPipe."""
+"""A classifier as one ONNX or LiteRT file."""
 
 import json
 import logging
@@ -9,23 +9,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from metashot.classifier.export.metadata import with_metadata
-from metashot.classifier.export.serving import answer, class_names, classify_image, holder_of_weights
+from metashot.classifier.export.serving import answer, class_names, holder_of_weights
 from metashot.classifier.export.targets import MAKER
 from metashot.classifier.fit.fitted import Fitted
-from metashot.classifier.photos.sources import UNKNOWN, UNSURE
 from metashot.utils.errors import UserError
 from metashot.version import __version__
 
 _OPSET = 17
-_MEDIAPIPE_ENLARGEMENT = (
-    4  # MediaPipe resizes with no smoothing, so the model takes more pixels and shrinks them itself
-)
 _ONE_IMAGE = tf.TensorSpec([1, None, None, 3], tf.uint8, "images")
 
 
 @contextmanager
-def _converting(fitted: Fitted, flag: str) -> Iterator[None]:
+def converting(fitted: Fitted, flag: str) -> Iterator[None]:
     fitted.model.check_can_be_exported()
     logger = tf.get_logger()
     level = logger.level
@@ -75,7 +70,7 @@ def as_onnx(fitted: Fitted) -> bytes:
         names[:] = answers
         return [tensor[0] for tensor in answers.values()]
 
-    with _converting(fitted, "--onnx"):
+    with converting(fitted, "--onnx"):
         function = tf.function(of_one, autograph=False).get_concrete_function(tf.TensorSpec([None, None, 3], tf.uint8))
         # Frozen here, since tf2onnx takes the tensors that a function has captured for inputs.
         frozen = convert_variables_to_constants_v2(function, lower_control_flow=False, aggressive_inlining=True)
@@ -96,7 +91,7 @@ def as_onnx(fitted: Fitted) -> bytes:
     return content
 
 
-def _to_litert(fitted: Fitted, serve: Callable[[tf.Tensor], Any], images: tf.TensorSpec) -> bytes:
+def to_litert(fitted: Fitted, serve: Callable[[tf.Tensor], Any], images: tf.TensorSpec) -> bytes:
     function = tf.function(serve, autograph=False).get_concrete_function(images)
     return tf.lite.TFLiteConverter.from_concrete_functions([function], holder_of_weights(fitted)).convert()
 
@@ -106,28 +101,5 @@ def as_tflite(fitted: Fitted) -> bytes:
         with tf.name_scope(MAKER):
             return answer(fitted, tf.squeeze(images, 0)) | {"classes": tf.constant([class_names(fitted)])}
 
-    with _converting(fitted, "--tflite"):
-        return _to_litert(fitted, serve, _ONE_IMAGE)
-
-
-def as_mediapipe(fitted: Fitted) -> bytes:
-    """Its one output has an entry for `unknown` and `unsure` where they can be labels. Each of those is 0 or 1."""
-    if fitted.model.pixels.framing.fraction:
-        raise UserError(
-            "--mediapipe: this classifier sees the centre of a photo, and MediaPipe squeezes the whole of it. "
-            "Fit it anew without --nowhole_frame."
-        )
-    names, side = class_names(fitted), _MEDIAPIPE_ENLARGEMENT * fitted.model.pixels.size
-    refusals = {UNKNOWN: (len(names), fitted.rejection), UNSURE: (len(names) + 1, fitted.min_probability)}
-    numbers = {name: number for name, (number, is_on) in refusals.items() if is_on}
-
-    def serve(image: tf.Tensor) -> tf.Tensor:
-        with tf.name_scope(MAKER):
-            found = classify_image(fitted, tf.squeeze(image, 0))
-            has_class = tf.cast(found["label"][:, None] < len(names), tf.float32)
-            refused = [tf.cast(found["label"][:, None] == number, tf.float32) for number in numbers.values()]
-            return tf.concat([has_class * found["probabilities"], *refused], 1)
-
-    with _converting(fitted, "--mediapipe"):
-        content = _to_litert(fitted, serve, tf.TensorSpec([1, side, side, 3], tf.uint8, "image"))
-    return with_metadata(content, [*names, *numbers])
+    with converting(fitted, "--tflite"):
+        return to_litert(fitted, serve, _ONE_IMAGE)

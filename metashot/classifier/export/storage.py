@@ -64,6 +64,7 @@ def write_arrays(
         "places": support.places,
         "confirmed": sorted(support.confirmed),
         "classless": sorted(support.classless),
+        "small_size": support.small_size,
         "bits": fitted.model.bits,
         "sees_centre": fitted.model.sees_centre,
         "min_probability": fitted.min_probability,
@@ -119,6 +120,7 @@ def read(folder: Path) -> tuple[Model, Support, dict[str, Any]]:
             copies=dict(record["assessment"]["copies"]),
             confirmed=frozenset(record["confirmed"]),
             classless=frozenset(record["classless"]),
+            small_size=record["small_size"] and tuple(record["small_size"]),
         )
         return Model(backbone, source, record["bits"], record["sees_centre"]), support, record
 

@@ -65,8 +65,11 @@ class Fitter:
     @cached_property
     def _adapt(self) -> Any:
         """A head's solver is a loop of small steps, which a graph runs much faster."""
-        adapt = self.predictor.adapt
-        return tf.function(adapt, autograph=False) if isinstance(self.predictor, Head) else adapt
+        if not isinstance(self.predictor, Head):
+            return self.predictor.adapt
+        graph = tf.function(self.predictor.adapt, autograph=False)
+        # Each size of a fold needs a graph of its own. Asking for it spares TensorFlow's warning about that.
+        return lambda *arguments: graph.get_concrete_function(*arguments)(*arguments)
 
     def __call__(self, rows: np.ndarray, labels: np.ndarray) -> Logits:
         way, predictor = int(labels.max()) + 1, self.predictor

@@ -1,15 +1,20 @@
 """The labelled photos that a classifier is fitted on."""
 
+import io
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from metashot.classifier.fit.model import Model
 from metashot.classifier.photos.bursts import with_bursts
 from metashot.classifier.photos.duplicates import find_copies
+from metashot.classifier.photos.reading import _PREVIEW_SIDE as PREVIEW_SIDE
 from metashot.classifier.photos.reading import read_photos
 from metashot.classifier.photos.sources import UNKNOWN, check_two_classes, classes_of
 from metashot.data.images.list_files import ListFile
@@ -30,6 +35,7 @@ class Support:
     copies: dict[int, int]  # for each copy or later photo of a burst, the earlier photo that it repeats
     confirmed: frozenset[int] = frozenset()  # photos whose label the user has given a second look
     classless: frozenset[str] = frozenset()  # digests of photos that the user has called none of the classes
+    small_size: tuple[int, int] | None = None  # the width and height of most of its photos, if they are small
 
     @cached_property
     def class_names(self) -> list[str]:
@@ -49,8 +55,15 @@ class _Example(NamedTuple):
     row: np.ndarray
     thumbnail: bytes
     place: str
+    small_size: tuple[int, int] | None
     repeats: str | None = None  # the name of the photo that it was found to be a copy of
     is_confirmed: bool = False
+
+
+def _small_size(preview: bytes) -> tuple[int, int] | None:
+    """A small photo's preview has its own size."""
+    with Image.open(io.BytesIO(preview), formats=["JPEG"]) as image:
+        return image.size if max(image.size) < PREVIEW_SIDE else None
 
 
 def _read(model: Model, listing: Listing) -> list[_Example]:
@@ -59,9 +72,8 @@ def _read(model: Model, listing: Listing) -> list[_Example]:
         if isinstance(photo, DataError):
             unreadable.append(photo)
         else:
-            examples.append(
-                _Example(label, photo.name, photo.digest, photo.row, photo.thumbnail, place_digest(photo.name))
-            )
+            place, size = place_digest(photo.name), _small_size(photo.preview)
+            examples.append(_Example(label, photo.name, photo.digest, photo.row, photo.thumbnail, place, size))
     if unreadable:
         raise DataError(f"Cannot read these support photos: {some_of(unreadable)}. Replace or remove them.")
     if not all(np.isfinite(example.row).all() for example in examples):
@@ -87,8 +99,17 @@ def _examples_of(support: Support) -> list[_Example]:
     labels = [support.class_names[label] for label in support.labels]
     repeats = [support.names[support.copies[photo]] if photo in support.copies else None for photo in photos]
     stored = support.names, support.digests, support.rows, support.thumbnails, support.places
-    examples = list(map(_Example, labels, *stored, repeats, (photo in support.confirmed for photo in photos)))
-    return examples + [_Example(None, "", digest, np.zeros(0), b"", "") for digest in support.classless]
+    examples = list(
+        map(
+            _Example,
+            labels,
+            *stored,
+            repeat(support.small_size),
+            repeats,
+            (photo in support.confirmed for photo in photos),
+        )
+    )
+    return examples + [_Example(None, "", digest, np.zeros(0), b"", "", None) for digest in support.classless]
 
 
 def read_support(model: Model, listings: Sequence[Listing], earlier: Support | None = None) -> Support:
@@ -108,10 +129,14 @@ def read_support(model: Model, listings: Sequence[Listing], earlier: Support | N
     check_two_classes(classes)
     model.check_support(len(classes), len(examples))
     numbers = {label: number for number, label in enumerate(classes)}
-    labels, names, digests, rows, thumbnails, places, repeats, _ = map(list, zip(*examples, strict=True))
+    labels, names, digests, rows, thumbnails, places, sizes, repeats, _ = map(list, zip(*examples, strict=True))
     numbered, stacked = np.array([numbers[label] for label in labels]), np.array(rows)
     photos = {name: photo for photo, name in enumerate(names)}
     copies = {photo: photos[name] for photo, name in enumerate(repeats) if name in photos} | find_copies(thumbnails)
     copies = with_bursts(copies, thumbnails, stacked, numbered)
     confirmed = frozenset(photo for photo, example in enumerate(examples) if example.is_confirmed)
-    return Support(classes, numbered, names, digests, stacked, thumbnails, places, copies, confirmed, classless)
+    ((size, count),) = Counter(sizes).most_common(1)
+    small_size = size if 2 * count > len(sizes) else None
+    return Support(
+        classes, numbered, names, digests, stacked, thumbnails, places, copies, confirmed, classless, small_size
+    )
