@@ -67,8 +67,7 @@ def test_a_transformer_runs_without_tensorflow_with_its_names_and_its_rejection(
 def test_mediapipes_file_has_one_output_whose_largest_entry_is_the_label(backbone, support, tmp_path):
     images = [*queries()[:3], photo(1, 0), photo(3, 0)]
     enlarged = [np.einsum("ya,abc,xb->yxc", enlargement(36), one, enlargement(48), optimize=True) for one in images]
-    least = np.sort(Classifier(backbone=backbone).fit(support).predict_proba(images[:4]).max(1))[-2:].mean()
-    classifier = Classifier(backbone=backbone, reject=0.1, min_probability=least).fit(support)
+    classifier = Classifier(backbone=backbone, reject=0.1, min_probability=0.4).fit(support)
     classifier.save_mediapipe(tmp_path / "model.tflite")
     labels = zipfile.ZipFile(tmp_path / "model.tflite").read("labels.txt").decode().splitlines()
     assert labels == [*classifier.classes_, "unknown", "unsure"]
