@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -52,7 +53,7 @@ def episodes_file(folder: Path) -> Row:
     features = test.take(test.order).astype(np.float16)
     np.savez(folder / "half.npz", features=features, labels=test.labels)
     drawn = metashot.evaluate(method="simpleshot", dataset=folder / "half.npz", shot=5, save_episodes=folder / "t.json")
-    of_file = {"method": "simpleshot", "dataset": folder / "half.npz", "episodes": folder / "t.json"}
+    of_file: dict[str, Any] = {"method": "simpleshot", "dataset": folder / "half.npz", "episodes": folder / "t.json"}
     listed = metashot.evaluate(**of_file)
     metashot.evaluate(**of_file, settings={"transform": "UN"}, predictions=folder / "ours.csv")
     with (folder / "ours.csv").open(encoding="utf-8-sig") as file:

@@ -29,7 +29,7 @@ class Explanation(NamedTuple):
 
     title: str
     meaning: str
-    values: tf.Tensor  # [B,Q,columns]
+    values: tf.Tensor  # [B,Q,columns], none of them negative
     columns: str | None = None  # what they are; None for the support's rows
 
 

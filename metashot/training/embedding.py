@@ -40,7 +40,7 @@ class Embedding:
 
     def _of(self, half: tf.Tensor) -> tf.Tensor:
         images = np.asarray(half).reshape(-1, *half.shape[2:])
-        keys = list(map(xxhash.xxh3_64_intdigest, images.reshape(len(images), -1)))
+        keys = [xxhash.xxh3_64_intdigest(image.data) for image in images]
         if len(self._features) * self._bytes > _MOST_BYTES:
             self.forget()
         new = list({key: place for place, key in enumerate(keys) if key not in self._features}.items())

@@ -45,10 +45,10 @@ def _add(builder: flatbuffers.Builder, value: Any) -> int:
 def _metadata() -> bytes:
     zero, one, brightest = (np.full(1, value, np.float32) for value in (0, 1, 255))
     unchanged = [_NORMALIZATION, [zero, one]]  # the mean and the deviation: the model normalises by itself
-    image = ["image", "A whole photo, upright and resized to this square.", None, [_IMAGE_PROPERTIES, [_RGB]]]
-    image += [(unchanged,), [brightest, zero]]
-    probabilities = ["probabilities", "One for each label.", None, [_FEATURE_PROPERTIES, []]]
-    probabilities += [None, [one, zero], ([_LABELS, None, _AXIS_LABELS],)]
+    as_image, as_features = [_IMAGE_PROPERTIES, [_RGB]], [_FEATURE_PROPERTIES, []]
+    image = ["image", "A whole photo, upright and resized.", None, as_image, (unchanged,), [brightest, zero]]
+    labels = [_LABELS, None, _AXIS_LABELS]
+    probabilities = ["probabilities", "One for each label.", None, as_features, None, [one, zero], (labels,)]
     graph = [None, None, (image,), (probabilities,)]
     model = ["Image classifier", f"Made by metashot {__version__}.", None, (graph,), None, None, None, "1.0.0"]
     builder = flatbuffers.Builder()

@@ -129,7 +129,7 @@ def _assessment(stored: dict[str, Any], model: Model, support: Support) -> Asses
     if stored["confidences"] is None:  # see `upgrade.export`
         return assess(model.head, support.rows, support.labels, support.copies, stored["sharpness"])
     score, suspects = stored["score"] and Score(**stored["score"]), [Suspect(*one) for one in stored["suspects"]]
-    return Assessment(**stored | {"score": score, "suspects": suspects})
+    return replace(Assessment(**stored), score=score, suspects=suspects)
 
 
 def load(folder: Path) -> tuple[Fitted, dict[str, Any]]:

@@ -42,8 +42,9 @@ class Rejection(NamedTuple):
         return self.rank / (self.photos + 1), float(low), float(high)
 
     def is_far_exceeded(self, rejected: int, photos: int) -> bool:
-        """Whether so many would seldom be rejected even at twice the expected share."""
-        return bool(rejected and bdtrc(rejected - 1, photos, min(1.0, 2 * self.expected[0])) < 0.05)
+        """Whether it is over twice the expected share, and too many for chance."""
+        share = self.expected[0]
+        return rejected > 2 * share * photos and bool(bdtrc(rejected - 1, photos, share) < 0.01)
 
 
 def photos_needed(rate: float) -> int:

@@ -20,7 +20,7 @@ from metashot.data.progress import with_progress
 from metashot.utils.errors import DataError
 from metashot.utils.reuse import reuse_key
 
-_THUMBNAIL_SIDE, _PREVIEW_SIDE = 128, 640
+_THUMBNAIL_SIDE, PREVIEW_SIDE = 128, 640
 
 
 class Photo(NamedTuple):
@@ -47,7 +47,7 @@ def _shrunk(image: Image.Image, side: int, quality: int) -> bytes:
 
 def _decoded(picture: Picture, digest: str, model: Model) -> Photo:
     def use(image: Image.Image) -> Photo:
-        views, preview = views_of(image, model.pixels, model.sees_centre), _shrunk(image, _PREVIEW_SIDE, 60)
+        views, preview = views_of(image, model.pixels, model.sees_centre), _shrunk(image, PREVIEW_SIDE, 60)
         return Photo(picture.name, digest, views, _shrunk(image, _THUMBNAIL_SIDE, 80), preview)
 
     photo = read_picture(picture, model.pixels.channels, use)

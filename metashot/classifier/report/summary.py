@@ -138,7 +138,8 @@ def describe_estimate(findings: Findings) -> list[str]:
 
 def describe_doubts(fitted: Fitted) -> list[str]:
     support, score = fitted.support, fitted.held_out_score
-    lines = _confusions(score, support.class_names) if score else []
+    confused = _confusions(score, support.class_names) if score else []
+    lines = [f"{line}, among the held-out support photos" for line in confused]
     if fitted.suspects:
         lines.append("Support photos that may be mislabelled:")
         lines += _listed(

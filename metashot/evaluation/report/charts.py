@@ -65,7 +65,7 @@ def _group_by_class(axis: Any, line: Any, labels: np.ndarray) -> None:
 def heat_map(explanation: Explanation, support_labels: np.ndarray, query_labels: np.ndarray) -> str:
     known = np.flatnonzero(query_labels >= 0)
     axes = _axes()
-    shown = axes.imshow(np.asarray(explanation.values)[0, known], aspect="auto", interpolation="none")
+    shown = axes.imshow(np.asarray(explanation.values)[0, known], aspect="auto", interpolation="none", vmin=0)
     axes.figure.colorbar(shown)
     axes.set(xlabel=explanation.columns or "support rows, by class", ylabel="queries, by true class")
     _group_by_class(axes.yaxis, axes.axhline, query_labels[known])
