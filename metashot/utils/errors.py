@@ -23,6 +23,7 @@ _ARGUMENTS = {
     "classifier": "folder",
     "onnx": "save_onnx",
     "tflite": "save_tflite",
+    "mediapipe": "save_mediapipe",
 }
 
 

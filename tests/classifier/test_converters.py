@@ -93,7 +93,7 @@ def test_every_head_converts(method, backbone, support, tmp_path):
 @pytest.mark.thorough
 def test_a_run_that_adapts_its_convolutions_is_refused_and_leaves_no_file(tmp_path):
     support = write_photos(tmp_path / "support", dict.fromkeys("abc", 1))
-    with pytest.raises(UserError, match=r"cannot be converted.*Use --export"):
+    with pytest.raises(UserError, match=r"cannot be converted.*Export a SavedModel"):
         Classifier(ckpt=ROOT / "tests/stored/meta_sgd_v1.npz").fit(support).save_onnx(tmp_path / "model.onnx")
     assert list(tmp_path.iterdir()) == [support]
 

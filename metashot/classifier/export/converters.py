@@ -31,7 +31,7 @@ def converting(fitted: Fitted, flag: str) -> Iterator[None]:
     except Exception as error:  # the converters raise many kinds
         raise UserError(
             f"{flag}: {fitted.model} cannot be converted ({' '.join(str(error).split())[:300]}). "
-            "Use --export, which takes every model; or give a run as --backbone."
+            "Export a SavedModel, which takes every model; or give a run as --backbone."
         ) from None
     finally:
         logger.setLevel(level)
