@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.xdist_group("corrections"), pytest.mark.usefixtures("e
 CLASSES = ["Granny-Smith", "Orange", "Orange-Juice"]
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
+@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.thorough)])
 def browser(request):
     with browser_named(request.param) as opened:
         yield opened

@@ -193,6 +193,7 @@ def test_odd_paths_work_or_get_a_message(home, tmp_path, refused, monkeypatch, e
     assert main([*HEADS, f"--workdir={odd}"]) == 0
 
 
+@pytest.mark.thorough
 def test_a_record_that_lacks_any_key_gets_a_message_or_is_not_needed(home, tmp_path, eagerly):
     def without_each(record):
         for key, value in record.items():

@@ -38,6 +38,7 @@ def trained(monkeypatch, eagerly):
     return presets
 
 
+@pytest.mark.thorough
 def test_a_table_resumes_repeats_no_finished_row_and_says_what_is_missing(reproduce, trained, monkeypatch):
     evaluate = runner.evaluate
 

@@ -76,7 +76,7 @@ CASES = {
     "maml, on a user's": ("maml_mini_1shot", USERS | ONE_STEP),
     "centroid, on a user's": ("centroid_mini_1shot", USERS),
 }
-QUICK = ("awgim", "meta_sgd", "raml", "protonet, on a user's")
+QUICK = ("awgim", "meta_sgd", "protonet, on a user's")
 
 
 @dataclass
