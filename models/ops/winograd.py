@@ -1,0 +1,69 @@
+"""A 3×3 convolution with up to a quarter of the multiplications, by Winograd's transform (Lavin and Gray, 2016).
+
+It is made of matrix products alone, so TensorFlow's gradients are as cheap as it is.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+_POINTS = (0, 1, -1, 2, -0.5)  # where the polynomials are evaluated, besides infinity; these round the least
+_LARGEST_TILE = len(_POINTS) - 1
+# Outside these limits, the transforms cost more than they save.
+_LEAST_CHANNELS, _LONGEST_SIDE, _LEAST_POSITIONS = 64, 24, 256
+
+
+class _Transforms(NamedTuple):
+    """Along one side of a map, which is cut into `tiles` that are each evaluated at `points`."""
+
+    points: int
+    tiles: int
+    of_input: np.ndarray  # [points·tiles,side]
+    of_kernel: np.ndarray  # [points,3]
+    to_output: np.ndarray  # [side,points·tiles]
+
+
+@cache
+def _transforms(side: int) -> _Transforms:
+    tiles = -(-side // _LARGEST_TILE)
+    tile = -(-side // tiles)
+    points = tile + 2
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(_POINTS[: points - 1], terms, increasing=True), np.eye(terms)[-1]])
+
+    of_input, to_output = np.zeros((points, tiles, tiles * tile + 2)), np.zeros((tiles * tile, points, tiles))
+    for number in range(tiles):
+        start = number * tile
+        of_input[:, number, start : start + points] = np.linalg.inv(evaluation(points)).T
+        to_output[start : start + tile, :, number] = evaluation(tile).T
+    without_padding = of_input[..., 1 : side + 1].reshape(-1, side)
+    return _Transforms(points, tiles, without_padding, evaluation(3), to_output[:side].reshape(side, -1))
+
+
+def is_faster(x_shape: tf.TensorShape, kernel_shape: tf.TensorShape) -> bool:
+    """Than oneDNN's convolution, in float32 on a CPU."""
+    if not x_shape.is_fully_defined() or kernel_shape[:2] != (3, 3):
+        return False
+    count, height, width, channels = x_shape
+    is_square_and_small = 2 < height == width <= _LONGEST_SIDE
+    return is_square_and_small and channels >= _LEAST_CHANNELS and count * height * width >= _LEAST_POSITIONS
+
+
+def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """Of square maps [n,side,side,channels], with a stride of 1 and padding that keeps their size."""
+    count, side, _, channels = x.shape
+    filters = kernel.shape[-1]
+    points, tiles, of_input, of_kernel, to_output = _transforms(side)
+    length = points * tiles
+    of_input, to_output = tf.constant(of_input, x.dtype), tf.constant(to_output, x.dtype)
+
+    kernel = tf.constant(np.kron(of_kernel, of_kernel), x.dtype) @ tf.reshape(kernel, [9, -1])
+    x = tf.reshape(tf.transpose(x, [1, 2, 0, 3]), [side, -1])
+    x = of_input @ tf.reshape(of_input @ x, [length, side, -1])
+    x = tf.reshape(x, [points, tiles, points, tiles * count, channels])
+    y = x @ tf.reshape(kernel, [points, 1, points, channels, filters])
+    y = to_output @ tf.reshape(to_output @ tf.reshape(y, [length, length, -1]), [length, -1])
+    return tf.transpose(tf.reshape(y, [side, side, count, filters]), [2, 0, 1, 3])

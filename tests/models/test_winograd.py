@@ -1,0 +1,37 @@
+import pytest
+import tensorflow as tf
+
+from metashot.models.ops import winograd
+from metashot.models.ops.products import convolve, convolve_to_train, precision
+from tests.helpers import assert_close
+
+
+@pytest.mark.parametrize("side", [3, 4, 6, 7, 11, 16])
+def test_it_equals_the_plain_convolution_with_both_gradients(side):
+    x = tf.random.stateless_normal([2, side, side, 5], [0, 0])
+    kernel, found = tf.random.stateless_normal([3, 3, 5, 4], [0, 1]), []
+    for form in (winograd.convolve, lambda x, kernel: convolve(x, kernel, 1)):
+        with tf.GradientTape() as tape:
+            tape.watch([x, kernel])
+            y = form(x, kernel)
+            loss = tf.reduce_sum(y**2)
+        found.append([y, *tape.gradient(loss, [x, kernel])])
+    for ours, plain in zip(*found, strict=True):
+        assert_close(ours, plain, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "stride", "arithmetic", "is_used"),
+    [
+        ((16, 4, 4, 64), 1, "float32", True),
+        ((16, 4, 4, 64), 2, "float32", False),
+        ((16, 4, 4, 64), 1, "bfloat16", False),  # its transforms would round too much
+        ((16, 4, 6, 64), 1, "float32", False),
+        ((None, 4, 4, 64), 1, "float32", False),
+    ],
+)
+def test_a_step_takes_it_only_where_it_applies(shape, stride, arithmetic, is_used):
+    step = tf.function(lambda x: convolve_to_train(x, tf.ones([3, 3, 64, 8]), stride))
+    with precision(arithmetic):
+        graph = step.get_concrete_function(tf.TensorSpec(shape)).graph
+    assert ("Conv2D" not in {operation.type for operation in graph.get_operations()}) == is_used
