@@ -140,7 +140,7 @@ class Settings(RunSettings):
 class AdamSettings(RunSettings):
     """The outer optimiser's settings."""
 
-    optimizer: str = one_of("adam", "sgd")  # SGD has a momentum of 0.9
+    optimizer: str = one_of("adam", "sgd", "muon")  # SGD has a momentum of 0.9
     decay_every: int = within(15_000, 1)
     decay_factor: float = within(0.2, 0, 1)
     anneal_steps: int = within(0, 0)  # if not 0, half a cosine also takes the rate to zero at this step

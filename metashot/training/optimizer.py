@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from metashot.methods.base import Learner
 from metashot.presets.settings import AdamSettings, Settings
+from metashot.training import muon
 
 _BETA1, _BETA2, _EPSILON, _MOMENTUM = 0.9, 0.999, 1e-8, 0.9
 
@@ -23,10 +24,13 @@ def _schedule(settings: AdamSettings) -> Callable[[tf.Variable], tf.Tensor]:
 
 
 class Optimizer:
-    """Clip, shrink each variable by `weight_decay`, then take a step of Adam, or of SGD with momentum.
+    """Clip, shrink each variable by `weight_decay`, then take a step of Adam, of SGD with momentum, or of Muon.
 
     The shrinking is tensorflow-addons' kind: the learning rate does not scale it. Keras's AdamW does
     scale it, which makes the paper's 1e-6 five thousand times weaker.
+
+    Muon takes the kernels of convolutions, and leaves the rest to Adam. It shrinks only its own, and ever less as the
+    rate falls.
     """
 
     def __init__(
@@ -41,8 +45,11 @@ class Optimizer:
         self._schedule = _schedule(settings)
         self.variables = {"step": tf.Variable(0, dtype=tf.int64)}
         for name, variable in self._trainable.items():
-            for moment in ("mean", "square") if settings.optimizer == "adam" else ("mean",):
+            for moment in ("mean", "square") if self._rule(variable) == "adam" else ("mean",):
                 self.variables[f"{moment}/{name}"] = tf.Variable(tf.zeros_like(variable))
+
+    def _rule(self, variable: keras.Variable) -> str:
+        return "adam" if self._settings.optimizer == "muon" and variable.ndim != 4 else self._settings.optimizer
 
     def _clip(self, gradient: tf.Tensor, variable: keras.Variable) -> tf.Tensor:
         if limit := self._settings.clip_value:  # tf.clip_by_value takes two passes
@@ -58,10 +65,14 @@ class Optimizer:
         step = tf.cast(self.variables["step"].assign_add(1), tf.float32)
         powers = {"beta1_power": _BETA1**step, "beta2_power": _BETA2**step}
         for gradient, (name, variable) in zip(gradients, self._trainable.items(), strict=True):
-            if self._settings.weight_decay:
-                variable.assign_sub(self._settings.weight_decay * variable.value)
             gradient, mean = self._clip(gradient, variable), self.variables[f"mean/{name}"]
-            if self._settings.optimizer == "sgd":
+            if self._rule(variable) == "muon":
+                decay = self._settings.weight_decay * tf.math.divide_no_nan(rate, self._settings.learning_rate)
+                variable.assign_sub(decay * variable.value + rate * muon.direction(gradient, mean))
+                continue
+            if self._settings.weight_decay and self._settings.optimizer != "muon":
+                variable.assign_sub(self._settings.weight_decay * variable.value)
+            if self._rule(variable) == "sgd":
                 variable.assign_sub(rate * mean.assign(_MOMENTUM * mean + gradient))
                 continue
             # One fused kernel. XLA would fuse the formula too, but takes as long to compile it as the model.

@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 from metashot.presets.method_settings import AwgimSettings
+from metashot.training import muon
 from metashot.training.optimizer import Optimizer
 from metashot.training.step import group_size
 from tests.helpers import ToyLearner, assert_close
@@ -48,3 +49,28 @@ def test_sgd_is_keras_sgd_with_momentum_and_the_cosine_ends_at_zero():
     assert_close(ours[0], theirs[0], 1e-5)
     rates = optimise(gradients, learning_rate=1, steps=3, anneal_steps=3)[2]
     assert rates == pytest.approx([1, 0.75, 0.25, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(40, 8), (8, 40), (16, 16)])
+def test_muons_iterations_on_the_gram_matrix_equal_its_authors_on_the_matrix(shape):
+    matrix = np.random.default_rng(0).normal(size=shape) * np.geomspace(1, 1e-3, shape[1])
+    plain = matrix / np.linalg.norm(matrix)
+    for _ in range(5):
+        gram = plain @ plain.T
+        plain = 3.4445 * plain + (-4.7750 * gram + 2.0315 * gram @ gram) @ plain
+    assert_close(muon.orthogonalized(tf.constant(1e-6 * matrix, tf.float32)), plain, 1e-2)
+
+
+def test_muon_moves_and_shrinks_only_convolutions_and_leaves_the_rest_to_adam():
+    settings = AwgimSettings(optimizer="muon", learning_rate=0.1, weight_decay=0.5, decay_every=1, clip_norm=0)
+    kernel, gain = keras.Variable(np.ones((3, 3, 4, 8), "f")), keras.Variable(np.ones(8, "f"))
+    optimizer = Optimizer({"kernel": kernel, "gain": gain}, settings)
+    for _ in range(2):
+        optimizer.apply([tf.zeros_like(kernel), tf.zeros_like(gain)])
+    assert_close(kernel, np.full(kernel.shape, (1 - 0.5) * (1 - 0.5 * settings.decay_factor)), 1e-6)
+    assert (gain.numpy() == 1).all()
+
+    kernel.assign(np.zeros(kernel.shape))
+    rate = float(optimizer.apply([tf.random.stateless_normal(kernel.shape, [0, 0]), tf.ones_like(gain)]))
+    assert np.sqrt(np.mean(kernel.numpy() ** 2)) == pytest.approx(0.2 * rate, rel=0.3)
+    assert (gain.numpy() < 1).all()
