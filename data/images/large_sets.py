@@ -55,6 +55,7 @@ class LargeSet(Source):
     tfds_name: str
     class_folders: Callable[[Path], Iterator[tuple[str, Path]]]
     classes: int
+    least_images: int  # of the whole set, rounded down
     left_out: Callable[[], set[str]] = set
 
     def _training_folder(self, folder: Path) -> Path | None:
@@ -106,11 +107,20 @@ class LargeSet(Source):
         caveats = []
         if count != self.classes:
             caveats.append(Caveat(Kind.NOT_STANDARD, f"{count:,} classes, where {self.title} has {self.classes:,}"))
+        elif len(train.order) < self.least_images:
+            text = f"{len(train.order):,} images, where {self.title} has over {self.least_images:,}"
+            caveats.append(Caveat(Kind.NOT_STANDARD, text))
         origin = f"{self.title}, from {form.description}"
         return Dataset(name, {"train": train}, origin, caveats, is_whole_benchmark=not caveats)
 
 
 IMAGENET_900 = LargeSet(
-    "ImageNet without miniImageNet", ("imagenet", "ilsvrc"), "imagenet2012", _imagenet_folders, 900, _mini_classes
+    "ImageNet without miniImageNet",
+    ("imagenet", "ilsvrc"),
+    "imagenet2012",
+    _imagenet_folders,
+    900,
+    1_100_000,
+    _mini_classes,
 )
-PLACES2 = LargeSet("Places365-Standard", ("places",), "places365_small", _places_folders, 365)
+PLACES2 = LargeSet("Places365-Standard", ("places",), "places365_small", _places_folders, 365, 1_800_000)

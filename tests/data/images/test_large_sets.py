@@ -38,7 +38,8 @@ def test_none_of_minis_classes_reaches_imagenet900(tmp_path):
     for name in IMAGENET:  # decoding one of miniImageNet's would stop the run
         write(tmp_path / "train" / name / "1.JPEG", b"broken" if name in MINI else png(images("any")[0]))
     dataset = load("imagenet900", tmp_path)
-    assert (len(MINI), len(OTHERS), dataset.caveats) == (100, 900, [])
+    assert (len(MINI), len(OTHERS)) == (100, 900)
+    assert dataset.provenance()["caveats"] == ["900 images, where ImageNet without miniImageNet has over 1,100,000"]
     assert {name: list(split.classes) for name, split in dataset.splits.items()} == {"train": OTHERS}
 
 
