@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from metashot.data.caveats import Caveat, Kind, caveats_from_json
-from metashot.data.labelled import ALL
+from metashot.data.labelled import ALL, Dataset
 from metashot.data.leaks import leak_caveats
 from metashot.evaluation.request import Evaluation
 from metashot.evaluation.result import Result
@@ -12,6 +12,7 @@ from metashot.runs import upgrade
 
 if TYPE_CHECKING:  # marking stored results needs no TensorFlow
     from metashot.evaluation.subjects import Subject
+    from metashot.runs.folder import Trained
 
 # The kinds that stand beside a figure wherever it appears. Every caveat is also among its table's notes.
 _MARKS = {
@@ -83,6 +84,12 @@ def _of_the_run(subject: "Subject", split: str) -> list[Caveat]:
     return caveats
 
 
+def _chose_its_checkpoint(trained: "Trained", files: Dataset, split: str) -> bool:
+    validated_on = trained.checkpoint.run.data["splits"].get("val", {}).get("fingerprint")
+    is_same = validated_on == files.provenance()["splits"].get(split, {}).get("fingerprint", "")
+    return is_same and trained.selection == "best on validation"
+
+
 def caveats_of(subject: "Subject", asked: Evaluation) -> list[Caveat]:
     """All but those that only scoring finds."""
     caveats = list(subject.inputs.described(asked.split).caveats)
@@ -91,6 +98,8 @@ def caveats_of(subject: "Subject", asked: Evaluation) -> list[Caveat]:
     else:
         if subject.is_read_differently:
             caveats.append(Caveat(Kind.READ_DIFFERENTLY, _READ_DIFFERENTLY))
+        if subject.under and _chose_its_checkpoint(subject.under, subject.inputs.files, asked.split):
+            caveats.append(Caveat(Kind.CHOSEN_ON_SCORED, "its backbone's checkpoint was chosen on these classes"))
         if subject.tested.source.holds_images and not subject.inputs.backbone:
             caveats.append(Caveat(Kind.RAW_PIXELS, "on raw pixels, with no backbone"))
     if asked.tune and asked.split in ("val", ALL):

@@ -100,6 +100,11 @@ def _training(subject: Subject) -> dict[str, Any]:
     }
 
 
+def _backbone_training(under: Trained) -> dict[str, Any]:
+    run = under.checkpoint.run
+    return {"preset": run.preset, "settings": asdict(run.settings), **asdict(under.progress)}
+
+
 def _data(subject: Subject, split: str, row_shape: list[int]) -> dict[str, Any]:
     data = subject.inputs.described(split).provenance() | {"row_shape": row_shape}
     if subject.trained and subject.is_own_data:
@@ -191,6 +196,7 @@ def evaluate(asked: Evaluation, **paths: PathLike | None) -> Result:
         data=_data(subject, asked.split, list(scored.pool.rows.shape[1:])),
         short_run=bool(subject.trained and subject.trained.checkpoint.run.shortfall(subject.trained.progress.step)),
         **_training(subject),
+        backbone_training=subject.under and _backbone_training(subject.under),
         **devices.describe(),
         shuffle=asked.shuffle,
         tuning=tuning,

@@ -71,6 +71,7 @@ class Result:
     trained_on: list[str]
     checkpoint: dict[str, Any]
     training: dict[str, Any]
+    backbone_training: dict[str, Any] | None = None  # of the run whose features a head took
     # Where and how.
     hardware: str = "unknown hardware"
     commit: str | None = None

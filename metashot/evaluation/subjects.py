@@ -32,6 +32,7 @@ class Subject:
     is_own_data: bool = False  # whether it is the data that the run was trained on
     is_read_differently: bool = False
     inductive: bool = False
+    under: Trained | None = None  # the run whose features a head takes
 
     @property
     def name(self) -> str:
@@ -140,7 +141,7 @@ def head_subject(method: str, trained: Trained | None, asked: Evaluation) -> Sub
     if trained:
         of_run = _on_data_for(trained, asked, of_tasks)
         inputs = _on_own_features(trained, of_run.inputs)
-        return Subject(of_run.tested, inputs, head, None, of_run.is_own_data, of_run.is_read_differently)
+        return Subject(of_run.tested, inputs, head, None, of_run.is_own_data, of_run.is_read_differently, under=trained)
     tested = override(RunSettings(), {"dataset": asked.dataset, **of_tasks})
     backbone = None if asked.backbone is None else backbone_for(asked.backbone, tested, asked.data_dir)
     inputs = read_inputs(tested.dataset, asked.data_dir, backbone, **_options(tested, asked.split))
