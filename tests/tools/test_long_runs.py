@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import metashot
-from metashot.presets.catalogue import ALL_PRESETS
+from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS
 from tests.helpers import ROOT, latest
 from tools.long_runs import stages
 from tools.long_runs.runs import LongRun, read_runs
@@ -19,7 +19,7 @@ def test_each_run_is_a_preset_and_waits_only_for_earlier_ones():
     names = [run.name for run in runs]
     assert len(set(names)) == len(names)
     for place, run in enumerate(runs):
-        assert run.preset in ALL_PRESETS
+        assert run.preset in (PRETRAINING_PRESETS if run.is_pretraining else PRESETS)
         assert set(run.after) <= set(names[:place])
         assert "test" not in run.splits or run.tasks >= 2_000
 

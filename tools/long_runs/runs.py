@@ -15,17 +15,31 @@ class LongRun:
     splits: list[str]  # to score on; the first gives the run's figure
     tasks: int
     after: list[str]  # the runs that must have finished first
+    is_pretraining: bool = False
 
     @property
     def name(self) -> str:
         return f"{self.preset}-seed{self.seed}" if self.seed else self.preset
 
-    def result(self, results: Path, split: str) -> Path:
-        suffix = "" if split == self.splits[0] else f"-{split}"
-        return results / f"{self.name}{suffix}.json"
+    @property
+    def script(self) -> str:
+        return "pretrain_representation.py" if self.is_pretraining else "train.py"
+
+    def scorings(self, results: Path) -> dict[Path, list[str]]:
+        """Each of its result files, with the flags by which `evaluate.py` makes it."""
+        by_shot: dict[str, list[str]] = {"": []}
+        if self.is_pretraining:
+            centroid = ["--method=centroid", "--dataset=mini"]
+            by_shot = {"": [*centroid, "--shot=1"], "-5shot": [*centroid, "--shot=5"]}
+        scorings = {}
+        for split in self.splits:
+            stem = self.name if split == self.splits[0] else f"{self.name}-{split}"
+            for suffix, flags in by_shot.items():
+                scorings[results / f"{stem}{suffix}.json"] = [*flags, f"--split={split}", f"--tasks={self.tasks}"]
+        return scorings
 
     def is_finished(self, results: Path) -> bool:
-        return all(self.result(results, split).exists() for split in self.splits)
+        return all(result.exists() for result in self.scorings(results))
 
     def needs_its_weights(self, runs: "Sequence[LongRun]", results: Path) -> bool:
         """Until it has finished, and so have the runs that start from it."""
@@ -39,6 +53,6 @@ def read_runs(path: Path = LISTED) -> list[LongRun]:
     """In the order in which they are to run."""
     runs = []
     for listed in tomllib.loads(path.read_text("utf-8"))["run"]:
-        for seed in range(listed.get("seeds", 1)):
-            runs.append(LongRun(listed["preset"], seed, listed["splits"], listed["tasks"], listed.get("after", [])))
+        seeds = listed.pop("seeds", 1)
+        runs += [LongRun(seed=seed, **{"after": []} | listed) for seed in range(seeds)]
     return runs

@@ -53,7 +53,7 @@ class Worker:
     def _train(self, run: LongRun, folder: Path) -> None:
         latest = folder / "checkpoints" / "latest.npz"
         code = self._resume(run, latest)
-        command = [sys.executable, str(code / "train.py"), f"--config={run.preset}", f"--workdir={folder}"]
+        command = [sys.executable, str(code / run.script), f"--config={run.preset}", f"--workdir={folder}"]
         with subprocess.Popen([*command, f"--seed={run.seed}"], cwd=self.scratch) as training:
             try:
                 while training.poll() is None:
@@ -84,11 +84,9 @@ class Worker:
         folder = self.scratch / "runs" / run.name
         self._train(run, folder)
         evaluate = [sys.executable, str(self._copy_at("HEAD") / "evaluate.py"), f"--ckpt={folder}"]
-        for split in run.splits:
-            result = run.result(self.results, split)
+        for result, flags in run.scorings(self.results).items():
             if not result.exists():
-                flags = [f"--split={split}", f"--tasks={run.tasks}", f"--json={result}"]
-                subprocess.run([*evaluate, *flags], cwd=self.scratch, check=True)
+                subprocess.run([*evaluate, *flags, f"--json={result}"], cwd=self.scratch, check=True)
         for done in runs:
             if not done.needs_its_weights(runs, self.results):
                 done.stage(self.results).unlink(missing_ok=True)
