@@ -30,6 +30,8 @@ class ImageBatches:
         self._pool, self._labels = pool, pool.labels.astype(np.int32)
         self._batch_size, self._seed, self._augmentation = batch_size, seed, augmentation
         self._permutation = lru_cache(2)(self._permute)
+        side = augmentation.crop_size
+        self.image_shape = (side, side, pool.rows.shape[-1]) if side else pool.rows.shape[1:]
 
     def _permute(self, epoch: int) -> np.ndarray:
         return np.random.RandomState([self._seed, 0, epoch]).permutation(len(self._labels))
@@ -48,13 +50,13 @@ class ImageBatches:
             images[index] = crop[:, ::-1] if augmentation.flip and mirrored[index] else crop
         keys = random.randint(2**32, size=(count, 2), dtype=np.uint32)[own]
         if augmentation.crop_area or augmentation.jitter:
-            images[:] = list(map(augmentation.crop_and_jitter, images, random.rand(count, 7)[own]))
+            images = np.stack(list(map(augmentation.crop_and_jitter, images, random.rand(count, 7)[own])))
         return images, self._labels[chosen], keys
 
     def __call__(self, count: int, first: int = 0, part: int = 0, parts: int = 1) -> tf.data.Dataset:
         """Batches `first` to `count - 1`, or one of `parts` equal parts of each."""
         size = self._batch_size // parts
-        shapes = [(size, *shape) for shape in (self._pool.rows.shape[1:], (), (2,))]
+        shapes = [(size, *shape) for shape in (self.image_shape, (), (2,))]
         make = partial(self._batch, own=slice(part * size, (part + 1) * size))
 
         @tf.autograph.experimental.do_not_convert

@@ -22,6 +22,7 @@ from metashot.data.images.decoding import Crop, PixelFormat
 from metashot.data.leaks import Seen
 from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.models.backbones.hub import FUNCTIONS, RESNET, build_hub_model, features_of, stored_variables
+from metashot.models.backbones.readout import with_readout
 from metashot.models.network import as_backbone, as_vectors
 from metashot.models.ops.products import precision
 from metashot.utils.errors import UserError
@@ -92,6 +93,8 @@ class Backbone:
             model = as_backbone(own, (size, size, channels))
         else:
             model = build_architecture(name, self.architecture["filters"], (size, size, channels))
+        if self.architecture.get("readout"):
+            model = with_readout(model)
         if self.weights:
             variables = stored_variables(model)
             # A user's architecture is built anew, with other made-up names, but in the order in which it was stored.

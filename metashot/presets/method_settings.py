@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from metashot.presets.limits import IMAGE_SIZES, MAX_ROWS_A_CLASS, check_annealing, one_of, within
+from metashot.data.images.decoding import Crop, PixelFormat
+from metashot.presets.limits import IMAGE_SIZES, MAX_ROWS_A_CLASS, check_annealing, check_image_size, one_of, within
 from metashot.presets.settings import AdamSettings, EpisodicSettings, GradientSettings, NetworkSettings, Settings
 from metashot.utils.errors import UserError
+
+_CENTRE = Crop(0.875, "bilinear")  # the usual 224 of 256 pixels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,7 +181,9 @@ class PretrainSettings(AdamSettings):
     unit: ClassVar[str] = "images"
 
     dataset: str = "imagenet900"
+    validate_on: str = ""  # another data set, whose validation classes choose the checkpoint
     image_size: int = within(84, *IMAGE_SIZES)
+    crop_size: int = 0  # if not 0, the network takes crops of this size: random ones in training, and later the centre
     flip: bool = True
     crop_area: float = within(0.0, 0, 1)  # the least share of an image that a random crop keeps; 0 shifts it instead
     jitter: float = within(0.0, 0, 1)  # the most by which brightness, contrast and saturation change
@@ -186,6 +191,8 @@ class PretrainSettings(AdamSettings):
     dropout: float = within(0.2, 0, 0.99)
     l2: float = within(1e-5, 0)
     cosine_scale: float = within(0.0, 0)  # if not 0, a logit is this times the cosine of centred features to a class
+    projector: int = within(0, 0, 16_384)  # if not 0, the width of a hidden layer that only pre-training uses
+    readout: bool = False  # whether the backbone averages over a flip, takes square roots, and standardises
 
     steps: int = within(60_000, 1)
     batch_size: int = within(256, 2, 4096)
@@ -197,6 +204,20 @@ class PretrainSettings(AdamSettings):
     clip_norm: float = within(0.0, 0)
     validate_every: int = within(2_000, 1)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_image_size("crop_size", self.crop_size)
+        if self.crop_size and not self.crop_area:
+            raise UserError(f"crop_size={self.crop_size} needs random crops. Set crop_area too, such as to 0.35.")
+        if self.readout and not self.flip:
+            raise UserError("readout=true averages an image with its mirror image, so it needs flip=true.")
+
     @property
     def summary(self) -> str:
         return self.architecture
+
+    @property
+    def pixels(self) -> PixelFormat:
+        """What its backbone takes."""
+        whole = self.source.pixels(self.image_size)
+        return whole._replace(size=self.crop_size, crop=_CENTRE) if self.crop_size else whole

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from metashot.data.catalogue import SOURCES, load_dataset
+from metashot.data.catalogue import SOURCES, dataset_name, load_dataset
 from metashot.data.caveats import Caveat
 from metashot.data.extraction import Unchanged, extracted
 from metashot.data.images.decoding import PixelFormat
@@ -117,6 +117,13 @@ def read_inputs(
     return Inputs(load_dataset(name, root, download_anywhere or downloads, **options), root, backbone, pixels)
 
 
+def _validation_images(settings: PretrainSettings, data_dir: DataDir) -> LabelledSet:
+    name = dataset_name(settings.validate_on)
+    if not SOURCES[name].holds_images:
+        raise UserError(f"validate_on is {name}, which holds features. Name a data set of images.")
+    return read_inputs(name, data_dir, image_size=settings.image_size).files.split("val")
+
+
 def load_inputs(
     settings: RunSettings,
     data_dir: DataDir,
@@ -150,6 +157,8 @@ def load_inputs(
     inputs = read_inputs(settings.dataset, data_dir, **options)
     inputs.files.split("train")
     splits = {name: split for name, split in inputs.files.splits.items() if name != "test"}
+    if settings.validate_on:
+        splits["val"] = _validation_images(settings, data_dir)
     return replace(inputs, files=replace(inputs.files, splits=splits, lists_classes=True))
 
 

@@ -33,4 +33,5 @@ ARCHITECTURES: dict[str, Architecture] = {
     **{name: BuiltIn(name) for name in ("conv4", "conv4_padded", "conv4_grid", "conv4_maps")},
     **{name: BuiltIn(name) for name in ("resnet12", "resnet12_narrow", "wrn28")},
     **{name: BuiltIn(name, first_stride=2) for name in ("conv4_strided", "resnet50")},
+    "resnet8": BuiltIn("resnet8", first_stride=4),
 }

@@ -171,6 +171,17 @@ def _resnet12(x: Any, filters: int, widths: tuple[float, ...]) -> Any:
     return keras.ops.mean(x, (1, 2))
 
 
+def _resnet8(x: Any, filters: int) -> Any:
+    """Ours, for a CPU: wide and shallow, on maps that are small from the start. It has 5 · `filters` features."""
+    x = keras.ops.relu(_conv_norm(x, "stem", filters, 6, 4))
+    for stage in range(3):
+        name, width, stride = f"block{stage + 1}", filters * 2**stage, 2 if stage else 1
+        shortcut = _conv_norm(keras.ops.average_pool(x, 2, 2, "same"), f"{name}_shortcut", width, 1) if stage else x
+        x = keras.ops.relu(_conv_norm(x, f"{name}_first", width, 3, stride))
+        x = keras.ops.relu(shortcut + _conv_norm(x, f"{name}_second", width, 3))
+    return keras.ops.mean(keras.ops.relu(_conv_norm(x, "last", 5 * filters, 1)), (1, 2))
+
+
 def _conv4_maps(x: Any, filters: int) -> Any:
     """The Relation Network's encoder: only the first two blocks pool, and they are unpadded."""
     for number in (1, 2):
@@ -187,6 +198,7 @@ _NETWORKS: dict[str, Callable[[Any, int], Any]] = {
     "conv4_padded": lambda x, filters: Conv4(filters, padded=True, name="conv4")(x),
     "conv4_grid": lambda x, filters: Conv4(filters, grid=True, name="conv4")(x),
     "conv4_maps": _conv4_maps,
+    "resnet8": _resnet8,
     "resnet12": partial(_resnet12, widths=(1, 2.5, 5, 10)),
     "resnet12_narrow": partial(_resnet12, widths=(1, 2, 4, 8)),
     "resnet50": _resnet50,

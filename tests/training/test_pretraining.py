@@ -5,14 +5,22 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from metashot.data.labelled import Dataset
+import metashot
+from metashot.data.benchmarks import standard_classes
+from metashot.data.catalogue import load_dataset
+from metashot.data.images.decoding import Picture, decode
+from metashot.data.labelled import SPLITS, Dataset
+from metashot.data.supervised import held_out
 from metashot.presets.catalogue import PRETRAINING_PRESETS
+from metashot.runs.backbones import open_backbone
 from metashot.runs.checkpoint import Run
 from metashot.runs.folder import RunFolder
 from metashot.training.loop import Trainer
 from metashot.training.pretraining import Pretraining
-from metashot.utils.errors import DataError
-from tests.helpers import assert_same_run, latest, numbered_set
+from metashot.utils.errors import DataError, UserError
+from tests.data.images.samples import png, write, write_classes
+from tests.data.images.test_large_sets import OTHERS
+from tests.helpers import assert_close, assert_same_run, latest, numbered_set
 
 SMALL = {"filters": 2, "image_size": 16, "batch_size": 16, "steps": 30, "validate_every": 15, "validation_tasks": 4}
 
@@ -25,7 +33,7 @@ def tinted(counts):
     return Dataset("tinted", {"train": replace(pool, rows=rows)}, "made up", lists_classes=True)
 
 
-@pytest.mark.parametrize("preset", ["resnet50_imagenet900", "wrn28_mini", "conv4_mini_cosine"])
+@pytest.mark.parametrize("preset", ["resnet50_imagenet900", "wrn28_mini", "conv4_mini_cosine", "resnet_trial_adam_cpu"])
 @pytest.mark.thorough
 def test_a_narrow_form_of_the_preset_learns_and_resumes_exactly(preset, tmp_path, monkeypatch):
     settings, dataset = replace(PRETRAINING_PRESETS[preset], **SMALL, learning_rate=0.01), tinted([12, 9, 10, 3])
@@ -57,3 +65,36 @@ def test_a_narrow_form_of_the_preset_learns_and_resumes_exactly(preset, tmp_path
 def test_too_few_images_are_refused(counts, message):
     with pytest.raises(DataError, match=message):
         Pretraining(replace(PRETRAINING_PRESETS["conv4_folder"], **SMALL), tinted(counts))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"), [({"crop_area": 0.0}, "needs random crops"), ({"flip": False}, "needs flip=true")]
+)
+def test_settings_that_contradict_each_other_are_refused(changes, message):
+    with pytest.raises(UserError, match=message):
+        replace(PRETRAINING_PRESETS["resnet_trial_plain_cpu"], **changes)
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_the_backbone_gives_the_features_that_validation_scored_on_another_data_set(tmp_path):
+    for number, name in enumerate(OTHERS[:3]):
+        for count, pixels in enumerate(tinted([8] * 3).split("train").rows[8 * number : 8 * number + 8]):
+            write(tmp_path / "data/imagenet/train" / name / f"{count}.png", png(pixels))
+    for split in SPLITS:
+        write_classes(tmp_path / "data/miniimagenet" / split, standard_classes("miniImageNet", split)[:3], 4)
+    shape = {"way": 3, "query": 3}
+    changes = {"filters": 2, "projector": 8, "crop_size": 32, "validation_tasks": 20, **shape}
+    places = {"workdir": tmp_path / "run", "data_dir": tmp_path / "data"}
+    run = metashot.pretrain("resnet_trial_plain_cpu", **places, steps=2, batch_size=4, settings=changes)
+    result = metashot.evaluate(run, method="centroid", dataset="mini", split="val", tasks=20)
+    assert result["backbone_training"]["validations"] == latest(run).progress.validations
+    assert "chosen_on_scored" in result["caveat_kinds"]
+    assert "leak" not in result["caveat_kinds"]
+
+    backbone, train = open_backbone(run), load_dataset("imagenet900", tmp_path / "data").split("train")
+    assert not [name for name in backbone.weights if name.startswith(("head", "projector"))]
+    held = np.stack([decode(Picture("", row), backbone.pixels) for row in train.take(train.order[held_out(train)])])
+    features = backbone(held)
+    assert (held.shape[1:], features.shape[1]) == ((32, 32, 3), 10)
+    assert np.abs(features.mean(0)).max() < 1e-3 < features.std()
+    assert_close(backbone(held[:, :, ::-1]), features, 1e-4)
