@@ -1,30 +1,25 @@
 """Embeds each image once, where a predictor's features do not depend on the task. Many tasks share few images."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
 import xxhash
 
 from metashot.data.episodes import Episodes
-from metashot.models.ops import batching
+from metashot.training.plan import Plan
 
 _PIXELS_A_CALL = 200_000  # whose maps stay near the processor
 _MOST_BYTES = 2 * 2**30  # of features; past that it starts anew
 
 
-def _one_after_another(network: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor) -> tf.Tensor:
-    with batching.tasks(vectorized=False):
-        return network(images)
-
-
 class Embedding:
     """It knows an image by its pixels, so a turned one counts as another."""
 
-    def __init__(self, network: Callable[[tf.Tensor], tf.Tensor], image_shape: tuple[int, ...]) -> None:
+    def __init__(self, network: Callable[[tf.Tensor], tf.Tensor], image_shape: tuple[int, ...], plan: Plan) -> None:
         signature = [tf.TensorSpec([None, *image_shape], tf.uint8)]
-        self._network = tf.function(partial(_one_after_another, network), signature, autograph=False)
+        self._network = replace(plan, jit_compile=False).compile(network, signature=signature)
         self._images_a_call = max(1, _PIXELS_A_CALL // (image_shape[0] * image_shape[1]))
         self._features: dict[int, np.ndarray] = {}
         noise = np.random.default_rng(0).integers(256, size=(2, *image_shape), dtype=np.uint8)

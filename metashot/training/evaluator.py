@@ -53,7 +53,7 @@ class Evaluator:
         plan = plan or plan_for(predictor, source.shape, source.row_shape)
         self._embedding = None
         if not plan.is_vectorized and (parts := predictor.in_two_parts()):
-            embedding = Embedding(parts[0], source.row_shape)
+            embedding = Embedding(parts[0], source.row_shape, plan)
             if embedding.is_per_image:
                 self._embedding, self._predictor = embedding, parts[1]
                 plan = self._plan_on_features(embedding.shape)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from metashot.heads.predictor import Predictor
-from metashot.models.ops import batching
+from metashot.models.ops import batching, winograd
 
 _NUMBERS_IN_CACHE, _NUMBERS_NEAR_A_CORE, _MOST_IN_A_GROUP = 2_000_000, 220_000, 16
 _NUMBERS_FOR_TWO_CORES = 64_000  # pixels of a task's queries; a smaller task cannot keep two cores busy
@@ -27,13 +28,14 @@ class Plan:
     jit_compile: bool
     is_vectorized: bool
 
-    def _traced(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        with batching.tasks(self.is_vectorized):
-            return function(*arguments)
-
-    def compile(self, function: Callable[..., Any]) -> Any:
+    def compile(self, function: Callable[..., Any], trains: bool = False, signature: Any = None) -> Any:
         # TensorFlow counts all closures of one `def` as one function, and would warn that it is retraced.
-        return tf.function(partial(self._traced, function), jit_compile=self.jit_compile, autograph=False)
+        traced = partial(self._traced, function, trains)
+        return tf.function(traced, signature, jit_compile=self.jit_compile, autograph=False)
+
+    def _traced(self, function: Callable[..., Any], trains: bool, *arguments: Any) -> Any:
+        with batching.tasks(self.is_vectorized), nullcontext() if self.jit_compile else winograd.where_faster(trains):
+            return function(*arguments)
 
 
 def plan_for(

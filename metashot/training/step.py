@@ -47,7 +47,7 @@ class TrainingStep:
         )
         self.is_fused, self._learner = self.plan.is_vectorized, learner
         self.optimizer = build_optimizer(learner, settings)
-        self._update_group = self.plan.compile(self._update)
+        self._update_group = self.plan.compile(self._update, trains=True)
         self.run = self.compile_whole(lambda episodes: devices.run(self._step, devices.split(episodes)))
 
     def _update(self, episodes: Episodes) -> Update:

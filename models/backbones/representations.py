@@ -14,7 +14,7 @@ import tensorflow as tf
 from metashot.models.backbones.convnet import ConvNet, Moments, over_replicas
 from metashot.models.layers import Shape
 from metashot.models.ops.batching import devices_of_a_batch, is_vectorized
-from metashot.models.ops.products import convolve, convolve_to_train, linear
+from metashot.models.ops.products import convolve, linear
 
 _MOMENTUM, _EPSILON = 0.9, 1e-4
 
@@ -71,10 +71,8 @@ class Conv(keras.layers.Layer):
         self.kernel = self.add_weight(shape=shape, initializer="he_normal", name="kernel")
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if not training:  # batch norm folds into a plain convolution
+        if self.size > 1 or not training:  # in inference, batch norm folds into a convolution
             return convolve(x, self.kernel.value, self.stride)
-        if self.size > 1:
-            return convolve_to_train(x, self.kernel.value, self.stride)
         # A product is faster. On AVX2, oneDNN's gradient of a strided 1×1 convolution also crashes below 8 channels.
         strided = tf.nn.avg_pool2d(x, 1, self.stride, "VALID") if self.stride > 1 else x
         return linear(strided, tf.squeeze(self.kernel.value, [0, 1]))

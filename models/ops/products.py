@@ -7,7 +7,6 @@ from typing import Any
 import tensorflow as tf
 
 from metashot.models.ops import winograd
-from metashot.models.ops.batching import is_vectorized
 
 _TAPS = [(top, left) for top in range(3) for left in range(3)]
 _in_bfloat16 = False  # for the whole process, as TensorFlow's own switch for TF32 is
@@ -41,15 +40,9 @@ def linear(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
-    return _multiply(lambda x, kernel: tf.nn.conv2d(x, kernel, stride, "SAME"), x, kernel)
-
-
-def convolve_to_train(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
-    """`convolve` in the fastest form for a step. Exports need the plain one."""
-    is_float32_on_cpu = not (_in_bfloat16 or is_vectorized() or tf.config.get_visible_devices("GPU"))
-    if is_float32_on_cpu and stride == 1 and winograd.is_faster(x.shape, kernel.shape):
+    if stride == 1 and not _in_bfloat16 and winograd.is_faster(x.shape, kernel.shape):
         return winograd.convolve(x, kernel)
-    return convolve(x, kernel, stride)
+    return _multiply(lambda x, kernel: tf.nn.conv2d(x, kernel, stride, "SAME"), x, kernel)
 
 
 # These two are each other's gradients. TensorFlow's own, of slices and pads, cannot be vectorised under XLA.

@@ -3,16 +3,21 @@
 It is made of matrix products alone, so TensorFlow's gradients are as cheap as it is.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-_POINTS = (0, 1, -1, 2, -0.5)  # where the polynomials are evaluated, besides infinity; these round the least
+_POINTS = (0, 1, -1, 2, -0.5, -2)  # where the polynomials are evaluated, besides infinity; these round the least
 _LARGEST_TILE = len(_POINTS) - 1
 # Outside these limits, the transforms cost more than they save.
-_LEAST_CHANNELS, _LONGEST_SIDE, _LEAST_POSITIONS = 64, 24, 256
+_LEAST_CHANNELS, _LEAST_POSITIONS = 64, 256
+_SIDE_TO_TEST, _SIDE_TO_TRAIN, _SIDE_TO_TRAIN_WITH_AVX512 = 16, 48, 24
+_longest_side = ContextVar("longest_side", default=0)
 
 
 class _Transforms(NamedTuple):
@@ -43,12 +48,28 @@ def _transforms(side: int) -> _Transforms:
     return _Transforms(points, tiles, without_padding, evaluation(3), to_output[:side].reshape(side, -1))
 
 
+def _has_avx512() -> bool:
+    extensions = np.show_config("dicts")["SIMD Extensions"]
+    return any(name.startswith(("AVX512", "X86_V4")) for name in extensions.get("found", ()))
+
+
+@contextmanager
+def where_faster(trains: bool) -> Iterator[None]:
+    """Lets what is traced inside use it. An export is traced outside, since its runtime wants plain convolutions."""
+    to_train = _SIDE_TO_TRAIN_WITH_AVX512 if _has_avx512() else _SIDE_TO_TRAIN
+    token = _longest_side.set(0 if tf.config.get_visible_devices("GPU") else to_train if trains else _SIDE_TO_TEST)
+    try:
+        yield
+    finally:
+        _longest_side.reset(token)
+
+
 def is_faster(x_shape: tf.TensorShape, kernel_shape: tf.TensorShape) -> bool:
     """Than oneDNN's convolution, in float32 on a CPU."""
     if not x_shape.is_fully_defined() or kernel_shape[:2] != (3, 3):
         return False
     count, height, width, channels = x_shape
-    is_square_and_small = 2 < height == width <= _LONGEST_SIDE
+    is_square_and_small = 2 < height == width <= _longest_side.get()
     return is_square_and_small and channels >= _LEAST_CHANNELS and count * height * width >= _LEAST_POSITIONS
 
 

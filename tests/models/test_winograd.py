@@ -2,11 +2,11 @@ import pytest
 import tensorflow as tf
 
 from metashot.models.ops import winograd
-from metashot.models.ops.products import convolve, convolve_to_train, precision
+from metashot.models.ops.products import convolve, precision
 from tests.helpers import assert_close
 
 
-@pytest.mark.parametrize("side", [3, 4, 6, 7, 11, 16])
+@pytest.mark.parametrize("side", [3, 4, 6, 7, 11, 14, 42])
 def test_it_equals_the_plain_convolution_with_both_gradients(side):
     x = tf.random.stateless_normal([2, side, side, 5], [0, 0])
     kernel, found = tf.random.stateless_normal([3, 3, 5, 4], [0, 1]), []
@@ -31,7 +31,11 @@ def test_it_equals_the_plain_convolution_with_both_gradients(side):
     ],
 )
 def test_a_step_takes_it_only_where_it_applies(shape, stride, arithmetic, is_used):
-    step = tf.function(lambda x: convolve_to_train(x, tf.ones([3, 3, 64, 8]), stride))
-    with precision(arithmetic):
+    step = tf.function(lambda x: convolve(x, tf.ones([3, 3, 64, 8]), stride))
+    with precision(arithmetic), winograd.where_faster(trains=True):
         graph = step.get_concrete_function(tf.TensorSpec(shape)).graph
     assert ("Conv2D" not in {operation.type for operation in graph.get_operations()}) == is_used
+
+
+def test_it_is_not_taken_unless_it_is_allowed():
+    assert not winograd.is_faster(tf.TensorShape([16, 4, 4, 64]), tf.TensorShape([3, 3, 64, 8]))
