@@ -15,6 +15,7 @@ from metashot.data.images.large_sets import IMAGENET_900, PLACES2
 from metashot.data.images.sources import IMAGE_SOURCES, plain_name
 from metashot.data.labelled import ALL, Dataset, joined
 from metashot.data.source import Reading, Source
+from metashot.utils.console import waiting
 from metashot.utils.errors import DataError, UserError, did_you_mean, some_of
 
 SOURCES: dict[str, Source] = {
@@ -106,7 +107,8 @@ def load_dataset(name: str, root: Path, download: bool = False, **options: Any) 
     if folder is None:
         raise DataError(_not_found(name, root))
     reading = Reading(**options)
-    dataset = with_splits_checked(counted_once(source.read(name, folder, reading)), reading.refuses_copies)
+    with waiting(f"Reading {name}"):
+        dataset = with_splits_checked(counted_once(source.read(name, folder, reading)), reading.refuses_copies)
     if options.get("class_split") != ALL or ALL in dataset.splits:
         return dataset
     return replace(dataset, splits={ALL: joined(list(dataset.splits.values()), f"all classes of {name}")}, images=None)

@@ -29,6 +29,12 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """What a command prints must not depend on the machine's speed."""
+    monkeypatch.setattr("metashot.utils.console._SECONDS_IN_SILENCE", 3600)
+
+
 @pytest.fixture
 def eagerly():
     """On tiny data, tracing and compiling take far longer than the steps."""

@@ -5,7 +5,7 @@ import math
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from metashot.runs.folder import RunFolder
 from metashot.training.board import Board
 from metashot.training.job import Job
 from metashot.training.signals import deferred_signals
-from metashot.utils.console import ProgressDisplay, say
+from metashot.utils.console import ProgressDisplay, say, waiting
 from metashot.utils.errors import Diverged, Interrupted, UserError
 
 
@@ -120,7 +120,8 @@ class Trainer:
         if self.folder.best.exists():
             best = Checkpoint.load(self.folder.best)
             best.restore("weights", weights)
-            scores = self.job.validate(board, best.progress.step, lambda: False)
+            with waiting("Validating the best checkpoint on the new tasks"):
+                scores = self.job.validate(board, best.progress.step, lambda: False)
             latest.restore("weights", weights)
             assert scores
             progress.validations.append({"step": best.progress.step, **scores})
@@ -134,10 +135,12 @@ class Trainer:
 
     def _calls(self, signals: list[int]) -> Iterator[list[dict[str, float]]]:
         """Trains to the last step or a signal. Yields the metrics of each call's steps, with their seconds."""
-        calls = self.job.steps(self.progress.step)
+        first = self.progress.step
+        calls = self.job.steps(first)
         while self.progress.step < self.settings.steps and not self._signal_anywhere(signals):
             started = time.monotonic()
-            taken = next(calls)
+            with waiting("Compiling the first step") if self.progress.step == first else nullcontext():
+                taken = next(calls)
             for metrics in taken:
                 self.progress.step += 1
                 for tag, value in metrics.items():
@@ -172,7 +175,8 @@ class Trainer:
         due = progress.step % settings.validate_every == 0 or progress.step == settings.steps
         if not due or progress.step == 0 or progress.is_validated:
             return
-        scores = self.job.validate(board, progress.step, lambda: bool(signals))
+        with waiting(f"Validating on {settings.validation_tasks:,} tasks"):
+            scores = self.job.validate(board, progress.step, lambda: bool(signals))
         if scores is None:
             return
         progress.validations.append({"step": progress.step, **scores})

@@ -17,6 +17,7 @@ from metashot.runs.checkpoint import Run
 from metashot.runs.folder import BACKBONE_FILE, READ_IN_TRAINING, RunFolder
 from metashot.runs.inputs import DataDir, Inputs, load_inputs
 from metashot.training.memory import check_memory
+from metashot.utils.console import waiting
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import PathLike
 from metashot.utils.randomness import private_randomness
@@ -117,7 +118,8 @@ def start(
             check_possible(inputs.files.split("val"), TaskShape(chosen.way, chosen.shot, chosen.query))
         run = _run_on(inputs, name, chosen, earlier, folder)
     with devices.in_use(chosen.memory_settings, chosen.precision):
-        job = make_job(chosen, inputs, devices)
+        with waiting("Building the model"):
+            job = make_job(chosen, inputs, devices)
         if getattr(chosen, "inductive", False):
             check_inductive(job.learner, "inductive=true")
         Trainer(run, job, folder, inputs.attachments()).train()

@@ -1,17 +1,42 @@
 """Progress on standard error: a bar on a terminal, plain lines in a log."""
 
 import sys
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from tqdm import tqdm
 
 from metashot.utils.errors import for_the_caller
 
 _SECONDS_BETWEEN_LINES = 30
+_SECONDS_IN_SILENCE = 1.5
 
 
 def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
+
+
+@contextmanager
+def waiting(work: str, at_once: bool = False) -> Iterator[None]:
+    """Names the work once it has taken a moment. On a terminal, the line goes away when the work is done."""
+
+    def show() -> None:
+        line = shown.enter_context(tqdm(desc=work, bar_format="{desc}…", leave=False, disable=None, nrows=24))
+        if line.disable:
+            say(f"{work}…")
+
+    with ExitStack() as shown:
+        timer = threading.Timer(0 if at_once else _SECONDS_IN_SILENCE, show)
+        timer.start()
+        if at_once:
+            timer.join()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
 
 
 class ProgressDisplay:

@@ -1,7 +1,6 @@
 """The code and the machine behind a figure."""
 
 import json
-import os
 import platform
 import subprocess
 from importlib import metadata
@@ -11,6 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from metashot.utils.runtime import cores
 from metashot.version import __version__
 
 
@@ -25,10 +25,6 @@ def commit() -> str | None:
     except (OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
         return None
     return installed_from.get("vcs_info", {}).get("commit_id")
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def hardware(gpus: int = 0) -> str:

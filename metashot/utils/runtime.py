@@ -1,19 +1,28 @@
 """Process-wide choices of speed, memory and loading. None needs TensorFlow to be loaded."""
 
 import ctypes
+import gc
 import importlib
 import logging
 import os
 import platform
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import wrapt
+
+from metashot.utils.console import waiting
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 # TensorFlow and Keras load these if they find them, for features that no command uses. That is a third of their start.
 _OPTIONAL_TO_KERAS = ("jax", "matplotlib", "pandas", "sklearn")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def prefer_onednn() -> None:
@@ -56,23 +65,48 @@ def let_keras_load(module: str, *classes: str) -> None:
     wrapt.register_post_import_hook(register, "keras")
 
 
-def import_tensorflow_quietly() -> None:
-    """Keep TensorFlow's notices from burying our messages. Setting TF_CPP_MIN_LOG_LEVEL brings them back."""
-    if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
-        return
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Modules live to the end. Searching them for garbage, as they load and on exit, costs over a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@contextmanager
+def _hidden(modules: set[str]) -> Iterator[None]:
+    sys.modules.update(dict.fromkeys(modules))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in modules:
+            del sys.modules[name]
+
+
+@contextmanager
+def _without_notices() -> Iterator[None]:
+    """They would bury our messages. Some are written before TensorFlow reads the variable that turns them off."""
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     # A command that trains several runs traces each one's steps, which TensorFlow takes for a mistake.
     logging.getLogger("tensorflow").addFilter(lambda record: "retracing" not in record.getMessage())
-    # Some are written while its libraries load, before they read that variable.
     standard_error = os.dup(2)
-    hidden = dict.fromkeys(set(_OPTIONAL_TO_KERAS) - sys.modules.keys())
     try:
-        sys.modules.update(hidden)  # type: ignore[arg-type]
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), 2)
-        import tensorflow  # noqa: F401
+        yield
     finally:
         os.dup2(standard_error, 2)
         os.close(standard_error)
-        for name in hidden:
-            del sys.modules[name]
+
+
+def import_tensorflow_quietly() -> None:
+    """As quickly as it can, too. Setting TF_CPP_MIN_LOG_LEVEL brings its notices back."""
+    if "tensorflow" in sys.modules:
+        return
+    notices = nullcontext() if "TF_CPP_MIN_LOG_LEVEL" in os.environ else _without_notices()
+    unwanted = set(_OPTIONAL_TO_KERAS) - sys.modules.keys()
+    with waiting("Loading TensorFlow", at_once=True), notices, _without_collecting(), _hidden(unwanted):
+        import tensorflow  # noqa: F401
