@@ -44,6 +44,8 @@ def _read_npz(path: Path) -> dict[str, Any]:
 
 def _read_safetensors(path: Path) -> dict[str, Any]:
     """That format has no arrays of text, so text comes as JSON lists in its metadata."""
+    import ml_dtypes  # noqa: F401  # it teaches NumPy bfloat16, and is slow to load
+
     with safetensors.safe_open(path, "numpy", backend="pread") as file:  # mapping it would hold it twice
         arrays = {name: file.get_tensor(name) if name in _NAMES else None for name in file.keys()}  # noqa: SIM118
         texts = {name: np.array(json.loads(text)) for name, text in (file.metadata() or {}).items() if name in _NAMES}

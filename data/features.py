@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-import ml_dtypes
 import numpy as np
 
 from metashot.data.benchmarks import check_test_classes
@@ -38,7 +37,7 @@ def make_key(number: int, class_name: str, row_name: str) -> str:
 
 
 def _is_numeric(array: np.ndarray) -> bool:
-    return array.dtype.kind in "fiu" or array.dtype == ml_dtypes.bfloat16
+    return array.dtype.kind in "fiu" or array.dtype.name == "bfloat16"
 
 
 def checked_rows(array: object, path: Path, keeps_half: bool = False) -> np.ndarray:
