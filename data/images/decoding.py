@@ -4,9 +4,7 @@ import io
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -17,14 +15,13 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from metashot.data.images import depth, salvage
 from metashot.data.images.depth import DeepImage
+from metashot.data.images.parallel import in_processes, in_threads
 from metashot.utils.errors import DataError
 from metashot.utils.files import is_named_as_image
 
 MAX_PIXELS = 300_000_000
 # Not all that Pillow reads: some of its formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
-_PICTURES_A_JOB = 10
-_JOBS_AT_ONCE = 32
 Made = TypeVar("Made")
 
 # A camera's raw file is often a TIFF whose first image is only a thumbnail.
@@ -202,24 +199,8 @@ def decode(picture: Picture, wanted: PixelFormat) -> np.ndarray | None:
     return read_picture(picture, wanted.channels, lambda image: to_pixels(image, wanted))
 
 
-def in_parallel(read: Callable[[Picture], Made], pictures: Iterable[Picture]) -> Iterator[Made | DataError]:
-    """What `read` returns or raises for each, in order. It reads a bounded number ahead."""
-
-    def attempt(picture: Picture) -> Made | DataError:
-        try:
-            return read(picture)
-        except DataError as error:
-            return DataError(str(error))  # without the traceback, which holds the image
-
-    remaining = iter(pictures)
-    jobs = iter(lambda: list(islice(remaining, _PICTURES_A_JOB)), [])
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        while wave := list(islice(jobs, _JOBS_AT_ONCE)):
-            yield from chain.from_iterable(pool.map(lambda job: list(map(attempt, job)), wave))
-
-
 def decode_in_parallel(pictures: Iterable[Picture], wanted: PixelFormat) -> Iterator[np.ndarray | DataError | None]:
-    return in_parallel(lambda picture: decode(picture, wanted), pictures)
+    return in_threads(lambda picture: decode(picture, wanted), pictures)
 
 
 def _digest(image: Image.Image) -> int:
@@ -234,17 +215,18 @@ def decode_with_digests(
     def use(image: Image.Image) -> tuple[np.ndarray, int]:
         return to_pixels(image, wanted), _digest(image)
 
-    return in_parallel(lambda picture: read_picture(picture, wanted.channels, use), pictures)
+    return in_processes(lambda picture: read_picture(picture, wanted.channels, use), pictures)
 
 
 def _needed_bits(picture: Picture) -> int:
     content = picture.content
     if picture.name.lower().endswith((".jpg", ".jpeg")) or is_raw(picture.name):
         return 0
-    with suppress(Exception), _with_our_pixel_limit(), ExitStack() as files:  # reading it will say what is wrong
+    with suppress(Exception):  # reading it will say what is wrong
         if not isinstance(content, Path | bytes) or depth.may_be_deep(_bytes(content, 32)):
-            image, _ = _loaded(picture, files)
-            return image.needed_bits if isinstance(image, DeepImage) else 0
+            with _with_our_pixel_limit(), ExitStack() as files:
+                image, _ = _loaded(picture, files)
+                return image.needed_bits if isinstance(image, DeepImage) else 0
     return 0
 
 

@@ -1,5 +1,6 @@
 """Omniglot as folders, as its two zips, or as TFDS prepares it. A class is `alphabet/characterNN`."""
 
+import os
 import re
 import zipfile
 from collections import defaultdict
@@ -62,7 +63,7 @@ def folders_or_zips(folder: Path) -> Form | None:
     def drawings() -> Iterator[tuple[str, Picture]]:
         for part in parts:
             for picture in _pictures(part):
-                alphabet, character = PurePath(picture.name).parts[-3:-1]
+                alphabet, character, _ = picture.name.replace(os.sep, "/").split("/")[-3:]
                 if re.fullmatch(r"character\d+", character, re.IGNORECASE):
                     yield f"{alphabet}/{character}", picture
 

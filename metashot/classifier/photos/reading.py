@@ -15,7 +15,8 @@ from metashot.classifier.fit.model import Model
 from metashot.classifier.photos.cache import PhotoCache
 from metashot.classifier.photos.views import views_of
 from metashot.data.extraction import EXTRACTING_CODE
-from metashot.data.images.decoding import Picture, in_parallel, read_picture
+from metashot.data.images.decoding import Picture, read_picture
+from metashot.data.images.parallel import in_threads
 from metashot.data.progress import with_progress
 from metashot.utils.errors import DataError
 from metashot.utils.reuse import reuse_key
@@ -82,4 +83,4 @@ def read_photos(model: Model, pictures: Sequence[Picture]) -> Iterator[Photo | D
         return photo
 
     with closing(cache):
-        yield from with_progress(map(finish, in_parallel(look_up, pictures)), len(pictures))
+        yield from with_progress(map(finish, in_threads(look_up, pictures)), len(pictures))
