@@ -39,7 +39,11 @@ def source_pictures(images: LabelledSet) -> Iterator[Picture]:
 
 
 def _batches(images: LabelledSet, wanted: PixelFormat, first: int) -> Iterator[np.ndarray]:
-    decoded = decode_in_parallel(islice(source_pictures(images), first, None), wanted)
+    decoded: Iterator[np.ndarray | DataError | None]
+    if images.pixels == wanted:
+        decoded = (images.rows[number] for number in np.sort(images.order)[first:])
+    else:
+        decoded = decode_in_parallel(islice(source_pictures(images), first, None), wanted)
     while batch := list(islice(decoded, _BATCH)):
         if error := next((pixels for pixels in batch if isinstance(pixels, DataError)), None):
             raise DataError(f"Cannot read {error}. Replace or remove this file.")
@@ -116,5 +120,6 @@ def extracted(images: LabelledSet, extractor: Extractor) -> LabelledSet:
         known_digests=images.class_digests,
         quarter_turns=images.quarter_turns and is_pixels,
         pictures=None,
+        pixels=None,
         row_digests=digests,
     )

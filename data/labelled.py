@@ -16,7 +16,7 @@ from metashot.data.names import composed
 from metashot.utils.errors import DataError, some_of
 
 if TYPE_CHECKING:
-    from metashot.data.images.decoding import Picture
+    from metashot.data.images.decoding import Picture, PixelFormat
     from metashot.data.leaks import Seen
 
 SPLITS = ("train", "val", "test")
@@ -57,6 +57,7 @@ class LabelledSet:
     quarter_turns: bool = False  # whether each class of each task is turned at random
     known_digests: tuple[str, ...] = ()  # a cache keeps them, to spare reading every row
     pictures: "Callable[[np.ndarray], Iterator[Picture]] | None" = None  # the sources of rows, by rising row number
+    pixels: "PixelFormat | None" = None  # to which `pictures` were decoded, if they are the rows
     row_names: Sequence[str] = ()  # of features, by row number
     row_digests: np.ndarray | None = None  # of the images that the rows were made from, by row number
     has_names: bool = True  # otherwise its classes are only numbered
@@ -148,6 +149,7 @@ def joined(sets: Sequence[LabelledSet], source: str) -> LabelledSet:
         np.concatenate([one.order + start for one, start in zip(sets, starts, strict=False)]),
         source,
         pictures=pictures if sets[0].pictures else None,
+        pixels=sets[0].pixels,
         row_names=[name for one in sets for name in one.row_names],
         row_digests=np.concatenate(digests) if len(digests) == len(sets) else None,
         has_names=all(one.has_names for one in sets),

@@ -43,6 +43,7 @@ class CachedClass(NamedTuple):
 @dataclass(frozen=True)
 class ImageCache:
     form: Form
+    pixels: PixelFormat
     rows: np.ndarray
     classes: list[CachedClass]
     is_image: np.ndarray  # for each of the form's pictures; the others are stray files
@@ -77,6 +78,7 @@ class ImageCache:
             quarter_turns=quarter_turns,
             known_digests=tuple(member.digest for member in members),
             pictures=pictures,
+            pixels=self.pixels,
             row_digests=self.digests,
         )
 
@@ -174,7 +176,7 @@ def _read(form: Form, folder: Path, wanted: PixelFormat) -> ImageCache | None:
         if (folder / "pixels.u8").stat().st_size != math.prod(shape):
             return None
         rows = np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape)
-        return ImageCache(form, rows, classes, is_image, digests, bits)
+        return ImageCache(form, wanted, rows, classes, is_image, digests, bits)
     except Exception:  # absent or damaged, which makes zipfile raise many kinds
         return None
 

@@ -1,3 +1,6 @@
+import shutil
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -69,3 +72,11 @@ def test_non_finite_features_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(Flatten, "__call__", lambda _, images: np.full((len(images), 2), np.nan, np.float32))
     with pytest.raises(DataError, match="NaN or infinite features for the val split"):
         extracted(images, Flatten(PixelFormat(16, 3)))
+
+
+def test_rows_that_are_decoded_already_are_not_decoded_again(tmp_path):
+    images = samples.load("omniglot", samples.write_omniglot(tmp_path / "data")).splits["train"]
+    decoded_again = extracted(replace(images, pixels=None), Flatten(images.pixels)).rows.copy()
+    shutil.rmtree(tmp_path / "cache/features")
+    shutil.rmtree(tmp_path / "data")
+    assert (extracted(images, Flatten(images.pixels)).rows == decoded_again).all()
