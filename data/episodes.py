@@ -12,7 +12,7 @@ from metashot.data.sampling import TaskSampler
 from metashot.data.task_files import ListedTask
 from metashot.data.tasks import TaskShape
 
-_LISTED_AT_ONCE = 1_000
+_ROWS_DRAWN_AT_ONCE = 200_000  # a draw takes the same few milliseconds for one task as for a thousand
 
 
 class Episodes(NamedTuple):
@@ -27,6 +27,12 @@ class Episodes(NamedTuple):
 
 def labels_of(tasks: int, way: int, per_class: int) -> tf.Tensor:
     return tf.constant(np.tile(np.repeat(np.arange(way), per_class), (tasks, 1)), tf.int32)
+
+
+def turn_in_place(images: np.ndarray, turns: np.ndarray) -> None:
+    """Each image by its number of quarter-turns."""
+    for turn in (1, 2, 3):
+        images[turns == turn] = np.rot90(images[turns == turn], turn, axes=(1, 2))
 
 
 class EpisodeBatch(NamedTuple):
@@ -65,19 +71,35 @@ class EpisodeSource:
     def described_batches(self, batch_size: int, count: int) -> tf.data.Dataset:
         return self._each(0, count, lambda index: self._batch(index * batch_size, batch_size))
 
+    def _draws(self, batch_size: int, count: int) -> Iterator[list[np.ndarray]]:
+        """The parts of each batch's `Draw`."""
+        way, shot, query = self.drawn_shape
+        at_once = batch_size * max(1, _ROWS_DRAWN_AT_ONCE // (batch_size * way * (shot + query)))
+        for first in range(0, count * batch_size, at_once):
+            with tf.device("/CPU:0"):
+                numbers = tf.range(first, min(first + at_once, count * batch_size), dtype=tf.int64)
+                parts = [part.numpy() for part in self._sample(numbers)]
+            for start in range(0, len(numbers), batch_size):
+                yield [part[start : start + batch_size] for part in parts]
+
+    def arrays(self, batch_size: int, count: int) -> Iterator[EpisodeBatch]:
+        """`described_batches` in NumPy, with no pipeline to trace and no class names."""
+        way, no_names = self.shape.way, np.zeros((batch_size, 0))
+        for pool, rows, turns, key, classes in self._draws(batch_size, count):
+            support, labels, support_rows, query, query_labels, query_rows = self._gather(pool, rows, turns, key)
+            yield EpisodeBatch(
+                support, labels, query, query_labels, key, classes[:, :way], no_names, support_rows, query_rows
+            )
+
     def listed(self, count: int) -> Iterator[ListedTask]:
         """The first tasks of its one labelled set, without their pixels or features."""
         (pool,), (way, shot, _) = self._pools, self.shape
         places = np.zeros(pool.order.max() + 1, int)
         places[pool.order] = np.arange(len(pool.order))
-        for first in range(0, count, _LISTED_AT_ONCE):
-            draw = self._sample(tf.range(first, min(first + _LISTED_AT_ONCE, count), dtype=tf.int64))
-            for rows, turns, key, classes in zip(*(part.numpy() for part in draw[1:]), strict=True):
-                counts = self.protocol.counts(self.shape, self.drawn_shape.query, key)
-                query = [places[rows[label, shot : shot + counts[label]]] for label in range(way)]
-                yield ListedTask(
-                    classes, list(places[rows[:, :shot]]), query, turns if pool.quarter_turns else 0 * turns
-                )
+        for _, (rows,), (turns,), (key,), (classes,) in self._draws(1, count):
+            counts = self.protocol.counts(self.shape, self.drawn_shape.query, key)
+            query = [places[rows[label, shot : shot + counts[label]]] for label in range(way)]
+            yield ListedTask(classes, list(places[rows[:, :shot]]), query, turns if pool.quarter_turns else 0 * turns)
 
     @staticmethod
     def _each(first: int, count: int, make: Callable[[tf.Tensor], object]) -> tf.data.Dataset:
@@ -113,9 +135,8 @@ class EpisodeSource:
             for task, own in enumerate(rows):
                 source = self._pools[pool[task]]
                 source.rows.take(chosen[task], axis=0, out=own, mode="clip")  # "raise" would copy twice
-                for turn in (1, 2, 3) if source.quarter_turns else ():
-                    is_turned = turns[task][labels[task]] == turn
-                    own[is_turned] = np.rot90(own[is_turned], turn, axes=(1, 2))
+                if source.quarter_turns:
+                    turn_in_place(own, turns[task][labels[task]])
             rows = rows.astype(self._pools[0].dtype, copy=False)
             halves += [rows, np.where(labels < way, labels, OUTLIER).astype(np.int32), chosen]
         return halves

@@ -33,8 +33,8 @@ class Embedding:
         """For when the weights have changed."""
         self._features.clear()
 
-    def _of(self, half: tf.Tensor) -> tf.Tensor:
-        images = np.asarray(half).reshape(-1, *half.shape[2:])
+    def _of(self, half: np.ndarray) -> np.ndarray:
+        images = half.reshape(-1, *half.shape[2:])
         keys = [xxhash.xxh3_64_intdigest(image.data) for image in images]
         if len(self._features) * self._bytes > _MOST_BYTES:
             self.forget()
@@ -42,7 +42,7 @@ class Embedding:
         for first in range(0, len(new), self._images_a_call):
             new_keys, places = zip(*new[first : first + self._images_a_call], strict=True)
             self._features.update(zip(new_keys, self._network(images[list(places)]).numpy(), strict=True))
-        return tf.constant(np.array([self._features[key] for key in keys]).reshape(*half.shape[:2], *self.shape))
+        return np.array([self._features[key] for key in keys]).reshape(*half.shape[:2], *self.shape)
 
     def __call__(self, episodes: Episodes) -> Episodes:
         return episodes._replace(support=self._of(episodes.support), query=self._of(episodes.query))

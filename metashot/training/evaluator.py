@@ -2,7 +2,7 @@
 
 import math
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -40,7 +40,7 @@ class TaskSource(typing.Protocol):
     row_shape: tuple[int, ...]
     protocol: Protocol
 
-    def described_batches(self, batch_size: int, count: int) -> Iterable[EpisodeBatch]: ...
+    def arrays(self, batch_size: int, count: int) -> Iterator[EpisodeBatch]: ...
 
 
 class Evaluator:
@@ -59,7 +59,6 @@ class Evaluator:
                 plan = self._plan_on_features(embedding.shape)
         self._together = min(plan.tested_together, tasks)
         self.batch_size = min(plan.tasks_per_prediction // self._together, -(-tasks // self._together)) * self._together
-        self._batches = source.described_batches(self.batch_size, math.ceil(tasks / self.batch_size))
         self.score_batch = plan.compile(self._score_batch)
         self._with_loss, self.loss = with_loss, 0.0  # the mean over the tasks of the last pass
 
@@ -76,7 +75,7 @@ class Evaluator:
     def _episodes(self, batch: EpisodeBatch) -> Episodes:
         """As `score_batch` takes them."""
         episodes = Episodes(*batch[:5])
-        return self._embedding(episodes) if self._embedding else episodes
+        return Episodes(*map(tf.constant, self._embedding(episodes) if self._embedding else episodes))
 
     def _blind_logits(self, episodes: Episodes) -> tf.Tensor:
         """A task's queries come sorted by class, so the predictor gets them shuffled, and without their labels."""
@@ -113,7 +112,7 @@ class Evaluator:
 
     def sees_other_queries(self) -> bool:
         """Whether, in the first tasks, the logits of half of the queries change when the other half is replaced."""
-        episodes = self._episodes(next(iter(self._batches)))
+        episodes = self._episodes(next(self._source.arrays(self.batch_size, 1)))
         kept = episodes.query.shape[1] // 2
         others = tf.repeat(episodes.support[:, :1], episodes.query.shape[1] - kept, 1)
         changed = episodes._replace(query=tf.concat([episodes.query[:, :kept], others], 1))
@@ -128,18 +127,22 @@ class Evaluator:
         before = of_kept(episodes)
         return differ(before, of_kept(changed)) and not differ(before, of_kept(episodes))  # unless it is just random
 
+    def _scored(self) -> Iterator[tuple[Scores, EpisodeBatch]]:
+        for batch in self._source.arrays(self.batch_size, math.ceil(self._tasks / self.batch_size)):
+            yield self.score_batch(self._episodes(batch)), batch
+
     def batches(self) -> Iterator[tuple[Scores, EpisodeBatch]]:
         """Each with its tasks, as NumPy arrays."""
         left, self.loss = self._tasks, 0.0
         if self._embedding:
             self._embedding.forget()
-        for batch in self._batches:
+        for scores, batch in self._scored():
             # The last batch is as large as the others, to need no second compilation; its surplus is dropped.
-            scores = Scores(*(part.numpy()[:left] for part in self.score_batch(self._episodes(batch))))
+            scores = Scores(*(part.numpy()[:left] for part in scores))
             if not np.all(scores.finite):
                 raise FloatingPointError("the logits are NaN or infinite")
             self.loss += float(scores.loss.sum()) / self._tasks
-            yield scores, EpisodeBatch(*(np.asarray(part)[:left] for part in batch))
+            yield scores, EpisodeBatch(*(part[:left] for part in batch))
             left -= self.batch_size
 
     def __iter__(self) -> Iterator[float]:

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
 
-from metashot.data.episodes import EpisodeBatch
+from metashot.data.episodes import EpisodeBatch, turn_in_place
 from metashot.data.labelled import LabelledSet
 from metashot.data.protocol import Protocol
 from metashot.data.task_files import ListedTask
@@ -25,20 +24,15 @@ class _Group:
     def __init__(self, pool: LabelledSet, tasks: Sequence[ListedTask]) -> None:
         way, support, queries = tasks[0].sizes
         self.shape, self.row_shape = TaskShape(way, -(-support // way), -(-queries // way)), pool.rows.shape[1:]
-        self._pool, self._tasks, self._batch_size = pool, tasks, 1
-
-    def described_batches(self, batch_size: int, count: int) -> "_Group":
-        self._batch_size = batch_size
-        return self
+        self._pool, self._tasks = pool, tasks
 
     def _half(self, places: Sequence[np.ndarray], turns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Its rows, labels and row numbers."""
         labels = np.repeat(np.arange(len(places), dtype=np.int32), list(map(len, places)))
         numbers = self._pool.order[np.concatenate(places)]
         rows = self._pool.take(numbers)
-        for turn in (1, 2, 3) if len(self.row_shape) == 3 else ():
-            is_turned = turns[labels] == turn
-            rows[is_turned] = np.rot90(rows[is_turned], turn, axes=(1, 2))
+        if len(self.row_shape) == 3:
+            turn_in_place(rows, turns[labels])
         return rows, labels, numbers
 
     def task(self, number: int) -> EpisodeBatch:
@@ -50,10 +44,10 @@ class _Group:
             support, support_labels, query, query_labels, key, task.classes, no_names, support_rows, query_rows
         )
 
-    def __iter__(self) -> Iterator[EpisodeBatch]:
-        for first in range(0, len(self._tasks), self._batch_size):
-            tasks = [self.task(number) for number in range(first, first + self._batch_size)]
-            yield EpisodeBatch(*(tf.constant(np.stack(part)) for part in zip(*tasks, strict=True)))
+    def arrays(self, batch_size: int, count: int) -> Iterator[EpisodeBatch]:
+        for first in range(0, batch_size * count, batch_size):
+            tasks = [self.task(number) for number in range(first, first + batch_size)]
+            yield EpisodeBatch(*map(np.stack, zip(*tasks, strict=True)))
 
 
 class ListedEvaluator:

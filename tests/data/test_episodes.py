@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -89,3 +91,13 @@ def test_tasks_cycle_through_their_pool_with_new_keys():
     first, second = EpisodeSource([ROWS], SHAPE, 0, "train", period=5).batches(5, 2).as_numpy_iterator()
     np.testing.assert_array_equal(first.query, second.query)
     assert not set(first.key.ravel()) & set(second.key.ravel())
+
+
+def test_the_arrays_that_are_scored_equal_the_pipelines_batches(monkeypatch):
+    monkeypatch.setattr("metashot.data.episodes._ROWS_DRAWN_AT_ONCE", 60)  # two batches
+    pool = numbered_set([6] * 5)
+    images = np.random.default_rng(0).integers(256, size=(30, 4, 4, 1), dtype=np.uint8)
+    source = EpisodeSource([replace(pool, rows=images, quarter_turns=True)], TaskShape(3, 2, 3), 0, "test")
+    for ours, plain in zip(source.arrays(2, 5), source.described_batches(2, 5).as_numpy_iterator(), strict=True):
+        for name in set(ours._fields) - {"class_names"}:
+            np.testing.assert_array_equal(getattr(ours, name), getattr(plain, name), strict=True)
