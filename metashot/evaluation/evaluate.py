@@ -53,13 +53,17 @@ def _subject(asked: Evaluation, trained: Trained | None) -> Subject:
     return run_subject(trained, asked)
 
 
-def _key(asked: Evaluation, subject: Subject) -> str:
+def _task_file(asked: Evaluation) -> TaskFile | None:
+    return TaskFile(Path(asked.episodes).expanduser()) if asked.episodes else None
+
+
+def _key(asked: Evaluation, subject: Subject, file: TaskFile | None) -> str:
     inputs, trained = subject.inputs, subject.trained
     splits = inputs.files.splits.values()
     return reuse_key(
         ALL_CODE,
         asked={name: value for name, value in vars(asked).items() if name not in _WHERE},
-        episodes=asked.episodes and TaskFile(Path(asked.episodes).expanduser()).digest,
+        episodes=file and file.digest,
         tuned_but=sorted(asked.changes) if asked.tune else None,
         settings=[subject.settings, subject.tested.data_options, subject.tested.summary, subject.tested.query],
         data=inputs.described(asked.split).provenance(),
@@ -75,7 +79,7 @@ def _key(asked: Evaluation, subject: Subject) -> str:
 def key_of(asked: Evaluation) -> str:
     """The `key` that the result would have, without scoring or embedding anything."""
     with one_device(asked.device).in_use("image_size"):
-        return _key(asked, _subject(asked, _open_run(asked)))
+        return _key(asked, _subject(asked, _open_run(asked)), _task_file(asked))
 
 
 def _predictor(asked: Evaluation, subject: Subject) -> Predictor:
@@ -156,12 +160,12 @@ def _outputs(asked: Evaluation, trained: Trained | None, paths: Mapping[str, Pat
 def evaluate(asked: Evaluation, **paths: PathLike | None) -> Result:
     """`paths` are the files to write: `predictions`, `save_episodes` and `report`."""
     trained = _open_run(asked)
-    file = TaskFile(Path(asked.episodes).expanduser()) if asked.episodes else None
+    file = _task_file(asked)
     outputs, diagnosis = _outputs(asked, trained, paths), Diagnosis()
     devices, tasks = one_device(asked.device), Tasks(asked.split, asked.tasks, asked.seed, asked.protocol)
     with devices.in_use("image_size"):
         subject = _subject(asked, trained)
-        key, tuning = _key(asked, subject), None
+        key, tuning = _key(asked, subject, file), None
         predictor = _predictor(asked, subject)
         tasks = _listed_tasks(file, subject, tasks) if file else tasks
     with devices.in_use("--way, --shot or --query", "float32" if subject.head else subject.tested.precision):
@@ -172,7 +176,7 @@ def evaluate(asked: Evaluation, **paths: PathLike | None) -> Result:
         scored = score(subject, predictor, tasks, devices, outputs.get("predictions"), listener)
     files = subject.inputs.files.split(tasks.split)
     if "save_episodes" in outputs:
-        listed = tasks_to_json(drawn_tasks(subject, tasks), files, _folder(subject))
+        listed = tasks_to_json(drawn_tasks(subject, scored.pool, tasks), files, _folder(subject))
         outputs["save_episodes"].write(json.dumps(listed).encode())
 
     caveats = caveats_of(subject, asked) + scored.caveats

@@ -18,7 +18,7 @@ from metashot.data.tasks import TaskShape
 from metashot.evaluation.subjects import Subject
 from metashot.evaluation.tally import Listener, QueryTally, predictions_file
 from metashot.heads.base import Head
-from metashot.heads.centroid import Centroid
+from metashot.heads.centroid import Centroid, baseline
 from metashot.heads.conditioning import Conditioning, conditioning_for
 from metashot.heads.predictor import Predictor, false_claim
 from metashot.training.devices import Devices
@@ -26,6 +26,7 @@ from metashot.training.evaluator import Evaluator
 from metashot.training.job import VALIDATION_SEED
 from metashot.training.plan import plan_for
 from metashot.training.task_groups import ListedEvaluator
+from metashot.utils.console import waiting
 from metashot.utils.errors import Diverged, UserError
 from metashot.utils.outputs import OutputFile
 from metashot.utils.statistics import mean_and_ci95
@@ -68,9 +69,9 @@ def _evaluator(
     return Evaluator(predictor, source, tasks.count, plan)
 
 
-def drawn_tasks(subject: Subject, tasks: Tasks) -> Iterator[ListedTask]:
+def drawn_tasks(subject: Subject, pool: LabelledSet, tasks: Tasks) -> Iterator[ListedTask]:
     """Those that `score` scores."""
-    return _source(subject, subject.inputs.rows(subject.inputs.files.split(tasks.split)), tasks).listed(tasks.count)
+    return _source(subject, pool, tasks).listed(tasks.count)
 
 
 def _tally(
@@ -119,12 +120,13 @@ def tuned(subject: Subject, fixed: Collection[str], tasks: Tasks, devices: Devic
     grid = {name: values for name, values in head.tuning.items() if name not in fixed}
     features, base = inputs.rows(inputs.files.split("val")), inputs.base(whole=False)
     tasks = Tasks("val", min(tasks.count, _MOST_TUNING_TASKS), VALIDATION_SEED, tasks.protocol)
-    tried = []
+    tried: list[dict[str, Any]] = []
     for values in product(*grid.values()):
         settings: dict[str, Any] = dict(zip(grid, values, strict=True))
         candidate = replace(head, **settings)
         pool, _ = _prepare(candidate, base, features)
-        scores = _tally(subject, candidate, pool, tasks, devices).scores()
+        with waiting(f"Tuning: setting {len(tried) + 1}"):
+            scores = _tally(subject, candidate, pool, tasks, devices).scores()
         tried.append({"settings": settings, "accuracy": scores["accuracy"], "ci95": scores["ci95"]})
     chosen = max(tried, key=lambda one: one["accuracy"])["settings"]
     record = {"chosen": chosen, "split": "val", "tasks": tasks.count, "tried": tried}
@@ -138,11 +140,13 @@ def _row_names(files: LabelledSet, pool: LabelledSet) -> dict[int, tuple[str, st
 
 
 def _baseline(subject: Subject, tasks: Tasks, devices: Devices, ours: QueryTally) -> dict[str, Any]:
-    features, centroid = subject.features, Centroid()
+    features, centroid = subject.features, baseline()
     is_on_stored_rows = features is subject.inputs
-    base = features.base(whole=bool(subject.trained) and subject.is_own_data and is_on_stored_rows)
-    pool, _ = _prepare(centroid, base, features.rows(features.files.split(tasks.split)))
-    theirs = _tally(subject, centroid, pool, tasks, devices)
+    pool, theirs = features.rows(features.files.split(tasks.split)), ours
+    if type(subject.head) is not Centroid:
+        base = features.base(whole=bool(subject.trained) and subject.is_own_data and is_on_stored_rows)
+        pool, _ = _prepare(centroid, base, pool)
+        theirs = _tally(subject, centroid, pool, tasks, devices)
     difference, ci95 = mean_and_ci95(np.subtract(ours.per_task, theirs.per_task))
     same = "raw pixels" if pool.rows.ndim > 2 else "the same features"
     on = same if is_on_stored_rows else "the run's own features"
@@ -170,9 +174,10 @@ def score(
         if conditioning:
             caveats.append(Caveat(Kind.RESCALED, str(conditioning)))
     writing = predictions_file(predictions, pool.classes, _row_names(files, pool)) if predictions else nullcontext()
-    with writing as write:
+    with writing as write, waiting(f"Scoring {tasks.count:,} tasks"):
         ours = _tally(subject, predictor, pool, tasks, devices, [write, listener], probe=True)
     if subject.head and subject.head.has_lacked_base_mean:
         text = "there are no training classes, so the head centred the features on each task's support"
         caveats.append(Caveat(Kind.NO_TRAINING_CLASSES, text))
-    return Scored(ours, _baseline(subject, tasks, devices, ours), pool, caveats)
+    with waiting("Scoring the nearest centroid beside it"):
+        return Scored(ours, _baseline(subject, tasks, devices, ours), pool, caveats)

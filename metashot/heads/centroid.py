@@ -19,3 +19,10 @@ class Centroid(Head):
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
         centre, centroids = adapted
         return centred_dots(query, centre, centroids)
+
+
+def baseline() -> Centroid:
+    """For a single pass over some tasks, which takes less time than compiling it would."""
+    centroid = Centroid()
+    centroid.jit_compile = False
+    return centroid

@@ -14,7 +14,7 @@ from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import Dataset
 from metashot.data.resident import ResidentEpisodes, fits_on_a_device
 from metashot.data.tasks import TaskShape
-from metashot.heads.centroid import Centroid
+from metashot.heads.centroid import baseline
 from metashot.methods.base import MakeBackbone
 from metashot.methods.catalogue import build_learner
 from metashot.presets.settings import Settings
@@ -23,7 +23,6 @@ from metashot.training.board import Board
 from metashot.training.devices import Devices
 from metashot.training.evaluator import Evaluator
 from metashot.training.job import VALIDATION_SEED, Job
-from metashot.training.plan import plan_for
 from metashot.training.step import ResidentSteps, SearchStep, TrainingStep, group_size
 from metashot.training.warm_start import warm_start
 from metashot.utils.errors import UserError
@@ -75,16 +74,9 @@ class MetaTraining(Job):
     @cached_property
     def _baseline(self) -> float:
         """The nearest centroid's accuracy on the validation tasks, from the rows that the learner is given."""
-        centroid, source = Centroid(), self._validation
+        centroid = baseline()
         centroid.calibrate(self._train)
-        plan = replace(plan_for(centroid, source.shape, source.row_shape), jit_compile=False)
-        scores = Evaluator(centroid, source, self.settings.validation_tasks, plan).batches()
-        return (
-            100
-            * float(np.concatenate([right for (right, *_), _ in scores]).mean())
-            / source.shape.way
-            / source.shape.query
-        )
+        return float(np.mean(list(Evaluator(centroid, self._validation, self.settings.validation_tasks))))
 
     def start_from_another_run(self, run: Run) -> list[dict[str, Any]]:
         return warm_start(run, self.learner) if self.settings.start_from else []

@@ -18,6 +18,8 @@ def _fused(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*tensors: tf.Tensor) -> Any:
         tensors = tuple(map(tf.stop_gradient, tensors))
+        if tf.executing_eagerly():  # a single pass is over before it could be compiled
+            return function(*tensors)
         return compiled.get_concrete_function(*tensors)(*tensors)
 
     return call
