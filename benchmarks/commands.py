@@ -1,0 +1,101 @@
+"""Whole commands, as a user waits for them, in units of the time that importing TensorFlow and Keras takes.
+
+It needs Omniglot, CIFAR-FS and miniImageNet's embeddings in METASHOT_DATA.
+"""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from absl import app, flags
+
+from metashot.utils import environment
+from metashot.utils.files import write_json
+
+ROUNDS = flags.DEFINE_integer("rounds", 3, "Timings of each command; the median is reported.")
+JSON = flags.DEFINE_string("json", None, "Write the figures here.")
+_CHECKOUT = Path(__file__).resolve().parents[1]
+_IMPORT = "importing TensorFlow and Keras"
+_IMPORTS = "import tensorflow, keras"
+_AML = "evaluate.py --ckpt=trained://aml_omniglot_5way_1shot"
+_PROTONET = "evaluate.py --ckpt=protonet"
+_CENTROID = "evaluate.py --method=centroid --backbone=trained://conv4_mini --dataset=cifar_fs"
+
+
+class Command(NamedTuple):
+    line: str
+    limit: float | None = None  # in units
+    without: str = ""  # a folder that is removed first
+
+
+COMMANDS = {
+    "evaluating AML on Omniglot, with an empty cache": Command(_AML, 3.3, "cache/images"),
+    "the same again": Command(_AML, 2.3),
+    "one step of AWGIM, with its validation": Command("train.py --config=awgim_mini_1shot --steps=1", 2.4, "runs"),
+    "ProtoNet on CIFAR-FS, 2,000 tasks": Command(f"{_PROTONET} --tasks=2000", 1.7),
+    "ProtoNet, 600 tasks": Command(f"{_PROTONET} --tasks=600"),
+    "ProtoNet, 6,000 tasks": Command(f"{_PROTONET} --tasks=6000"),
+    "the centroid on CIFAR-FS, 600 tasks": Command(f"{_CENTROID} --tasks=600 --json=centroid.json"),
+    "the centroid, 6,000 tasks": Command(f"{_CENTROID} --tasks=6000"),
+}
+
+
+def _seconds(arguments: list[str], folder: Path) -> float:
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # compiling TensorFlow's source each time would swell the unit
+    variables["METASHOT_CACHE"] = str(folder / "cache")
+    started = time.perf_counter()
+    finished = subprocess.run([sys.executable, *arguments], cwd=folder, env=variables, capture_output=True, text=True)
+    if finished.returncode:
+        raise SystemExit(finished.stderr)
+    return time.perf_counter() - started
+
+
+def _run(line: str, folder: Path) -> float:
+    script, *arguments = line.split()
+    return _seconds([str(_CHECKOUT / script), *arguments], folder)
+
+
+def _measure(folder: Path) -> dict[str, float]:
+    """The commands take turns, so that drift touches all alike."""
+    _run(
+        "train.py --config=protonet_mini_1shot --steps=1 --workdir=protonet --set=dataset=cifar_fs --set=image_size=32",
+        folder,
+    )
+    _seconds(["-c", _IMPORTS], folder)
+    samples: dict[str, list[float]] = {name: [] for name in (_IMPORT, *COMMANDS)}
+    for _ in range(ROUNDS.value):
+        samples[_IMPORT] += [_seconds(["-c", _IMPORTS], folder) for _ in range(2)]
+        for name, command in COMMANDS.items():
+            if command.without:
+                shutil.rmtree(folder / command.without, ignore_errors=True)
+            samples[name].append(_run(command.line, folder))
+    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+
+
+def main(_: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        seconds = _measure(Path(folder))
+    unit = seconds.pop(_IMPORT)
+    print(f"{environment.hardware()}. A unit is {unit:.1f} s.\n")
+    print("| command | seconds | units | at most |\n" + "|---" * 4 + "|")
+    measured = []
+    for name, command in COMMANDS.items():
+        units = seconds[name] / unit
+        measured.append(
+            {"name": name, "line": command.line, "seconds": seconds[name], "units": units, "limit": command.limit}
+        )
+        print(f"| {name} | {seconds[name]:.1f} | {units:.2f} | {command.limit or ''} |")
+    if JSON.value:
+        content = {"format_version": 1, "unit_seconds": unit, "measured": measured, **environment.describe()}
+        write_json(Path(JSON.value), content)
+
+
+if __name__ == "__main__":
+    app.run(main)
