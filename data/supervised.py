@@ -24,21 +24,29 @@ def held_out(pool: LabelledSet) -> np.ndarray:
 
 
 class ImageBatches:
-    """Each epoch is one permutation of the rows."""
+    """Each epoch is one permutation of the rows; with `most_a_class`, of so many of each class, drawn anew."""
 
-    def __init__(self, pool: LabelledSet, batch_size: int, seed: int, augmentation: Augmentation) -> None:
+    def __init__(
+        self, pool: LabelledSet, batch_size: int, seed: int, augmentation: Augmentation, most_a_class: int = 0
+    ) -> None:
         self._pool, self._labels = pool, pool.labels.astype(np.int32)
         self._batch_size, self._seed, self._augmentation = batch_size, seed, augmentation
+        self._taken = np.minimum(pool.counts, most_a_class) if most_a_class else pool.counts
         self._permutation = lru_cache(2)(self._permute)
         side = augmentation.crop_size
         self.image_shape = (side, side, pool.rows.shape[-1]) if side else pool.rows.shape[1:]
 
     def _permute(self, epoch: int) -> np.ndarray:
-        return np.random.RandomState([self._seed, 0, epoch]).permutation(len(self._labels))
+        random, rows = np.random.RandomState([self._seed, 0, epoch]), np.arange(len(self._labels))
+        if self._taken.sum() < len(rows):
+            by_class = zip(np.split(rows, self._pool.counts.cumsum()[:-1]), self._taken, strict=True)
+            rows = np.concatenate([random.permutation(own)[:taken] for own, taken in by_class])
+        return random.permutation(rows)
 
     def _batch(self, step: int, own: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         count, augmentation, shift = self._batch_size, self._augmentation, self._augmentation.shift
-        places = (divmod(position, len(self._labels)) for position in range(step * count, (step + 1) * count)[own])
+        in_an_epoch = self._taken.sum()
+        places = (divmod(position, in_an_epoch) for position in range(step * count, (step + 1) * count)[own])
         chosen = [self._permutation(epoch)[place] for epoch, place in places]
         images = np.asarray(self._pool.rows[self._pool.order[chosen]])
         padded = np.pad(images, [(0, 0), (shift, shift), (shift, shift), (0, 0)], "reflect")

@@ -184,6 +184,7 @@ class PretrainSettings(AdamSettings):
     validate_on: str = ""  # another data set, whose validation classes choose the checkpoint
     image_size: int = within(84, *IMAGE_SIZES)
     crop_size: int = 0  # if not 0, the network takes crops of this size: random ones in training, and later the centre
+    most_a_class: int = within(0, 0)  # if not 0, an epoch takes no more images of a class, and draws them anew
     flip: bool = True
     crop_area: float = within(0.0, 0, 1)  # the least share of an image that a random crop keeps; 0 shifts it instead
     jitter: float = within(0.0, 0, 1)  # the most by which brightness, contrast and saturation change

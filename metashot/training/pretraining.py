@@ -44,7 +44,8 @@ class Pretraining(Job):
         self._held_out, self._held_out_labels = train.subset(is_held_out), train.labels[is_held_out]
         shift = 0 if settings.crop_area else settings.image_size // 10
         augmentation = Augmentation(shift, settings.flip, settings.crop_area, settings.jitter, settings.crop_size)
-        self._batches = ImageBatches(train.subset(~is_held_out), settings.batch_size, settings.seed, augmentation)
+        pool = train.subset(~is_held_out)
+        self._batches = ImageBatches(pool, settings.batch_size, settings.seed, augmentation, settings.most_a_class)
 
         with devices.replicating(), private_randomness(settings.seed):
             self.model = build_architecture(settings.architecture, settings.filters, self._batches.image_shape)

@@ -59,3 +59,11 @@ def test_crops_and_colour_jitter_change_the_images_and_nothing_else():
         assert (images != plain[0]).mean() > 0.5
         assert np.corrcoef(images.ravel(), plain[0].ravel())[0, 1] > 0.2
         assert (drawn(2, 1, **changes)[0] == images[8:]).all()
+
+
+def test_an_epoch_takes_at_most_so_many_of_a_class_and_the_next_takes_others():
+    pool = replace(numbered_set([20, 3, 4]), rows=np.arange(27, dtype=np.uint8).reshape(-1, 1, 1, 1))
+    epochs = list(ImageBatches(pool, 11, 0, Augmentation(0, False), most_a_class=4)(2).as_numpy_iterator())
+    for epoch in epochs:
+        assert (np.bincount(epoch.labels).tolist(), len(np.unique(epoch.images))) == ([4, 3, 4], 11)
+    assert set(epochs[0].images.ravel()) != set(epochs[1].images.ravel())
