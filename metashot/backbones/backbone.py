@@ -21,7 +21,16 @@ from metashot.data.caveats import Caveat, caveats_from_json, caveats_to_json
 from metashot.data.images.decoding import Crop, PixelFormat
 from metashot.data.leaks import Seen
 from metashot.models.backbones.catalogue import ARCHITECTURES
-from metashot.models.backbones.hub import FUNCTIONS, RESNET, build_hub_model, features_of, stored_variables
+from metashot.models.backbones.hub import (
+    DINOV2,
+    FUNCTIONS,
+    RESNET,
+    SIGLIP,
+    VIT,
+    build_hub_model,
+    features_of,
+    stored_variables,
+)
 from metashot.models.backbones.readout import with_readout
 from metashot.models.network import as_backbone, as_vectors
 from metashot.models.ops.products import precision
@@ -132,6 +141,11 @@ class Backbone:
     def is_function(self) -> bool:
         """Whether its graph reads `variables`. That of any other holds its weights as constants."""
         return self.architecture["name"] in FUNCTIONS
+
+    @property
+    def convolves(self) -> bool:
+        """In TensorFlow. A transformer is made of products alone."""
+        return self.architecture["name"] not in (ONNX, DINOV2, SIGLIP, VIT)
 
     @cached_property
     def variables(self) -> dict[str, tf.Variable]:

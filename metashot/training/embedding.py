@@ -8,6 +8,7 @@ import tensorflow as tf
 import xxhash
 
 from metashot.data.episodes import Episodes
+from metashot.models.ops.batching import never_alone
 from metashot.training.plan import Plan
 
 _PIXELS_A_CALL = 200_000  # whose maps stay near the processor
@@ -24,10 +25,13 @@ class Embedding:
         self._features: dict[int, np.ndarray] = {}
         noise = np.random.default_rng(0).integers(256, size=(2, *image_shape), dtype=np.uint8)
         noise[1] //= 4
-        alone, beside_another = (self._network(images).numpy()[0] for images in (noise[:1], noise))
+        alone, beside_another = (self._embed(images)[0] for images in (noise[:1], noise))
         # A user's backbone may use batch statistics, or draw noise, even in testing.
         self.is_per_image = bool(np.abs(alone - beside_another).max() <= 1e-3 * np.abs(alone).max())
         self.shape, self._bytes = alone.shape, alone.nbytes
+
+    def _embed(self, images: np.ndarray) -> np.ndarray:
+        return self._network(never_alone(images)).numpy()[: len(images)]
 
     def forget(self) -> None:
         """For when the weights have changed."""
@@ -41,7 +45,7 @@ class Embedding:
         new = list({key: place for place, key in enumerate(keys) if key not in self._features}.items())
         for first in range(0, len(new), self._images_a_call):
             new_keys, places = zip(*new[first : first + self._images_a_call], strict=True)
-            self._features.update(zip(new_keys, self._network(images[list(places)]).numpy(), strict=True))
+            self._features.update(zip(new_keys, self._embed(images[list(places)]), strict=True))
         return np.array([self._features[key] for key in keys]).reshape(*half.shape[:2], *self.shape)
 
     def __call__(self, episodes: Episodes) -> Episodes:

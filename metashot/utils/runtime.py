@@ -9,8 +9,10 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
+import numpy as np
 import wrapt
 
 from metashot.utils.console import waiting
@@ -23,6 +25,12 @@ _OPTIONAL_TO_KERAS = ("jax", "matplotlib", "pandas", "sklearn")
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def has_avx512() -> bool:
+    extensions = np.show_config("dicts")["SIMD Extensions"]
+    return any(name.startswith(("AVX512", "X86_V4")) for name in extensions.get("found", ()))
 
 
 def prefer_onednn() -> None:

@@ -24,7 +24,7 @@ def _patches(weights: Weights, images: tf.Tensor, positions: tf.Tensor) -> tf.Te
     kernel, bias = (weights[f"embeddings/patch_embeddings/projection/{part}"] for part in ("kernel", "bias"))
     (patch, _, channels, width), stored = kernel.shape, round(positions.shape[0] ** 0.5)
     side = images.shape[1] // patch
-    # A product, since for a stride as long as this oneDNN has only its slow reference convolution on AVX2.
+    # A product, since a convolution of a single image is very slow without AVX-512.
     strips = tf.reshape(images[:, : side * patch, : side * patch], [-1, patch, side, patch * channels])
     patches = tf.reshape(tf.transpose(strips, [0, 2, 1, 3]), [-1, patch * patch * channels])
     grid = tf.nn.bias_add(tf.matmul(patches, tf.reshape(kernel, [-1, width])), bias)

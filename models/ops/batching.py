@@ -5,7 +5,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+
+from metashot.utils.runtime import has_avx512
 
 _vectorized = ContextVar[bool | None]("vectorized", default=None)
 
@@ -27,6 +30,11 @@ def is_vectorized() -> bool:
 def devices_of_a_batch() -> int:
     """How many share their batch statistics. A task lies wholly on one."""
     return tf.distribute.get_strategy().num_replicas_in_sync if _vectorized.get() is None else 1
+
+
+def never_alone(images: np.ndarray) -> np.ndarray:
+    """Repeats a single image. Without AVX-512, TensorFlow convolves one hundreds of times as slowly as two."""
+    return images.repeat(2, 0) if len(images) == 1 and not has_avx512() else images
 
 
 def for_each_task(function: Callable[..., Any], *batches: Any) -> Any:

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from metashot.utils.runtime import has_avx512
+
 _POINTS = (0, 1, -1, 2, -0.5, -2)  # where the polynomials are evaluated, besides infinity; these round the least
 _LARGEST_TILE = len(_POINTS) - 1
 # Outside these limits, the transforms cost more than they save.
@@ -48,15 +50,10 @@ def _transforms(side: int) -> _Transforms:
     return _Transforms(points, tiles, without_padding, evaluation(3), to_output[:side].reshape(side, -1))
 
 
-def _has_avx512() -> bool:
-    extensions = np.show_config("dicts")["SIMD Extensions"]
-    return any(name.startswith(("AVX512", "X86_V4")) for name in extensions.get("found", ()))
-
-
 @contextmanager
 def where_faster(trains: bool) -> Iterator[None]:
     """Lets what is traced inside use it. An export is traced outside, since its runtime wants plain convolutions."""
-    to_train = _SIDE_TO_TRAIN_WITH_AVX512 if _has_avx512() else _SIDE_TO_TRAIN
+    to_train = _SIDE_TO_TRAIN_WITH_AVX512 if has_avx512() else _SIDE_TO_TRAIN
     token = _longest_side.set(0 if tf.config.get_visible_devices("GPU") else to_train if trains else _SIDE_TO_TEST)
     try:
         yield

@@ -19,6 +19,7 @@ from metashot.classifier.fit.support import Support
 from metashot.classifier.photos.reading import Photo, read_photos
 from metashot.classifier.photos.sources import UNKNOWN, UNSURE
 from metashot.data.images.decoding import Picture
+from metashot.models.ops.batching import never_alone
 from metashot.utils.errors import DataError, UserError
 
 
@@ -160,7 +161,8 @@ class Fitted:
         return tf.function(self.classify, autograph=False)
 
     def _verdict(self, photo: Photo) -> Verdict:
-        found = {name: tensor.numpy()[0] for name, tensor in self._graph(tf.constant(photo.row[None])).items()}
+        rows = photo.row[None] if self.model.embeds else never_alone(photo.row[None])
+        found = {name: tensor.numpy()[0] for name, tensor in self._graph(tf.constant(rows)).items()}
         if not np.isfinite(found["probabilities"]).all():
             raise DataError(f"{self.model} gives NaN for {photo.name}. Use another model.")
         past_the_classes = int(found["label"]) - len(self.support.classes)

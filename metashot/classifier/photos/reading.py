@@ -18,6 +18,7 @@ from metashot.data.extraction import EXTRACTING_CODE
 from metashot.data.images.decoding import Picture, read_picture
 from metashot.data.images.parallel import in_threads
 from metashot.data.progress import with_progress
+from metashot.models.ops.batching import never_alone
 from metashot.utils.errors import DataError
 from metashot.utils.reuse import reuse_key
 
@@ -78,7 +79,8 @@ def read_photos(model: Model, pictures: Sequence[Picture]) -> Iterator[Photo | D
             return found
         photo, is_new = found
         if is_new:
-            photo = photo._replace(row=model.rows(tf.constant(photo.row))[0].numpy())
+            views = never_alone(photo.row) if model.backbone and model.backbone.convolves else photo.row
+            photo = photo._replace(row=model.rows(tf.constant(views))[0].numpy())
             cache.put(*photo[1:])
         return photo
 
