@@ -78,10 +78,11 @@ def numbered_set(counts, first=0):
     return LabelledSet(rows, names, np.array(counts), np.arange(len(rows)), "numbered")
 
 
-def random_backbone(channels=1):
+def random_backbone(channels=1, filters=8):
     keras.utils.set_random_seed(0)
-    weights = {v.path: v.numpy() for v in build_representation("conv4", 8, (16, 16, channels)).weights}
-    return Backbone({"name": "conv4", "filters": 8}, PixelFormat(16, channels), History("random", "none", []), weights)
+    weights = {v.path: v.numpy() for v in build_representation("conv4", filters, (16, 16, channels)).weights}
+    architecture = {"name": "conv4", "filters": filters}
+    return Backbone(architecture, PixelFormat(16, channels), History("random", "none", []), weights)
 
 
 def tiny_dinov2():

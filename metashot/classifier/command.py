@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from metashot.classifier.export import converters, mediapipe, storage
+from metashot.classifier.export.agreement import Labeller, agreement, onnx_labeller, tflite_labeller
 from metashot.classifier.fit.fitted import Fitted, fit
 from metashot.classifier.fit.model import open_model
 from metashot.classifier.fit.support import read_support
@@ -12,7 +13,10 @@ from metashot.classifier.report.findings import Findings
 from metashot.classifier.report.labelling import label_photos
 from metashot.classifier.request import Request, show
 from metashot.models.ops.products import precision
+from metashot.utils.console import waiting
 from metashot.utils.randomness import private_randomness
+
+_LABELLERS = {"onnx": onnx_labeller, "tflite": tflite_labeller}
 
 
 def _fit(request: Request) -> tuple[Fitted, dict[str, Any]]:
@@ -27,17 +31,28 @@ def _fit(request: Request) -> tuple[Fitted, dict[str, Any]]:
     model = open_model(given("backbone"), given("ckpt"), given("method"), given("whole_frame", True))
     if request.outputs.keys() & {"export", "onnx", "tflite", "mediapipe"}:
         model.check_can_be_exported()
+    if "mediapipe" in request.outputs:
+        mediapipe.check_sees_whole_photo(model)
     if "export" in request.outputs:
         storage.check_needs_no_photos(model, request.keep_photos)
     model = model.for_photos(request.support)
     return fit(model, read_support(model, request.support), given("method")), {}
 
 
+def _check_8_bits(fitted: Fitted, labeller: Labeller, request: Request) -> str:
+    """The support serves only where there are no other photos, since a head finds its own photos easy."""
+    new = [picture for listing in (request.queries, request.test) if listing for picture in listing.pictures]
+    found = agreement(fitted, labeller, new or [picture for listing in request.support for picture in listing.pictures])
+    photos = "new photos" if new else "support photos, which are easier than new ones"
+    return f"With 8-bit weights, it gives the full model's label to {found.same:,} of {found.photos:,} {photos}."
+
+
 @private_randomness()
 @precision("float32")
 def carry_out(request: Request) -> list[str]:
     """Returns the photos that could not be read."""
-    fitted, stored = _fit(request)
+    with waiting("Learning the support's classes"):
+        fitted, stored = _fit(request)
     fitted = fitted.rejecting(request.arguments["reject"]).unsure_below(request.arguments["min_probability"])
     outputs = request.outputs
     notes, labelled, tested = request.notes, None, None
@@ -67,11 +82,14 @@ def carry_out(request: Request) -> list[str]:
         "export": lambda target: storage.save(
             fitted, target, request.keep_photos, arguments=stored | request.arguments
         ),
-        "onnx": lambda target: target.write(converters.as_onnx(fitted)),
-        "tflite": lambda target: target.write(converters.as_tflite(fitted)),
+        "onnx": lambda target: target.write(converters.as_onnx(fitted, request.int8)),
+        "tflite": lambda target: target.write(converters.as_tflite(fitted, request.int8)),
         "mediapipe": lambda target: target.write(mediapipe.as_mediapipe(fitted)),
     }
     for flag, target in outputs.items():
-        writers[flag](target)
+        with waiting(f"Writing {target.path}"):
+            writers[flag](target)
         show([f"Wrote {target.path}"])
+        if request.int8 and flag in _LABELLERS:
+            show([_check_8_bits(fitted, _LABELLERS[flag](target.path), request)])
     return findings.unreadable

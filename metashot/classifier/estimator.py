@@ -14,7 +14,14 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from metashot.classifier.export import converters, mediapipe, storage
-from metashot.classifier.export.targets import EXTRAS, export_target, mediapipe_target, onnx_target, tflite_target
+from metashot.classifier.export.targets import (
+    EXTRAS,
+    check_can_quantize_onnx,
+    export_target,
+    mediapipe_target,
+    onnx_target,
+    tflite_target,
+)
 from metashot.classifier.fit.estimate import Judged
 from metashot.classifier.fit.fitted import Fitted, Verdict, fit
 from metashot.classifier.fit.model import open_model
@@ -185,7 +192,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def estimate(self, X: Any) -> dict[str, Any] | None:
         """The `accuracy` to expect on these images, from `low` to `high`, in percent. Too few photos give None."""
-        judged = self._of_each(X, lambda one: Judged(one.probability, not (one.is_rejected or one.is_unsure)))
+        judged = self._of_each(X, lambda one: Judged(one.probability, not one.refusal))
         estimate = self._fitted.estimate(judged)
         return estimate._asdict() if estimate else None
 
@@ -209,15 +216,17 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     @private_randomness()
     @precision("float32")
-    def save_onnx(self, path: PathLike) -> None:
-        """Writes one file for ONNX Runtime. It needs tf2onnx."""
-        onnx_target(path, self._inputs()).write(converters.as_onnx(self._fitted))
+    def save_onnx(self, path: PathLike, int8: bool = False) -> None:
+        """Writes one file for ONNX Runtime; with `int8`, one of 8-bit weights. It needs `metashot[onnx]`."""
+        if int8:
+            check_can_quantize_onnx()
+        onnx_target(path, self._inputs()).write(converters.as_onnx(self._fitted, int8))
 
     @private_randomness()
     @precision("float32")
-    def save_tflite(self, path: PathLike) -> None:
-        """Writes one file for LiteRT."""
-        tflite_target(path, self._inputs()).write(converters.as_tflite(self._fitted))
+    def save_tflite(self, path: PathLike, int8: bool = False) -> None:
+        """Writes one file for LiteRT; with `int8`, one of 8-bit weights."""
+        tflite_target(path, self._inputs()).write(converters.as_tflite(self._fitted, int8))
 
     @private_randomness()
     @precision("float32")

@@ -18,6 +18,7 @@ class Request(NamedTuple):
     outputs: dict[str, Any]  # by flag
     csv_details: bool
     keep_photos: bool
+    int8: bool
     command: list[str]  # for the report to show
 
     @property

@@ -71,6 +71,7 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_bool("csv_details", False, "Add the runner-up and the true label to the CSV.", flag_values=values)
     flags.DEFINE_bool("keep_photos", False, "Put the support's thumbnails and paths in the export.", flag_values=values)
+    flags.DEFINE_bool("int8", False, "Give --onnx and --tflite 8-bit weights, and check them.", flag_values=values)
     flags.DEFINE_string(
         "path_column", "", "The header, or the number, of a list's column of photos.", flag_values=values
     )
@@ -94,6 +95,12 @@ def _check_flags(values: flags.FlagValues) -> None:
         raise UserError("--keep_photos has no export to keep them in. Add --export.")
     if values.csv_details and not values.csv:
         raise UserError("--csv_details has no file to add to. Add --csv.")
+    if values.int8 and not (values.onnx or values.tflite):
+        raise UserError("--int8 has no model to shrink. Add --onnx or --tflite.")
+    if values.int8 and not (values.query or values.test or any(values.support)):
+        raise UserError("--int8 has no photos to check its model on. Add --query or --test.")
+    if values.int8 and values.onnx:
+        targets.check_can_quantize_onnx()
 
 
 def _earlier(folder: Path) -> tuple[list[str], dict[str, Any]]:
@@ -144,6 +151,7 @@ def _request(values: flags.FlagValues) -> Request:
         outputs=outputs,
         csv_details=values.csv_details,
         keep_photos=values.keep_photos,
+        int8=values.int8,
         command=_command(values, sources, support),
     )
 

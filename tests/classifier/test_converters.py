@@ -8,11 +8,13 @@ from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 from metashot import Classifier, UserError
+from metashot.classifier.export.agreement import agreement
 from metashot.classifier.export.mediapipe import enlargement
 from metashot.classifier.export.targets import onnx_target, tflite_target
 from metashot.data.images.decoding import Crop
+from metashot.data.images.photo_folders import labelled_photos
 from tests.classifier.photos import photo, queries, write_photos
-from tests.helpers import ROOT, start, tiny_dinov2
+from tests.helpers import ROOT, random_backbone, start, tiny_dinov2
 from tests.test_manual import blocks
 
 pytestmark = pytest.mark.xdist_group("converters")
@@ -62,6 +64,27 @@ def test_a_transformer_runs_without_tensorflow_with_its_names_and_its_rejection(
     tflite_target(tmp_path / "model.tflite", [])
     with pytest.raises(UserError, match="did not write"):
         classifier.save_tflite(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("flag", ["onnx", pytest.param("tflite", marks=pytest.mark.thorough)])
+def test_an_8_bit_file_is_smaller_and_its_own_labels_are_counted(flag, predict, support, tmp_path, monkeypatch):
+    random_backbone(channels=3, filters=64).save(tmp_path / "wide.npz")
+    flags = "--backbone=wide.npz", f"--support={support}", f"--query={support}"
+    photos = len(list(support.rglob("*.png")))
+    assert f"label to {photos} of {photos} new photos" in predict(*flags, f"--{flag}=small", "--int8").out
+    assert (tmp_path / "small").stat().st_size < 0.5 * 4 * 3 * 9 * 64 * 64  # of the three wide kernels in float32
+
+    fitted = Classifier(backbone="wide.npz").fit(support)._fitted
+    pictures, name = labelled_photos(support, leaves=False).pictures, fitted.support.class_names[0]
+    assert agreement(fitted, lambda _: name, pictures) == (len(list((support / name).iterdir())), photos)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(["--support=a"], "Add --onnx or --tflite"), (["--classifier=a", "--tflite=b"], "Add --query or --test")],
+)
+def test_int8_needs_a_model_and_photos(flags, message, refused):
+    assert message in refused("predict", "--int8", *flags)
 
 
 def test_mediapipes_file_has_one_output_whose_largest_entry_is_the_label(backbone, support, tmp_path):

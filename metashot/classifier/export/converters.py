@@ -2,9 +2,11 @@
 
 import json
 import logging
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from io import StringIO
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -22,9 +24,8 @@ _ONE_IMAGE = tf.TensorSpec([1, None, None, 3], tf.uint8, "images")
 @contextmanager
 def converting(fitted: Fitted, flag: str) -> Iterator[None]:
     fitted.model.check_can_be_exported()
-    logger = tf.get_logger()
-    level = logger.level
-    logger.setLevel(logging.ERROR)  # tf2onnx uses much that TensorFlow has deprecated
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # of deprecations, and advice for those who convert by hand
     try:
         with redirect_stdout(StringIO()):
             yield
@@ -34,7 +35,7 @@ def converting(fitted: Fitted, flag: str) -> Iterator[None]:
             "Export a SavedModel, which takes every model; or give a run as --backbone."
         ) from None
     finally:
-        logger.setLevel(level)
+        logging.disable(disabled)
 
 
 def _for_each_image(model: Any) -> None:
@@ -58,7 +59,27 @@ def _for_each_image(model: Any) -> None:
     model.graph.CopyFrom(helper.make_graph([loop], MAKER, inputs, outputs, weights))
 
 
-def as_onnx(fitted: Fitted) -> bytes:
+def _with_8_bit_weights(model: Any) -> Any:
+    """ONNX Runtime also rounds the input of each such layer, by its range in the image at hand."""
+    import onnx
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    shapes = {weight.name: weight.dims for weight in model.graph.initializer}
+
+    def stays_whole(node: Any) -> bool:
+        """A head's weights, which have a task's axis, and depthwise kernels are few, and rounding them does harm."""
+        shape = shapes.get(node.input[1], ())
+        return len(shape) == 3 or (len(shape) == 4 and shape[1] == 1)
+
+    kinds = ["MatMul", "Conv"]
+    whole = [node.name for node in model.graph.node if node.op_type in kinds and stays_whole(node)]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.onnx")
+        quantize_dynamic(model, path, kinds, per_channel=True, weight_type=QuantType.QUInt8, nodes_to_exclude=whole)
+        return onnx.load(path)
+
+
+def as_onnx(fitted: Fitted, int8: bool = False) -> bytes:
     import onnx
     import tf2onnx
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
@@ -79,6 +100,7 @@ def as_onnx(fitted: Fitted) -> bytes:
         for value, name in zip(model.graph.output, names, strict=True):
             model.graph.node.append(onnx.helper.make_node("Identity", [value.name], [f"one_{name}"]))
             value.name = f"one_{name}"
+        model = _with_8_bit_weights(model) if int8 else model
         _for_each_image(model)
         model.producer_name, model.producer_version = MAKER, __version__
         metadata = {"classes": class_names(fitted)} | (
@@ -91,15 +113,17 @@ def as_onnx(fitted: Fitted) -> bytes:
     return content
 
 
-def to_litert(fitted: Fitted, serve: Callable[[tf.Tensor], Any], images: tf.TensorSpec) -> bytes:
+def to_litert(fitted: Fitted, serve: Callable[[tf.Tensor], Any], images: tf.TensorSpec, int8: bool = False) -> bytes:
     function = tf.function(serve, autograph=False).get_concrete_function(images)
-    return tf.lite.TFLiteConverter.from_concrete_functions([function], holder_of_weights(fitted)).convert()
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], holder_of_weights(fitted))
+    converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
+    return converter.convert()
 
 
-def as_tflite(fitted: Fitted) -> bytes:
+def as_tflite(fitted: Fitted, int8: bool = False) -> bytes:
     def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.name_scope(MAKER):
             return answer(fitted, tf.squeeze(images, 0)) | {"classes": tf.constant([class_names(fitted)])}
 
     with converting(fitted, "--tflite"):
-        return to_litert(fitted, serve, _ONE_IMAGE)
+        return to_litert(fitted, serve, _ONE_IMAGE, int8)

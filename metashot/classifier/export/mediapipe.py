@@ -8,6 +8,7 @@ from metashot.classifier.export.metadata import with_metadata
 from metashot.classifier.export.serving import class_names, classify_image
 from metashot.classifier.export.targets import MAKER
 from metashot.classifier.fit.fitted import Fitted
+from metashot.classifier.fit.model import Model
 from metashot.classifier.photos.sources import UNKNOWN, UNSURE
 from metashot.utils.errors import UserError
 
@@ -29,13 +30,17 @@ def _before_enlargement(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
     return tf.cast(tf.clip_by_value(tf.floor(tf.transpose(small, [0, 2, 1]) + 0.5), 0, 255), tf.uint8)
 
 
-def as_mediapipe(fitted: Fitted) -> bytes:
-    """Its output has an entry for `unknown` and `unsure` where they can be labels. Each of those is 0 or 1."""
-    if fitted.model.pixels.framing.fraction:
+def check_sees_whole_photo(model: Model) -> None:
+    if model.pixels.framing.fraction:
         raise UserError(
             "--mediapipe: this classifier sees the centre of a photo, and MediaPipe squeezes the whole of it. "
             "Fit it anew without --nowhole_frame."
         )
+
+
+def as_mediapipe(fitted: Fitted) -> bytes:
+    """Its output has an entry for `unknown` and `unsure` where they can be labels. Each of those is 0 or 1."""
+    check_sees_whole_photo(fitted.model)
     names, small_size, refusals = class_names(fitted), fitted.support.small_size, {}
     if fitted.rejection:
         refusals[UNKNOWN] = len(names)

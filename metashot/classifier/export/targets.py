@@ -67,6 +67,11 @@ def export_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFo
     return OutputFolder(path, "--export", _strangers, inputs)
 
 
+def check_can_quantize_onnx() -> None:
+    if not importlib.util.find_spec("onnxruntime"):
+        raise UserError("--int8 needs ONNX Runtime's own tools for --onnx. Run: pip install onnxruntime")
+
+
 def onnx_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
     if not importlib.util.find_spec("tf2onnx"):
         raise UserError("--onnx needs a converter that is not installed. Run: pip install tf2onnx")

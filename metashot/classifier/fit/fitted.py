@@ -36,6 +36,11 @@ class Verdict(NamedTuple):
         return int(self.probabilities.argmax())
 
     @property
+    def refusal(self) -> str | None:
+        """Its label, if it gets no class."""
+        return UNKNOWN if self.is_rejected else UNSURE if self.is_unsure else None
+
+    @property
     def runner_up(self) -> int:
         return int(np.argsort(-self.probabilities, kind="stable")[1])
 

@@ -17,7 +17,7 @@ from metashot.classifier.fit.fitted import Fitted, Verdict
 from metashot.classifier.fit.score import SET_ASIDE, Score
 from metashot.classifier.fit.support import Support
 from metashot.classifier.photos.duplicates import are_copies
-from metashot.classifier.photos.sources import UNKNOWN, UNSURE
+from metashot.classifier.photos.sources import UNKNOWN
 from metashot.data.images.decoding import PixelFormat
 from metashot.data.images.photo_folders import Listing
 from metashot.utils.errors import DataError, some_of
@@ -117,10 +117,9 @@ def _labelled(support: Support, verdict: Verdict, truth: str | None) -> Labelled
     names = support.class_names
     if not truth and (ruling := support.rulings.get(verdict.photo.digest)):
         return Labelled(verdict, ruling, None, is_wrong=False, has_class=ruling in names, is_ruled=True)
-    refusal = UNKNOWN if verdict.is_rejected else UNSURE if verdict.is_unsure else None
-    label = refusal or names[verdict.label]
+    label = verdict.refusal or names[verdict.label]
     is_wrong = bool(truth) and label != (truth if truth in names else UNKNOWN)
-    return Labelled(verdict, label, truth, is_wrong, has_class=not refusal)
+    return Labelled(verdict, label, truth, is_wrong, has_class=not verdict.refusal)
 
 
 def label_photos(fitted: Fitted, listing: Listing, csv_file: OutputFile | None, details: bool) -> Tally:
