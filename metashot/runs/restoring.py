@@ -72,7 +72,11 @@ def _pretrained(trained: Trained) -> Backbone:
     assert isinstance(settings, PretrainSettings)
     if not checkpoint.progress.step:
         raise UserError(f"{trained.folder} has not saved a trained step yet. Let its pre-training go on.")
-    caveats = [*caveats_from_json(run.data), *run.shortfall(trained.progress.step)]
+    caveats = [  # these are not of the data that it will be scored on
+        Caveat(Kind.CHANGED_PRETRAINING, f"in pre-training: {one.text}") if one.kind == Kind.NOT_STANDARD else one
+        for one in caveats_from_json(run.data)
+    ]
+    caveats += run.shortfall(trained.progress.step)
     for name, (ours, preset) in differences(settings, PRETRAINING_PRESETS.get(run.preset, settings)).items():
         if name not in (*settings.bookkeeping, "steps", "seed"):
             text = f"pre-trained with {name}={ours}, where {run.preset} has {preset}"
