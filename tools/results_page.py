@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from metashot.evaluation.caveats import marks, with_marks
+from metashot.evaluation.papers import is_reached
 from metashot.evaluation.result import Result, read_result
 from metashot.evaluation.seeds import difference_over_seeds, paired_difference
 from metashot.experiments.formats import as_markdown
@@ -44,6 +45,10 @@ def published(name: str) -> str:
     paper = seeds(name)[0].paper
     assert paper
     return f"{paper['accuracy']:.2f} ± {paper['ci95']:.2f}"
+
+
+def reached(name: str) -> str:
+    return {True: "yes", False: "no", None: ""}[is_reached(seeds(name)[0])]
 
 
 def training_tasks(name: str) -> str:
@@ -82,12 +87,6 @@ def run_row(name: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _is_flat(result: Result) -> bool:
-    """Whether the second half of a run gained no more than its validation's interval."""
-    curve = result.training["validations"]
-    return len(curve) >= 4 and curve[-1]["accuracy"] - curve[(len(curve) - 1) // 2]["accuracy"] <= curve[-1]["ci95"]
-
-
 def difference(first: str, second: str) -> str:
     return "{:+.2f} ± {:.2f}".format(*difference_over_seeds(seeds(first), seeds(second)))
 
@@ -97,13 +96,14 @@ def paired(first: str, second: str) -> str:
 
 
 def claim(better: str, worse: str | None = None) -> str:
-    """With no `worse`, against the nearest centroid, which has no seed."""
+    """Its verdict and its budget, as two cells. With no `worse`, against the nearest centroid, which has no seed."""
     trained = [seeds(name) for name in (better, worse) if name]
-    if not all(len(results) >= _LEAST_SEEDS and all(map(_is_flat, results)) for results in trained):
-        return "not tested"
+    if any(len(results) < _LEAST_SEEDS for results in trained):
+        return "not tested |"
     gain, ci95 = difference_over_seeds(trained[0], trained[1] if worse else [_baseline(trained[0][0])])
     verdict = "undecided" if abs(gain) <= ci95 else "holds" if gain > 0 else "does not hold"
-    return f"{verdict}: {with_marks(f'{gain:+.2f} ± {ci95:.2f}', marks(trained[0]))}"
+    budget = " and ".join(dict.fromkeys(training_tasks(name) for name in (better, worse) if name))
+    return f"{verdict}: {with_marks(f'{gain:+.2f} ± {ci95:.2f}', marks(trained[0]))} | {budget}"
 
 
 def _board(name: str) -> Leaderboard:
@@ -172,8 +172,8 @@ def pages() -> dict[Path, str]:
         keep_trailing_newline=True,
         trim_blocks=True,
     )
-    helpers = stored, seeds, accuracy, published, training_tasks, run_row, difference, paired, claim, board, machine
-    known: dict[str, Any] = {helper.__name__: helper for helper in helpers}
+    of_figures = accuracy, published, reached, training_tasks, run_row, difference, paired, claim
+    known: dict[str, Any] = {helper.__name__: helper for helper in (stored, seeds, board, machine, *of_figures)}
 
     def rendered(name: str) -> str:
         return templates.get_template(f"{name}.md.jinja").render(known)

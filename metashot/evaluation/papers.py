@@ -7,9 +7,13 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
+from metashot.data.caveats import Kind
 from metashot.evaluation.result import Result
 from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS, role_of
+from metashot.presets.settings import Settings
 from metashot.utils.errors import UserError, did_you_mean
+
+_UNFAIR = (Kind.LEAK, Kind.MAY_LEAK, Kind.CHOSEN_ON_SCORED, Kind.NOT_STANDARD, Kind.OTHER_DATA)
 
 
 class Cell(NamedTuple):
@@ -79,18 +83,15 @@ def papers_backbone(preset: str) -> str | None:
     return next((row["backbone"] for row in rows if role_of(preset).full_budget in row["presets"]), None)
 
 
-def compare_with_paper(result: Result) -> dict[str, Any] | None:
+def _papers_settings(result: Result) -> tuple[Experiment, Cell, Settings] | None:
     preset = role_of(result.preset).full_budget
     found = paper_figures().get((preset, result.shuffle))
-    if found is None:
-        return None
-    table, cell = found
-    theirs, reasons, settings = (
-        replace(PRESETS[preset], **table.protocol),
-        [caveat.text for caveat in result.caveats],
-        dict(result.settings),
-    )
-    ours, papers = result.data.get("backbone"), papers_backbone(preset)
+    return found and (*found, replace(PRESETS[preset], **found[0].protocol))
+
+
+def _trained_otherwise(result: Result, theirs: Settings) -> list[str]:
+    reasons, settings = [], dict(result.settings)
+    ours, papers = result.data.get("backbone"), papers_backbone(result.preset)
     if ours and papers:
         if ours["name"] != papers:
             reasons.append(f"the backbone is {ours['name']}, the paper's {papers}")
@@ -102,12 +103,38 @@ def compare_with_paper(result: Result) -> dict[str, Any] | None:
             reasons.append(f"trained with {name}={settings[name]}, the paper with {'none' if value == '' else value}")
     if result.steps_trained > theirs.steps:
         reasons.append(f"trained for {result.steps_trained:,} steps, the paper for {theirs.steps:,}")
+    return reasons
+
+
+def _tested_otherwise(result: Result, theirs: Settings) -> list[str]:
     protocol = {"split": "test", "way": theirs.way, "shot": theirs.shot, "query": theirs.query, "imbalance": None}
     protocol |= {"outliers": 0, "transductive": theirs.is_transductive}
-    for name, value in protocol.items():
-        if getattr(result, name) != value:
-            reasons.append(f"tested with {name}={getattr(result, name)}, the paper with {value}")
-    if result.episodes:
-        reasons.append("tested on the tasks of a file")
+    differing = {name: value for name, value in protocol.items() if getattr(result, name) != value}
+    reasons = [f"tested with {name}={getattr(result, name)}, the paper with {differing[name]}" for name in differing]
+    return [*reasons, "tested on the tasks of a file"] if result.episodes else reasons
+
+
+def is_reached(result: Result) -> bool | None:
+    """Whether the paper's figure lies inside our interval, or below it. None where the test is not the paper's.
+
+    Where the paper drew its test classes at random, and so cannot share ours, the interval allows for that draw.
+    """
+    found = _papers_settings(result)
+    if not found or _tested_otherwise(result, found[2]) or any(one.kind in _UNFAIR for one in result.caveats):
+        return None
+    _, cell, theirs = found
+    if result.settings["class_split"] != theirs.class_split or not cell.papers_value:
+        return None
+    interval = result.ci95_classes if theirs.class_split == "random" else None
+    return cell.papers_value <= result.accuracy + (interval or result.ci95)
+
+
+def compare_with_paper(result: Result) -> dict[str, Any] | None:
+    found = _papers_settings(result)
+    if found is None:
+        return None
+    table, cell, theirs = found
+    reasons = [caveat.text for caveat in result.caveats]
+    reasons += [*_trained_otherwise(result, theirs), *_tested_otherwise(result, theirs)]
     figure = {"source": table.source, "accuracy": cell.papers_value, "ci95": cell.papers_ci95}
-    return {**figure, "comparable": not reasons, "reasons": reasons}
+    return {**figure, "comparable": not reasons, "reached": is_reached(result), "reasons": reasons}

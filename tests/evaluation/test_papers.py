@@ -67,3 +67,20 @@ def test_raml_is_comparable_only_on_the_papers_backbone(name, backbone, size, co
     data = {"backbone": {"name": backbone, "image_size": size}}
     ours = result(name, {"backbone": "runs/any"}, data=data, transductive=False)
     assert compare_with_paper(ours)["comparable"] == comparable
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "reached"),
+    [
+        ("aml_omniglot_20way_1shot_cpu", {"accuracy": 98.2}, True),  # the paper has 98.48, on other characters
+        ("aml_omniglot_20way_1shot_cpu", {"accuracy": 98.1}, False),
+        ("aml_omniglot_20way_1shot_cpu", {"accuracy": 99.5}, True),
+        ("aml_omniglot_20way_1shot_cpu", {"accuracy": 99.5, "shot": 5}, None),
+        ("aml_omniglot_20way_1shot_cpu", {"accuracy": 99.5, "caveats": [Caveat(Kind.LEAK, "leak")]}, None),
+        ("aml_omniglot_20way_1shot", {"accuracy": 99.5}, None),  # on Vinyals's lists
+        ("aml_mini_1shot", {"accuracy": 52.0}, False),  # the paper has 52.25, on the same classes
+        ("aml_mini_1shot", {"accuracy": 52.2}, True),
+    ],
+)
+def test_a_figure_is_reached_within_the_interval_that_is_fair_to_its_paper(preset, changes, reached):
+    assert compare_with_paper(result(preset, ci95=0.1, ci95_classes=0.3, **changes))["reached"] is reached
