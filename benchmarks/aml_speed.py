@@ -14,11 +14,13 @@ import torch
 from absl import app, flags
 
 from benchmarks.aml_torch import FunctionalMetaSgd, TorchMetaSgd, as_tasks
+from benchmarks.shares import shares
 from benchmarks.timing import median_seconds
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.tasks import TaskShape
 from metashot.methods.catalogue import build_learner
+from metashot.models.ops.products import precision
 from metashot.presets.catalogue import PRESETS
 from metashot.presets.settings import GradientSettings
 from metashot.training.step import TrainingStep
@@ -26,8 +28,9 @@ from metashot.utils import environment
 from metashot.utils.files import write_json
 
 ROUNDS = flags.DEFINE_integer("rounds", 5, "Timings of each form; the median is reported.")
+PRECISION = flags.DEFINE_enum("precision", "float32", ["float32", "bfloat16"], "Of the products, on both sides.")
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")
-REQUIRED = {"aml_omniglot_5way_1shot": 1.3, "aml_mini_1shot": 1.1}
+REQUIRED = {"aml_omniglot_5way_1shot": 1.5, "aml_mini_1shot": 1.5}
 
 
 def _gradient_gap(settings: GradientSettings, episodes: Episodes) -> float:
@@ -74,7 +77,8 @@ def measure(preset: str) -> dict[str, Any]:
         "PyTorch, compiled": lambda: compiled.step(tasks),
         "pipeline": lambda: next(unused),
     }
-    seconds = median_seconds(works, ROUNDS.value, turn_seconds=2)
+    with precision(PRECISION.value), torch.autocast("cpu", torch.bfloat16, PRECISION.value == "bfloat16", False):
+        seconds = median_seconds(works, ROUNDS.value, turn_seconds=2)
     pipeline_share = seconds.pop("pipeline") / seconds["metashot"]
     rates = {name: settings.batch_size / value for name, value in seconds.items()}
     return {
@@ -82,6 +86,7 @@ def measure(preset: str) -> dict[str, Any]:
         "tasks_per_second": rates,
         "ratio": rates["metashot"] / max(rate for name, rate in rates.items() if name != "metashot"),
         "pipeline_share": pipeline_share,
+        "shares": shares(works["metashot"]),
         "gradient_gap": _gradient_gap(settings, next(iter(source.batches(1, 1)))),
     }
 
@@ -99,8 +104,8 @@ def main(_: list[str]) -> None:
         cells += [f"{row['pipeline_share']:.2%}", f"{row['gradient_gap']:.0e}"]
         print("|", " | ".join([preset, *cells]), "|", flush=True)
     if JSON.value:
-        content = {"format_version": 1, "measured": measured, "torch": str(torch.__version__), **environment.describe()}
-        write_json(Path(JSON.value), content)
+        protocol = {"torch": str(torch.__version__), "precision": PRECISION.value}
+        write_json(Path(JSON.value), {"format_version": 1, "measured": measured, **protocol, **environment.describe()})
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from absl import app, flags
 
+from benchmarks.shares import shares
 from benchmarks.timing import MATMUL_GFLOP, Work, median_seconds, reference_matmul
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import LabelledSet
@@ -26,8 +27,8 @@ JSON = flags.DEFINE_string("json", None, "Write the figures here.")
 
 # GFLOP-equivalents: the authors' code, our limit, and the arithmetic alone.
 REFERENCES = {
-    ("training", 1): (410, 230, 120),
-    ("training", 5): (900, 540, 290),
+    ("training", 1): (410, 160, 120),
+    ("training", 5): (900, 400, 290),
     ("inference", 1): (107, 10, 4),
     ("inference", 5): (250, 8, 2.5),
 }
@@ -88,7 +89,8 @@ def main(_: list[str]) -> None:
         speed = MATMUL_GFLOP / seconds.pop("matmul")
         equivalents = {form: value * speed for form, value in seconds.items()}
         batch = f"{kind}, {shot}-shot, {settings.batch_size} tasks"
-        measured.append({"batch": batch, "gflop_equivalents": equivalents, "seconds": seconds, "gflops": speed})
+        figures = {"gflop_equivalents": equivalents, "seconds": seconds, "gflops": speed}
+        measured.append({"batch": batch, **figures, "shares": shares(forms["tuned"])})
         cells = [*(f"{value:.1f}" for value in equivalents.values()), *(f"{value:.3f}" for value in seconds.values())]
         print("|", " | ".join([batch, *map(str, references), *cells, f"{speed:.0f}"]), "|", flush=True)
     if JSON.value:

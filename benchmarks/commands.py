@@ -1,6 +1,6 @@
 """Whole commands, as a user waits for them, in units of the time that importing TensorFlow and Keras takes.
 
-It needs Omniglot, CIFAR-FS and miniImageNet's embeddings in METASHOT_DATA.
+It needs Omniglot, CIFAR-FS, EuroSAT and miniImageNet's embeddings in METASHOT_DATA.
 """
 
 import os
@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from absl import app, flags
 
+from metashot.data.locations import default_data_root
 from metashot.utils import environment
 from metashot.utils.files import write_json
 
@@ -23,33 +24,36 @@ JSON = flags.DEFINE_string("json", None, "Write the figures here.")
 _CHECKOUT = Path(__file__).resolve().parents[1]
 _IMPORT = "importing TensorFlow and Keras"
 _IMPORTS = "import tensorflow, keras"
-_AML = "evaluate.py --ckpt=trained://aml_omniglot_5way_1shot"
-_PROTONET = "evaluate.py --ckpt=protonet"
-_CENTROID = "evaluate.py --method=centroid --backbone=trained://conv4_mini --dataset=cifar_fs"
+_AML = "evaluate --ckpt=trained://aml_omniglot_5way_1shot"
+_PROTONET = "evaluate --ckpt=protonet"
+_CENTROID = "evaluate --method=centroid --backbone=trained://conv4_mini --dataset=cifar_fs"
+_PREDICT = "predict --support=support --query=query"
 
 
 class Command(NamedTuple):
     line: str
     limit: float | None = None  # in units
-    without: str = ""  # a folder that is removed first
+    has_empty_cache: bool = False
 
 
 COMMANDS = {
-    "evaluating AML on Omniglot, with an empty cache": Command(_AML, 3.3, "cache/images"),
+    "evaluating AML on Omniglot, with an empty cache": Command(_AML, 3.3, has_empty_cache=True),
     "the same again": Command(_AML, 2.3),
-    "one step of AWGIM, with its validation": Command("train.py --config=awgim_mini_1shot --steps=1", 2.4, "runs"),
+    "one step of AWGIM, with its validation": Command("train --config=awgim_mini_1shot --steps=1", 2.4),
     "ProtoNet on CIFAR-FS, 2,000 tasks": Command(f"{_PROTONET} --tasks=2000", 1.7),
-    "ProtoNet, 600 tasks": Command(f"{_PROTONET} --tasks=600"),
+    "ProtoNet, 600 tasks": Command(f"{_PROTONET} --tasks=600 --json=protonet.json"),
     "ProtoNet, 6,000 tasks": Command(f"{_PROTONET} --tasks=6000"),
     "the centroid on CIFAR-FS, 600 tasks": Command(f"{_CENTROID} --tasks=600 --json=centroid.json"),
     "the centroid, 6,000 tasks": Command(f"{_CENTROID} --tasks=6000"),
+    "comparing two result files": Command("compare protonet.json centroid.json"),
+    "labelling 10 cached photos by 100, with DINOv2": Command(_PREDICT),
 }
 
 
-def _seconds(arguments: list[str], folder: Path) -> float:
+def _seconds(arguments: list[str], folder: Path, cache: str = "cache") -> float:
     variables = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # compiling TensorFlow's source each time would swell the unit
-    variables["METASHOT_CACHE"] = str(folder / "cache")
+    variables |= {"METASHOT_CACHE": str(folder / cache), "PYTHONPATH": str(_CHECKOUT)}
     started = time.perf_counter()
     finished = subprocess.run([sys.executable, *arguments], cwd=folder, env=variables, capture_output=True, text=True)
     if finished.returncode:
@@ -57,25 +61,36 @@ def _seconds(arguments: list[str], folder: Path) -> float:
     return time.perf_counter() - started
 
 
-def _run(line: str, folder: Path) -> float:
-    script, *arguments = line.split()
-    return _seconds([str(_CHECKOUT / script), *arguments], folder)
+def _run(line: str, folder: Path, cache: str = "cache") -> float:
+    return _seconds(["-m", "metashot", *line.split()], folder, cache)
+
+
+def _prepare(folder: Path) -> None:
+    """Also fills the caches, so that no timing pays for them unless it is meant to."""
+    tiles = sorted((default_data_root() / "eurosat").rglob("*.jpg"))
+    for name, chosen in (("support", tiles[::20]), ("query", tiles[1::200])):
+        for tile in chosen:
+            (folder / name / tile.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(tile, folder / name / tile.parent.name)
+    changes = "--set=dataset=cifar_fs --set=image_size=32 --set=validation_tasks=2"
+    _run(f"train --config=protonet_mini_1shot --steps=1 --workdir=protonet {changes}", folder)
+    for line in (_PROTONET, _CENTROID, _PREDICT):
+        _run(line, folder)
 
 
 def _measure(folder: Path) -> dict[str, float]:
     """The commands take turns, so that drift touches all alike."""
-    _run(
-        "train.py --config=protonet_mini_1shot --steps=1 --workdir=protonet --set=dataset=cifar_fs --set=image_size=32",
-        folder,
-    )
+    _prepare(folder)
     _seconds(["-c", _IMPORTS], folder)
     samples: dict[str, list[float]] = {name: [] for name in (_IMPORT, *COMMANDS)}
     for _ in range(ROUNDS.value):
         samples[_IMPORT] += [_seconds(["-c", _IMPORTS], folder) for _ in range(2)]
         for name, command in COMMANDS.items():
-            if command.without:
-                shutil.rmtree(folder / command.without, ignore_errors=True)
-            samples[name].append(_run(command.line, folder))
+            shutil.rmtree(folder / "runs", ignore_errors=True)
+            cache = "cache of AML" if command.line == _AML else "cache"
+            if command.has_empty_cache:
+                shutil.rmtree(folder / cache, ignore_errors=True)
+            samples[name].append(_run(command.line, folder, cache))
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 

@@ -14,12 +14,14 @@ from absl import app, flags
 
 from benchmarks import raml_torch
 from benchmarks.aml_torch import as_tasks
+from benchmarks.shares import shares
 from benchmarks.timing import Work, median_seconds
 from metashot.backbones.backbone import Backbone, History
 from metashot.backbones.public import public_backbone
 from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.models.backbones.representations import build_representation
+from metashot.models.ops.products import precision
 from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS
 from metashot.presets.method_settings import RamlSettings
 from metashot.training.meta_training import MetaTraining
@@ -29,6 +31,7 @@ from metashot.utils.files import write_json
 
 ROUNDS = flags.DEFINE_integer("rounds", 5, "Timings of each form; the median is reported.")
 ONLY = flags.DEFINE_string("only", "", "Measure only the rows whose name contains this.")
+PRECISION = flags.DEFINE_enum("precision", "float32", ["float32", "bfloat16"], "Of pre-training, on both sides.")
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")
 _LAYOUTS = (torch.contiguous_format, torch.channels_last)
 _CLASSES = 64
@@ -50,10 +53,10 @@ def _steps(job: MetaTraining | Pretraining) -> Work:
 
 
 def pretraining(preset: str, batch_size: int) -> Contest:
-    settings = replace(PRETRAINING_PRESETS[preset], batch_size=batch_size)
+    settings = replace(PRETRAINING_PRESETS[preset], batch_size=batch_size, precision=PRECISION.value)
     job = Pretraining(settings, Dataset("noise", {"train": _labelled(_images(20 * _CLASSES, 84), "train")}, "noise"))
-    images = _images(batch_size, 84)
-    return _steps(job), [raml_torch.pretraining_step(settings, images, _CLASSES, layout) for layout in _LAYOUTS]
+    images, step = _images(batch_size, settings.pixels.size), precision(settings.precision)(_steps(job))
+    return step, [raml_torch.pretraining_step(settings, images, _CLASSES, layout) for layout in _LAYOUTS]
 
 
 def embedding(name: str, size: int) -> Contest:
@@ -83,7 +86,8 @@ def meta_step(preset: str) -> Contest:
 
 CONTESTS: dict[str, tuple[Callable[[], Contest], float]] = {
     "pre-training Conv-4, 64 images": (partial(pretraining, "conv4_mini", 64), 1),
-    "pre-training ResNet-50, 16 images": (partial(pretraining, "resnet50_imagenet900", 16), 1),
+    "pre-training ResNet-50, 16 images": (partial(pretraining, "resnet50_imagenet900", 16), 1.1),
+    "pre-training our ResNet-8, 256 images": (partial(pretraining, "resnet_imagenet900", 256), 1.1),
     "embedding by Conv-4, 32 images": (partial(embedding, "conv4", 84), 1),
     "embedding by the public ResNet-50, 32 of 128²": (partial(embedding, "hf://timm/resnet50.a1_in1k", 128), 1),
     "RAML's step, 1-shot, 4 tasks": (partial(meta_step, "raml_mini_1shot"), 2),
@@ -100,11 +104,12 @@ def main(_: list[str]) -> None:
             work, rivals = contest()
             seconds = median_seconds({"ours": work, **{str(i): rival for i, rival in enumerate(rivals)}}, ROUNDS.value)
             ours, theirs = seconds.pop("ours"), min(seconds.values())
-            measured.append({"work": name, "seconds": {"metashot": ours, "PyTorch": theirs}, "ratio": theirs / ours})
+            both = {"metashot": ours, "PyTorch": theirs}
+            measured.append({"work": name, "seconds": both, "ratio": theirs / ours, "shares": shares(work)})
             print(f"| {name} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.2f} | {required} |", flush=True)
     if JSON.value:
-        content = {"format_version": 1, "measured": measured, "torch": str(torch.__version__), **environment.describe()}
-        write_json(Path(JSON.value), content)
+        protocol = {"torch": str(torch.__version__), "precision": PRECISION.value}
+        write_json(Path(JSON.value), {"format_version": 1, "measured": measured, **protocol, **environment.describe()})
 
 
 if __name__ == "__main__":

@@ -36,6 +36,25 @@ def resnet50(stem_pool: bool) -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
+class _Basic(nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        pooled = nn.Sequential(nn.AvgPool2d(2), _conv_norm(inputs, width, 1))
+        self.shortcut = nn.Identity() if inputs == width else pooled
+        first = _conv_norm(inputs, width, 3, width // inputs)
+        self.path = nn.Sequential(first, nn.ReLU(True), _conv_norm(width, width, 3))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.path(x).add_(self.shortcut(x)).relu_()
+
+
+def resnet8(filters: int) -> nn.Module:
+    stem = nn.Conv2d(3, filters, 6, 4, 1, bias=False), nn.BatchNorm2d(filters), nn.ReLU(True)
+    blocks = _Basic(filters, filters), _Basic(filters, 2 * filters), _Basic(2 * filters, 4 * filters)
+    last = _conv_norm(4 * filters, 5 * filters, 1), nn.ReLU(True)
+    return nn.Sequential(*stem, *blocks, *last, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
 def conv4() -> nn.Module:
     blocks = [nn.Sequential(_conv_norm(inputs, 64, 3), nn.MaxPool2d(2), nn.ReLU(True)) for inputs in (3, 64, 64, 64)]
     return nn.Sequential(*blocks, nn.Flatten())
@@ -45,15 +64,25 @@ def _as_input(images: np.ndarray, layout: torch.memory_format) -> torch.Tensor:
     return (torch.from_numpy(images).permute(0, 3, 1, 2) / 255).contiguous(memory_format=layout)
 
 
+def _body(settings: PretrainSettings) -> tuple[nn.Module, int]:
+    """With the width of its features."""
+    if settings.architecture == "resnet8":
+        return resnet8(settings.filters), 5 * settings.filters
+    return (conv4(), 1600) if settings.architecture == "conv4" else (resnet50(stem_pool=False), 2048)
+
+
 def pretraining_step(settings: PretrainSettings, images: np.ndarray, classes: int, layout: torch.memory_format) -> Work:
-    body, width = (conv4(), 1600) if settings.architecture == "conv4" else (resnet50(stem_pool=False), 2048)
+    """Always by Adam and a plain output layer, which are less work than Muon and a cosine."""
+    body, width = _body(settings)
     model = nn.Sequential(body, nn.Dropout(settings.dropout), nn.Linear(width, classes)).to(memory_format=layout)
     optimizer = torch.optim.Adam(model.parameters(), settings.learning_rate, weight_decay=2 * settings.l2, fused=True)
     labels = torch.randint(classes, (len(images),))
 
     def step() -> None:
         optimizer.zero_grad()
-        functional.cross_entropy(model(_as_input(images, layout)), labels).backward()
+        with torch.autocast("cpu", torch.bfloat16, settings.precision == "bfloat16"):
+            loss = functional.cross_entropy(model(_as_input(images, layout)), labels)
+        loss.backward()
         optimizer.step()
 
     return step

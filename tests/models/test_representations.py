@@ -16,7 +16,7 @@ from tests.helpers import assert_close
         ("wrn28_mini", 36_472_784, 640),
         ("conv4_mini", 112_832, 1600),
         ("resnet12_mini", 12_424_320, 640),
-        ("resnet_trial_wide_cpu", 5_230_592, 640),  # ours
+        ("resnet_imagenet900", 5_230_592, 640),  # ours
     ],
 )
 def test_the_presets_have_the_published_sizes(preset, parameters, width):
