@@ -127,18 +127,14 @@ class Evaluator:
         before = of_kept(episodes)
         return differ(before, of_kept(changed)) and not differ(before, of_kept(episodes))  # unless it is just random
 
-    def _scored(self) -> Iterator[tuple[Scores, EpisodeBatch]]:
-        for batch in self._source.arrays(self.batch_size, math.ceil(self._tasks / self.batch_size)):
-            yield self.score_batch(self._episodes(batch)), batch
-
     def batches(self) -> Iterator[tuple[Scores, EpisodeBatch]]:
         """Each with its tasks, as NumPy arrays."""
         left, self.loss = self._tasks, 0.0
         if self._embedding:
             self._embedding.forget()
-        for scores, batch in self._scored():
+        for batch in self._source.arrays(self.batch_size, math.ceil(self._tasks / self.batch_size)):
             # The last batch is as large as the others, to need no second compilation; its surplus is dropped.
-            scores = Scores(*(part.numpy()[:left] for part in scores))
+            scores = Scores(*(part.numpy()[:left] for part in self.score_batch(self._episodes(batch))))
             if not np.all(scores.finite):
                 raise FloatingPointError("the logits are NaN or infinite")
             self.loss += float(scores.loss.sum()) / self._tasks
