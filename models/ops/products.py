@@ -40,7 +40,7 @@ def linear(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
-    if stride == 1 and not _in_bfloat16 and winograd.is_faster(x.shape, kernel.shape):
+    if stride == 1 and not _in_bfloat16 and winograd.is_faster(tf.TensorShape(x.shape), kernel.shape):
         return winograd.convolve(x, kernel)
     return _multiply(lambda x, kernel: tf.nn.conv2d(x, kernel, stride, "SAME"), x, kernel)
 
