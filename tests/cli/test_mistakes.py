@@ -68,7 +68,7 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(arguments, message, refus
 def test_tensorflow_adds_nothing_to_the_message(tmp_path):
     process = start(ROOT / "evaluate.py", "--ckpt=nowhere", cwd=tmp_path)
     out, err = process.communicate()
-    assert (process.returncode, out, len(err.splitlines())) == (1, "", 1)
+    assert (process.returncode, out, err.splitlines()[:-1]) == (1, "", ["Loading TensorFlow…"])
 
 
 @pytest.mark.parametrize(
