@@ -1,8 +1,9 @@
-"""Writes the pages of results and of speed, their plots and two tables of other pages from the files in results/."""
+"""Writes the pages of results and of speed, their plots and some tables of other pages from the files in results/."""
 
 import json
 import re
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -159,10 +160,10 @@ def draw_causes(path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def _with_table(page: Path, table: str) -> str:
+def _with_table(page: str, table: str) -> str:
     """The page's text, with this table in place of the one that has the same header."""
     header = re.escape(table.partition("\n")[0])
-    return re.sub(rf"(?m)^{header}\n(\|.*\n)*", lambda _: table, page.read_text(), count=1)
+    return re.sub(rf"(?m)^{header}\n(\|.*\n)*", lambda _: table, page, count=1)
 
 
 def pages() -> dict[Path, str]:
@@ -179,8 +180,8 @@ def pages() -> dict[Path, str]:
         return templates.get_template(f"{name}.md.jinja").render(known)
 
     made = {DOCS / f"{name}.md": rendered(name) for name in ("results", "leaderboard", "performance")}
-    for page, table in ((ROOT / "README.md", "headline"), (DOCS / "fidelity.md", "readings")):
-        made[page] = _with_table(page, rendered(table))
+    for page, tables in {ROOT / "README.md": ["headline"], DOCS / "fidelity.md": ["readings", "trials"]}.items():
+        made[page] = reduce(_with_table, map(rendered, tables), page.read_text())
     return made
 
 
