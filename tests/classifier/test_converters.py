@@ -7,6 +7,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
+import metashot
 from metashot import Classifier, UserError
 from metashot.classifier.export.agreement import agreement
 from metashot.classifier.export.mediapipe import enlargement
@@ -130,3 +131,10 @@ def test_the_manuals_three_examples_run(classifier, tmp_path):
     examples = [block for block in blocks("photos.md") if '"photo.jpg"' in block]
     output, errors = start("-c", "\n".join(examples), cwd=tmp_path).communicate()
     assert [line.split()[0] for line in output.splitlines()] == ["dog"] * 3, errors
+
+
+@pytest.mark.thorough
+def test_a_backbone_with_a_readout_converts(support, tmp_path):
+    changes = {"dataset": "glyphs", "validate_on": "", "filters": 4, "crop_size": 32, "validation_tasks": 2}
+    run = metashot.pretrain("resnet_trial_plain_cpu", workdir=tmp_path / "run", steps=2, batch_size=8, settings=changes)
+    assert_both_files_agree_with(Classifier(backbone=run).fit(support), tmp_path)

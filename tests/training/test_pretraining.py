@@ -33,7 +33,9 @@ def tinted(counts):
     return Dataset("tinted", {"train": replace(pool, rows=rows)}, "made up", lists_classes=True)
 
 
-@pytest.mark.parametrize("preset", ["resnet50_imagenet900", "wrn28_mini", "conv4_mini_cosine", "resnet_trial_adam_cpu"])
+@pytest.mark.parametrize(
+    "preset", ["resnet50_imagenet900", "wrn28_mini", "conv4_mini_cosine", "resnet_trial_projector_cpu"]
+)
 @pytest.mark.thorough
 def test_a_narrow_form_of_the_preset_learns_and_resumes_exactly(preset, tmp_path, monkeypatch):
     settings, dataset = replace(PRETRAINING_PRESETS[preset], **SMALL, learning_rate=0.01), tinted([12, 9, 10, 3])
