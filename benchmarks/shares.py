@@ -14,7 +14,7 @@ _CALLS, _LEAST_PERCENT = 2, 2
 _OF_TENSORFLOW = re.compile(r"[^:]+:(?:_Mkl(?:Native)?)?(\w+)")
 _XLAS_PRODUCT = re.compile(r"(MatMul|Einsum|dot|ynn_fusion)[_.\d]*")  # the last is a library's, and may be a sum
 _XLAS_LOOP = re.compile(r"([a-z_-]*fusion|concat|copy|reduce[a-z-]*|transpose)[_.\d]*")
-_WAITING = re.compile("PartitionedCall|While|Iterator|Xla")  # for others, which are counted
+_WAITING = re.compile("PartitionedCall|While|Iterator|Xla|__inference")  # for others, which are counted
 
 
 def _kind(event: str) -> str | None:
