@@ -109,8 +109,11 @@ def _trained_otherwise(result: Result, theirs: Settings) -> list[str]:
 def _tested_otherwise(result: Result, theirs: Settings) -> list[str]:
     protocol = {"split": "test", "way": theirs.way, "shot": theirs.shot, "query": theirs.query, "imbalance": None}
     protocol |= {"outliers": 0, "transductive": theirs.is_transductive}
-    differing = {name: value for name, value in protocol.items() if getattr(result, name) != value}
-    reasons = [f"tested with {name}={getattr(result, name)}, the paper with {differing[name]}" for name in differing]
+    reasons = [
+        f"tested with {name}={getattr(result, name)}, the paper with {value}"
+        for name, value in protocol.items()
+        if getattr(result, name) != value
+    ]
     return [*reasons, "tested on the tasks of a file"] if result.episodes else reasons
 
 

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 LISTED = Path(__file__).with_name("runs.toml")
@@ -14,7 +14,7 @@ class LongRun:
     seed: int
     splits: list[str]  # to score on; the first gives the run's figure
     tasks: int
-    after: list[str]  # the runs that must have finished first
+    after: list[str] = field(default_factory=list)  # the runs that must have finished first
     is_pretraining: bool = False
 
     @property
@@ -54,5 +54,5 @@ def read_runs(path: Path = LISTED) -> list[LongRun]:
     runs = []
     for listed in tomllib.loads(path.read_text("utf-8"))["run"]:
         seeds = listed.pop("seeds", 1)
-        runs += [LongRun(seed=seed, **{"after": []} | listed) for seed in range(seeds)]
+        runs += [LongRun(seed=seed, **listed) for seed in range(seeds)]
     return runs
