@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from metashot.utils.runtime import has_avx512
 
-_POINTS = (0, 1, -1, 2, -0.5, -2)  # where the polynomials are evaluated, besides infinity; these round the least
+_POINTS = (0, 1, -1, 2, -0.5, -2)  # where the polynomials are evaluated, besides infinity; small ones round less
 _LARGEST_TILE = len(_POINTS) - 1
 # Outside these limits, the transforms cost more than they save.
 _LEAST_CHANNELS, _LEAST_POSITIONS = 64, 256

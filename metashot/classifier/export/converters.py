@@ -67,7 +67,7 @@ def _with_8_bit_weights(model: Any) -> Any:
     shapes = {weight.name: weight.dims for weight in model.graph.initializer}
 
     def stays_whole(node: Any) -> bool:
-        """A head's weights, which have a task's axis, and depthwise kernels are few, and rounding them does harm."""
+        """A head's weights, which have a task's axis, and depthwise kernels are too few to be worth rounding."""
         shape = shapes.get(node.input[1], ())
         return len(shape) == 3 or (len(shape) == 4 and shape[1] == 1)
 
