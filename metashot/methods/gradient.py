@@ -21,6 +21,7 @@ from metashot.models.aml import AmlNetwork, Prediction
 from metashot.models.losses import accuracy, cross_entropy
 from metashot.models.network import is_statistic
 from metashot.models.ops.products import linear
+from metashot.models.ops.purpose import predicting
 from metashot.models.raml import AaoModule
 from metashot.models.training_mode import call_context
 from metashot.models.variables import named_variables
@@ -259,7 +260,8 @@ class GradientLearner(Learner):
         return self.for_each_task(self.ready_for_queries, weights, support)
 
     def predict(self, adapted: Adapted, query: tf.Tensor) -> tf.Tensor:
-        return self.for_each_task(self.run_queries, adapted, query).logits
+        with predicting():
+            return self.for_each_task(self.run_queries, adapted, query).logits
 
     def explain(self, support: tf.Tensor, labels: tf.Tensor, query: tf.Tensor, way: int) -> list[Explanation]:
         if self.settings.neck != "gate":

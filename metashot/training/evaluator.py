@@ -93,7 +93,8 @@ class Evaluator:
             return self._blind_logits(episodes)
         groups = tf.nest.map_structure(lambda x: tf.reshape(x, [-1, self._together, *x.shape[1:]]), episodes)
         of_group = tf.autograph.experimental.do_not_convert(lambda group: self._blind_logits(group))
-        logits = tf.map_fn(of_group, groups, fn_output_signature=tf.float32, parallel_iterations=1)
+        at_once = 1 if self._predictor.hints.is_sequential else 2
+        logits = tf.map_fn(of_group, groups, fn_output_signature=tf.float32, parallel_iterations=at_once)
         return tf.reshape(logits, [self.batch_size, -1, self._source.shape.way])
 
     def _score_batch(self, episodes: Episodes) -> Scores:

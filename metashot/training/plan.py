@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from metashot.heads.predictor import Predictor
-from metashot.models.ops import batching, winograd
+from metashot.models.ops import batching
+from metashot.models.ops.purpose import Purpose, tuned_for
 
 _NUMBERS_IN_CACHE, _NUMBERS_NEAR_A_CORE, _MOST_IN_A_GROUP = 2_000_000, 220_000, 16
 _NUMBERS_FOR_TWO_CORES = 64_000  # pixels of a task's queries; a smaller task cannot keep two cores busy
@@ -24,7 +24,7 @@ class Plan:
     tasks_per_group: int  # in training
     tasks_per_prediction: int  # in one call
     tested_together: int  # the call goes through its tasks in groups of this many
-    groups_at_once: int  # which may overlap, so that one fills the gaps of another
+    groups_at_once: int  # in training, which may overlap, so that one fills the gaps of another
     jit_compile: bool
     is_vectorized: bool
 
@@ -34,7 +34,8 @@ class Plan:
         return tf.function(traced, signature, jit_compile=self.jit_compile, autograph=False)
 
     def _traced(self, function: Callable[..., Any], trains: bool, *arguments: Any) -> Any:
-        with batching.tasks(self.is_vectorized), nullcontext() if self.jit_compile else winograd.where_faster(trains):
+        purpose = Purpose.TRAINING if trains else Purpose.TESTING
+        with batching.tasks(self.is_vectorized), tuned_for(None if self.jit_compile else purpose):
             return function(*arguments)
 
 
@@ -45,8 +46,9 @@ def plan_for(
     way, shot, query = shape
     row = math.prod(row_shape)
     numbers = max(predictor.numbers_a_task(way, shot, query), way * (shot + query) * row)
+    is_small = way * query * row <= _NUMBERS_FOR_TWO_CORES
     if predictor.hints.convolves:  # on a CPU, oneDNN's convolutions are up to four times as fast as XLA's
-        group, tested = 2 if way * query * row <= _NUMBERS_FOR_TWO_CORES else 1, 2
+        group, tested = 2 if is_small else 1, 2
     elif predictor.hints.loops_over_tasks:
         group, tested = 4, 2
     else:
@@ -59,6 +61,8 @@ def plan_for(
     if predictor.hints.tests_in_groups and not is_vectorized:
         together = min(max(_NUMBERS_NEAR_A_CORE // numbers, 1), tested)
         tested = together * max(1, min(4 * tested, 4 * _NUMBERS_IN_CACHE // numbers) // together)
+    elif predictor.hints.convolves and predictor.hints.loops_over_tasks and is_small and not is_vectorized:
+        together, tested = 1, _MOST_IN_A_GROUP  # as one task ends the next begins, so no core waits
     return Plan(
         tasks_per_group or group,
         tested,

@@ -16,7 +16,7 @@ from metashot.models.backbones.readout import Readout
 from metashot.models.losses import accuracy, cross_entropy
 from metashot.models.network import as_vectors
 from metashot.models.noise import dropout, fork
-from metashot.models.ops import winograd
+from metashot.models.ops.purpose import Purpose, tuned_for
 from metashot.models.projector import Projector
 from metashot.models.variables import named_variables
 from metashot.presets.method_settings import PretrainSettings
@@ -86,7 +86,7 @@ class Pretraining(Job):
         return self.settings.cosine_scale * unit(features - mean) @ classes + self.head.bias
 
     def _step(self, batch: ImageBatch) -> dict[str, tf.Tensor]:
-        with tf.GradientTape() as tape, winograd.where_faster(trains=True):
+        with tf.GradientTape() as tape, tuned_for(Purpose.TRAINING):
             features = as_vectors(self.model(batch.images, training=True))
             features = dropout(features, self.settings.dropout, fork(batch.key, PRETRAINING_OUTPUT))
             logits = self._logits(features, training=True)

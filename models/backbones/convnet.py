@@ -8,8 +8,9 @@ import keras
 import tensorflow as tf
 
 from metashot.models.layers import Shape
+from metashot.models.ops import first_block
 from metashot.models.ops.batching import devices_of_a_batch, is_vectorized
-from metashot.models.ops.pooling import max_pool_and_moments, padded_max_pool_and_moments
+from metashot.models.ops.pooling import max_pool_and_moments
 from metashot.models.ops.products import convolve, convolve_patches
 
 Moments = tuple[tf.Tensor, tf.Tensor]  # each channel's mean and variance
@@ -49,6 +50,12 @@ class ConvBlock(keras.layers.Layer):
         if self.has_gain:
             self.gain = self.add_weight(shape=(self.filters,), initializer="ones", name="gain")
 
+    def _halved_and_moments(self, x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        if self.pool and first_block.is_faster(x.shape, self.filters):
+            return first_block.convolve_pool_and_moments(x, kernel)
+        x = (convolve_patches if is_vectorized() else convolve)(x, kernel, 1 if self.pool else 2)
+        return max_pool_and_moments(x, self.padded) if self.pool else (x, *tf.nn.moments(x, [0, 1, 2]))
+
     def call(
         self, x: tf.Tensor, moments: Moments | None = None, shared_batch: bool = False
     ) -> tuple[tf.Tensor, Moments]:
@@ -58,13 +65,7 @@ class ConvBlock(keras.layers.Layer):
         if self.has_gain:
             sign = tf.where(self.gain.value < 0, -tf.ones_like(self.gain), tf.ones_like(self.gain))
             kernel, gain = kernel * sign, self.gain * sign
-        x = (convolve_patches if is_vectorized() else convolve)(x, kernel, 1 if self.pool else 2)
-        if not self.pool:
-            mean, variance = tf.nn.moments(x, [0, 1, 2])
-        elif self.padded:
-            x, mean, variance = padded_max_pool_and_moments(x)
-        else:
-            x, mean, variance = max_pool_and_moments(x)
+        x, mean, variance = self._halved_and_moments(x, kernel)
         if shared_batch:
             mean, variance = over_replicas((mean, variance))
         if moments:

@@ -10,6 +10,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from metashot.models.ops import purpose
+
+_NUMBERS_WORTH_COMPILING = 1_000_000  # for the few hundred passes of a test
+
 
 def _fused(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile with XLA, out of sight of any tape, which would make it return every intermediate."""
@@ -76,8 +80,7 @@ def _backward_of_backward(
 
 
 @tf.custom_gradient
-def max_pool_and_moments(x: tf.Tensor) -> Any:
-    """For x [n,height,width,c]: the pooled map, and each channel's mean and variance before pooling."""
+def _with_derivatives(x: tf.Tensor) -> Any:
     pooled, mean, variance, winner = _forward(x)
 
     @tf.custom_gradient
@@ -92,16 +95,25 @@ def max_pool_and_moments(x: tf.Tensor) -> Any:
     return (pooled, mean, variance), first_order
 
 
-def padded_max_pool_and_moments(x: tf.Tensor) -> Any:
-    """The same, but an odd last row or column has windows of its own, so that 7×7 becomes 4×4."""
+def _padded_with_derivatives(x: tf.Tensor) -> Any:
     _, height, width, _ = x.shape
     if height % 2 == 0 and width % 2 == 0:
-        return max_pool_and_moments(x)
+        return _with_derivatives(x)
     even = x
     if height % 2:  # a repeated row changes no maximum
         even = tf.concat([even, even[:, -1:]], 1)
     if width % 2:
         even = tf.concat([even, even[:, :, -1:]], 2)
-    pooled, _, _ = max_pool_and_moments(even)
+    pooled, _, _ = _with_derivatives(even)
     mean, variance = tf.nn.moments(x, [0, 1, 2])
     return pooled, mean, variance
+
+
+def max_pool_and_moments(x: tf.Tensor, padded: bool = False) -> Any:
+    """For x [n,height,width,c]: the pooled map, and each channel's mean and variance before pooling.
+
+    With `padded`, an odd last row or column has windows of its own, so that 7×7 becomes 4×4.
+    """
+    if purpose.is_testing() and x.shape.num_elements() < _NUMBERS_WORTH_COMPILING:
+        return tf.nn.max_pool2d(x, 2, 2, "SAME" if padded else "VALID"), *tf.nn.moments(x, [0, 1, 2])
+    return _padded_with_derivatives(x) if padded else _with_derivatives(x)

@@ -3,15 +3,14 @@
 It is made of matrix products alone, so TensorFlow's gradients are as cheap as it is.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from metashot.models.ops import purpose
+from metashot.models.ops.purpose import Purpose
 from metashot.utils.runtime import has_avx512
 
 _POINTS = (0, 1, -1, 2, -0.5, -2)  # where the polynomials are evaluated, besides infinity; small ones round less
@@ -19,7 +18,6 @@ _LARGEST_TILE = len(_POINTS) - 1
 # Outside these limits, the transforms cost more than they save.
 _LEAST_CHANNELS, _LEAST_POSITIONS = 64, 256
 _SIDE_TO_TEST, _SIDE_TO_TRAIN, _SIDE_TO_TRAIN_WITH_AVX512 = 16, 48, 24
-_longest_side = ContextVar("longest_side", default=0)
 
 
 class _Transforms(NamedTuple):
@@ -50,15 +48,10 @@ def _transforms(side: int) -> _Transforms:
     return _Transforms(points, tiles, without_padding, evaluation(3), to_output[:side].reshape(side, -1))
 
 
-@contextmanager
-def where_faster(trains: bool) -> Iterator[None]:
-    """Lets what is traced inside use it. An export is traced outside, since its runtime wants plain convolutions."""
-    to_train = _SIDE_TO_TRAIN_WITH_AVX512 if has_avx512() else _SIDE_TO_TRAIN
-    token = _longest_side.set(0 if tf.config.get_visible_devices("GPU") else to_train if trains else _SIDE_TO_TEST)
-    try:
-        yield
-    finally:
-        _longest_side.reset(token)
+def _longest_side() -> int:
+    if purpose.current() is Purpose.TRAINING:
+        return _SIDE_TO_TRAIN_WITH_AVX512 if has_avx512() else _SIDE_TO_TRAIN
+    return _SIDE_TO_TEST if purpose.is_testing() else 0
 
 
 def is_faster(x_shape: tf.TensorShape, kernel_shape: tf.TensorShape) -> bool:
@@ -66,7 +59,7 @@ def is_faster(x_shape: tf.TensorShape, kernel_shape: tf.TensorShape) -> bool:
     if not x_shape.is_fully_defined() or kernel_shape[:2] != (3, 3):
         return False
     count, height, width, channels = x_shape
-    is_square_and_small = 2 < height == width <= _longest_side.get()
+    is_square_and_small = 2 < height == width <= _longest_side()
     return is_square_and_small and channels >= _LEAST_CHANNELS and count * height * width >= _LEAST_POSITIONS
 
 

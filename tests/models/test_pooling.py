@@ -1,8 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from metashot.models.ops.pooling import max_pool_and_moments
+from metashot.models.ops.purpose import Purpose, tuned_for
 from tests.helpers import assert_close
 
 
@@ -28,4 +31,13 @@ def test_it_equals_tensorflows_operations_to_second_order(shape, levels):
     x = tf.constant(np.random.default_rng(0).integers(levels, size=shape) / levels)
     ours, theirs = (value_and_two_derivatives(function, x) for function in (max_pool_and_moments, plain))
     for actual, expected in zip(ours, theirs, strict=True):
+        assert_close(actual, expected, 1e-10)
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_the_form_for_testing_equals_that_for_training(padded):
+    x, pool = tf.constant(np.random.default_rng(0).random((2, 7, 5, 3))), partial(max_pool_and_moments, padded=padded)
+    with tuned_for(Purpose.TESTING):
+        tested = value_and_two_derivatives(pool, x)
+    for actual, expected in zip(tested, value_and_two_derivatives(pool, x), strict=True):
         assert_close(actual, expected, 1e-10)

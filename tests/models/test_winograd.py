@@ -3,6 +3,7 @@ import tensorflow as tf
 
 from metashot.models.ops import winograd
 from metashot.models.ops.products import convolve, precision
+from metashot.models.ops.purpose import Purpose, tuned_for
 from tests.helpers import assert_close
 
 
@@ -32,7 +33,7 @@ def test_it_equals_the_plain_convolution_with_both_gradients(side):
 )
 def test_a_step_takes_it_only_where_it_applies(shape, stride, arithmetic, is_used):
     step = tf.function(lambda x: convolve(x, tf.ones([3, 3, 64, 8]), stride))
-    with precision(arithmetic), winograd.where_faster(trains=True):
+    with precision(arithmetic), tuned_for(Purpose.TRAINING):
         graph = step.get_concrete_function(tf.TensorSpec(shape)).graph
     assert ("Conv2D" not in {operation.type for operation in graph.get_operations()}) == is_used
 
