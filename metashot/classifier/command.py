@@ -1,10 +1,11 @@
 """The work of `metashot predict`: fit, score, label and write."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from metashot.classifier.export import converters, mediapipe, storage
-from metashot.classifier.export.agreement import Labeller, agreement, onnx_labeller, tflite_labeller
+from metashot.classifier.export.agreement import count_agreeing, full_models_labels, onnx_labeller, tflite_labeller
 from metashot.classifier.fit.fitted import Fitted, fit
 from metashot.classifier.fit.model import open_model
 from metashot.classifier.fit.support import read_support
@@ -39,12 +40,16 @@ def _fit(request: Request) -> tuple[Fitted, dict[str, Any]]:
     return fit(model, read_support(model, request.support), given("method")), {}
 
 
-def _check_8_bits(fitted: Fitted, labeller: Labeller, request: Request) -> str:
+def _check_8_bits(fitted: Fitted, request: Request) -> Iterator[str]:
     """The support serves only where there are no other photos, since a head finds its own photos easy."""
     new = [picture for listing in (request.queries, request.test) if listing for picture in listing.pictures]
-    found = agreement(fitted, labeller, new or [picture for listing in request.support for picture in listing.pictures])
+    labelled = full_models_labels(fitted, new or [one for listing in request.support for one in listing.pictures])
     photos = "new photos" if new else "support photos, which are easier than new ones"
-    return f"With 8-bit weights, it gives the full model's label to {found.same:,} of {found.photos:,} {photos}."
+    for flag, open_labeller in _LABELLERS.items():
+        if target := request.outputs.get(flag):
+            same = count_agreeing(open_labeller(target.path), labelled)
+            share = f"{same:,} of {len(labelled):,} {photos}"
+            yield f"With 8-bit weights, {target.path} gives the full model's label to {share}."
 
 
 @private_randomness()
@@ -90,6 +95,6 @@ def carry_out(request: Request) -> list[str]:
         with waiting(f"Writing {target.path}"):
             writers[flag](target)
         show([f"Wrote {target.path}"])
-        if request.int8 and flag in _LABELLERS:
-            show([_check_8_bits(fitted, _LABELLERS[flag](target.path), request)])
+    if request.int8:
+        show(_check_8_bits(fitted, request))
     return findings.unreadable

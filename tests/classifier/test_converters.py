@@ -9,7 +9,7 @@ from PIL import Image
 
 import metashot
 from metashot import Classifier, UserError
-from metashot.classifier.export.agreement import agreement
+from metashot.classifier.export.agreement import count_agreeing, full_models_labels
 from metashot.classifier.export.mediapipe import enlargement
 from metashot.classifier.export.targets import onnx_target, tflite_target
 from metashot.data.images.decoding import Crop
@@ -77,7 +77,8 @@ def test_an_8_bit_file_is_smaller_and_its_own_labels_are_counted(flag, predict, 
 
     fitted = Classifier(backbone="wide.npz").fit(support)._fitted
     pictures, name = labelled_photos(support, leaves=False).pictures, fitted.support.class_names[0]
-    assert agreement(fitted, lambda _: name, pictures) == (len(list((support / name).iterdir())), photos)
+    labelled = full_models_labels(fitted, pictures)
+    assert (count_agreeing(lambda _: name, labelled), len(labelled)) == (len(list((support / name).iterdir())), photos)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -19,11 +18,6 @@ _MOST_PHOTOS = 500
 Labeller = Callable[[np.ndarray], str]  # of one image, with a batch axis
 
 
-class Agreement(NamedTuple):
-    same: int  # photos with the full model's label
-    photos: int
-
-
 def onnx_labeller(path: Path) -> Labeller:
     import onnxruntime
 
@@ -37,12 +31,18 @@ def tflite_labeller(path: Path) -> Labeller:
     return lambda images: run(images=images)["label"][0].decode()
 
 
-def agreement(fitted: Fitted, label: Labeller, pictures: Sequence[Picture]) -> Agreement:
-    """On a few hundred of them at most, evenly spread. Unreadable ones do not count."""
-    some, names, is_same = pictures[:: -(-len(pictures) // _MOST_PHOTOS)], class_names(fitted), []
-    verdicts = list(fitted.judge(some))
-    for picture, verdict in with_progress(zip(some, verdicts, strict=True), len(some)):
-        if not isinstance(verdict, DataError):
-            image = read_picture(picture._replace(bits=fitted.model.bits), 3, np.asarray)
-            is_same.append(label(np.asarray(image)[None]) == (verdict.refusal or names[verdict.label]))
-    return Agreement(sum(is_same), len(is_same))
+def full_models_labels(fitted: Fitted, pictures: Sequence[Picture]) -> list[tuple[Picture, str]]:
+    """Of a few hundred pictures at most, evenly spread. Unreadable ones are left out."""
+    some, names = pictures[:: -(-len(pictures) // _MOST_PHOTOS)], class_names(fitted)
+    return [
+        (picture._replace(bits=fitted.model.bits), verdict.refusal or names[verdict.label])
+        for picture, verdict in zip(some, fitted.judge(some), strict=True)
+        if not isinstance(verdict, DataError)
+    ]
+
+
+def count_agreeing(label: Labeller, labelled: Sequence[tuple[Picture, str]]) -> int:
+    return sum(
+        label(np.asarray(read_picture(picture, 3, np.asarray))[None]) == expected
+        for picture, expected in with_progress(labelled, len(labelled))
+    )
