@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from metashot.evaluation.caveats import marks, with_marks
-from metashot.evaluation.papers import is_reached
+from metashot.evaluation.papers import compare_with_paper
 from metashot.evaluation.result import Result, read_result
 from metashot.evaluation.seeds import difference_over_seeds, paired_difference
 from metashot.experiments.formats import as_markdown
@@ -49,7 +49,8 @@ def published(name: str) -> str:
 
 
 def reached(name: str) -> str:
-    return {True: "yes", False: "no", None: ""}[is_reached(seeds(name)[0])]
+    paper = compare_with_paper(seeds(name)[0])
+    return {True: "yes", False: "no", None: ""}[paper and paper["reached"]]
 
 
 def training_tasks(name: str) -> str:

@@ -117,15 +117,13 @@ def _tested_otherwise(result: Result, theirs: Settings) -> list[str]:
     return [*reasons, "tested on the tasks of a file"] if result.episodes else reasons
 
 
-def is_reached(result: Result) -> bool | None:
+def _is_reached(result: Result, cell: Cell, theirs: Settings) -> bool | None:
     """Whether the paper's figure lies inside our interval, or below it. None where the test is not the paper's.
 
     Where the paper drew its test classes at random, and so cannot share ours, the interval allows for that draw.
     """
-    found = _papers_settings(result)
-    if not found or _tested_otherwise(result, found[2]) or any(one.kind in _UNFAIR for one in result.caveats):
+    if _tested_otherwise(result, theirs) or any(one.kind in _UNFAIR for one in result.caveats):
         return None
-    _, cell, theirs = found
     if result.settings["class_split"] != theirs.class_split or not cell.papers_value:
         return None
     interval = result.ci95_classes if theirs.class_split == "random" else None
@@ -140,4 +138,4 @@ def compare_with_paper(result: Result) -> dict[str, Any] | None:
     reasons = [caveat.text for caveat in result.caveats]
     reasons += [*_trained_otherwise(result, theirs), *_tested_otherwise(result, theirs)]
     figure = {"source": table.source, "accuracy": cell.papers_value, "ci95": cell.papers_ci95}
-    return {**figure, "comparable": not reasons, "reached": is_reached(result), "reasons": reasons}
+    return {**figure, "comparable": not reasons, "reached": _is_reached(result, cell, theirs), "reasons": reasons}
