@@ -10,9 +10,10 @@ from metashot.models.network import as_vectors
 _SMALL = 1e-4
 
 
-def _root(x: tf.Tensor) -> tf.Tensor:
-    """The square root, with the sign kept and a finite slope at zero."""
-    return x * tf.math.rsqrt(tf.abs(x) + _SMALL)
+def _root_of_mean(plain: tf.Tensor, mirrored: tf.Tensor) -> tf.Tensor:
+    """With the sign kept, and a finite slope at zero."""
+    mean = as_vectors(plain + mirrored) / 2
+    return mean * tf.math.rsqrt(tf.abs(mean) + _SMALL)
 
 
 @keras.saving.register_keras_serializable("metashot")
@@ -27,11 +28,11 @@ class Readout(keras.layers.Layer):
         self.scale = self.add_weight(shape=plain_shape[-1:], initializer="ones", trainable=False, name="scale")
 
     def call(self, plain: tf.Tensor, mirrored: tf.Tensor) -> tf.Tensor:
-        return (_root(as_vectors(plain + mirrored) / 2) - self.mean) * self.scale
+        return (_root_of_mean(plain, mirrored) - self.mean) * self.scale
 
     def adapt(self, plain: np.ndarray, mirrored: np.ndarray) -> None:
         """Takes its statistics from the features [n,d] of images of the training classes."""
-        mean, variance = tf.nn.moments(_root(tf.constant(plain + mirrored) / 2), [0])
+        mean, variance = tf.nn.moments(_root_of_mean(tf.constant(plain), tf.constant(mirrored)), [0])
         self.mean.assign(mean)
         self.scale.assign(tf.math.rsqrt(variance + _SMALL))
 
