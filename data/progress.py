@@ -1,7 +1,7 @@
 """Progress through images: a bar on a terminal, a line now and then in a log. Short work shows neither."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -21,10 +21,11 @@ def image_bar(total: int, done: int = 0) -> "tqdm[Any]":
     return tqdm(initial=done, total=total, unit="image", **(_BAR if sys.stderr.isatty() else _LINES))
 
 
-def with_progress(images: Iterator[Item], total: int) -> Iterator[Item]:
+def with_progress(images: Iterable[Item], total: int) -> Iterator[Item]:
     """The clock starts after the first, which waits for its model to be built and would spoil the estimate."""
-    yield from islice(images, 1)
+    remaining = iter(images)
+    yield from islice(remaining, 1)
     with image_bar(total, min(1, total)) as bar:
-        for image in images:
+        for image in remaining:
             yield image
             bar.update()
