@@ -192,7 +192,6 @@ class PretrainSettings(AdamSettings):
     dropout: float = within(0.2, 0, 0.99)
     l2: float = within(1e-5, 0)
     cosine_scale: float = within(0.0, 0)  # if not 0, a logit is this times the cosine of centred features to a class
-    projector: int = within(0, 0, 16_384)  # if not 0, the width of a hidden layer that only pre-training uses
     readout: bool = False  # whether the backbone averages over a flip, takes square roots, and standardises
 
     steps: int = within(60_000, 1)

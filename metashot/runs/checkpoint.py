@@ -19,7 +19,7 @@ from metashot.utils.errors import UserError, some_of
 from metashot.utils.files import UNREADABLE_ARCHIVE, is_keras_file, read_archive, restore, write_archive
 
 FORMAT_VERSION = 2
-PRETRAINING_OUTPUT, PROJECTOR = "head", "projector"  # the names of the layers that only pre-training uses
+PRETRAINING_OUTPUT = "head"  # the name of the layer that only pre-training uses
 
 
 class _Validation(TypedDict):

@@ -20,7 +20,7 @@ from metashot.presets.catalogue import PRETRAINING_PRESETS
 from metashot.presets.method_settings import PretrainSettings
 from metashot.presets.overrides import differences
 from metashot.presets.settings import RunSettings, Settings
-from metashot.runs.checkpoint import PRETRAINING_OUTPUT, PROJECTOR, Checkpoint, Run
+from metashot.runs.checkpoint import PRETRAINING_OUTPUT, Checkpoint, Run
 from metashot.runs.folder import BACKBONE_FILE, SHIPPED, Trained, open_trained
 from metashot.utils.errors import UserError
 from metashot.utils.reuse import users_code
@@ -85,7 +85,7 @@ def _pretrained(trained: Trained) -> Backbone:
     weights = {
         name: array
         for name, array in checkpoint.group("weights").items()
-        if not name.startswith((f"{PRETRAINING_OUTPUT}/", f"{PROJECTOR}/")) and SEED_STATE not in name
+        if not name.startswith(f"{PRETRAINING_OUTPUT}/") and SEED_STATE not in name
     }
     architecture = {"name": settings.architecture, "filters": settings.filters}
     return Backbone(architecture | ({"readout": True} if settings.readout else {}), settings.pixels, history, weights)

@@ -17,10 +17,9 @@ from metashot.models.losses import accuracy, cross_entropy
 from metashot.models.network import as_vectors
 from metashot.models.noise import dropout, fork
 from metashot.models.ops.purpose import Purpose, tuned_for
-from metashot.models.projector import Projector
 from metashot.models.variables import named_variables
 from metashot.presets.method_settings import PretrainSettings
-from metashot.runs.checkpoint import PRETRAINING_OUTPUT, PROJECTOR
+from metashot.runs.checkpoint import PRETRAINING_OUTPUT
 from metashot.training.board import Board
 from metashot.training.devices import Devices
 from metashot.training.job import Job
@@ -49,14 +48,10 @@ class Pretraining(Job):
 
         with devices.replicating(), private_randomness(settings.seed):
             self.model = build_architecture(settings.architecture, settings.filters, self._batches.image_shape)
-            self._projector = Projector(settings.projector, name=PROJECTOR) if settings.projector else None
             self.head = Affine(len(train.classes), name=PRETRAINING_OUTPUT)
-            self.head.build((settings.projector or self.model.output_shape[-1],))
+            self.head.build((self.model.output_shape[-1],))
             readout = Readout(name="readout") if settings.readout else None
             weights = named_variables(self.model, "model") | named_variables(self.head, "head")
-            if self._projector:
-                self._projector.build(self.model.output_shape)
-                weights |= named_variables(self._projector, PROJECTOR)
             if readout:
                 readout.build(self.model.output_shape, self.model.output_shape)
                 weights |= named_variables(readout, "readout")
@@ -75,10 +70,8 @@ class Pretraining(Job):
     def take_step(self, batch: ImageBatch) -> Mapping[str, tf.Tensor]:
         return self.step(batch)
 
-    def _logits(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def _logits(self, features: tf.Tensor) -> tf.Tensor:
         """The cosine is the one that the centroid will take, with the batch's mean for that of the training classes."""
-        if self._projector:
-            features = self._projector(features, training=training)
         if not self.settings.cosine_scale:
             return self.head(features)
         mean, _ = over_replicas(tf.nn.moments(features, [0]))
@@ -89,7 +82,7 @@ class Pretraining(Job):
         with tf.GradientTape() as tape, tuned_for(Purpose.TRAINING):
             features = as_vectors(self.model(batch.images, training=True))
             features = dropout(features, self.settings.dropout, fork(batch.key, PRETRAINING_OUTPUT))
-            logits = self._logits(features, training=True)
+            logits = self._logits(features)
             loss = cross_entropy(logits, batch.labels)
             kernels = [variable.value for variable in self.trainable if variable.name == "kernel"]
             penalty = 2 * self.settings.l2 * tf.add_n(list(map(tf.nn.l2_loss, kernels)))  # l2_loss halves its sum

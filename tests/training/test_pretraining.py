@@ -33,9 +33,7 @@ def tinted(counts):
     return Dataset("tinted", {"train": replace(pool, rows=rows)}, "made up", lists_classes=True)
 
 
-@pytest.mark.parametrize(
-    "preset", ["resnet50_imagenet900", "wrn28_mini", "conv4_mini_cosine", "resnet_trial_projector_cpu"]
-)
+@pytest.mark.parametrize("preset", ["resnet50_imagenet900", "wrn28_mini", "conv4_mini_cosine", "resnet_imagenet900"])
 @pytest.mark.thorough
 def test_a_narrow_form_of_the_preset_learns_and_resumes_exactly(preset, tmp_path, monkeypatch):
     settings, dataset = replace(PRETRAINING_PRESETS[preset], **SMALL, learning_rate=0.01), tinted([12, 9, 10, 3])
@@ -85,7 +83,7 @@ def test_the_backbone_gives_the_features_that_validation_scored_on_another_data_
     for split in SPLITS:
         write_classes(tmp_path / "data/miniimagenet" / split, standard_classes("miniImageNet", split)[:3], 4)
     shape = {"way": 3, "query": 3}
-    changes = {"filters": 2, "projector": 8, "crop_size": 32, "validation_tasks": 20, **shape}
+    changes = {"filters": 2, "crop_size": 32, "validation_tasks": 20, **shape}
     places = {"workdir": tmp_path / "run", "data_dir": tmp_path / "data"}
     run = metashot.pretrain("resnet_trial_plain_cpu", **places, steps=2, batch_size=4, settings=changes)
     result = metashot.evaluate(run, method="centroid", dataset="mini", split="val", tasks=20)
@@ -94,7 +92,7 @@ def test_the_backbone_gives_the_features_that_validation_scored_on_another_data_
     assert "leak" not in result["caveat_kinds"]
 
     backbone, train = open_backbone(run), load_dataset("imagenet900", tmp_path / "data").split("train")
-    assert not [name for name in backbone.weights if name.startswith(("head", "projector"))]
+    assert not [name for name in backbone.weights if name.startswith("head")]
     held = np.stack([decode(Picture("", row), backbone.pixels) for row in train.take(train.order[held_out(train)])])
     features = backbone(held)
     assert (held.shape[1:], features.shape[1]) == ((32, 32, 3), 10)
