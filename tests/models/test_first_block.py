@@ -12,13 +12,22 @@ def plain(x, kernel):
     return tf.nn.max_pool2d(whole, 2, 2, "VALID"), *tf.nn.moments(whole, [0, 1, 2])
 
 
+def values_and_gradient(function, x, kernel):
+    with tf.GradientTape() as tape:
+        tape.watch(kernel)
+        outputs = function(x, kernel)
+        loss = sum(tf.reduce_sum(tf.sin(output)) for output in outputs)
+    return *outputs, tape.gradient(loss, kernel)
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 def test_it_equals_tensorflows_operations(channels):
     random = np.random.default_rng(0)
     x = tf.constant(random.random((3, 6, 10, channels), np.float32))
     kernel = tf.constant(random.standard_normal((3, 3, channels, 5), np.float32))
-    for actual, expected in zip(first_block.convolve_pool_and_moments(x, kernel), plain(x, kernel), strict=True):
-        assert_close(actual, expected, 1e-5)
+    ours, theirs = (values_and_gradient(form, x, kernel) for form in (first_block.convolve_pool_and_moments, plain))
+    for actual, expected in zip(ours, theirs, strict=True):
+        assert_close(actual, expected, 1e-4)
 
 
 @pytest.mark.skipif(bool(tf.config.get_visible_devices("GPU")), reason="a GPU takes the plain form")
