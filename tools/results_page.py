@@ -50,7 +50,7 @@ def published(name: str) -> str:
 
 def reached(name: str) -> str:
     paper = compare_with_paper(seeds(name)[0])
-    return {True: "yes", False: "no", None: ""}[paper and paper["reached"]]
+    return {True: "yes", False: "no", None: ""}[paper["reached"] if paper else None]
 
 
 def training_tasks(name: str) -> str:
