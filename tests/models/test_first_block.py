@@ -27,7 +27,7 @@ def test_it_equals_tensorflows_operations(channels):
     kernel = tf.constant(random.standard_normal((3, 3, channels, 5), np.float32))
     ours, theirs = (values_and_gradient(form, x, kernel) for form in (first_block.convolve_pool_and_moments, plain))
     for actual, expected in zip(ours, theirs, strict=True):
-        assert_close(actual, expected, 1e-4)
+        assert_close(actual, expected, 1e-5)
 
 
 @pytest.mark.skipif(bool(tf.config.get_visible_devices("GPU")), reason="a GPU takes the plain form")
