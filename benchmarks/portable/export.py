@@ -18,12 +18,11 @@ from metashot.data.tasks import TaskShape
 from metashot.models.ops.products import precision
 from metashot.presets.catalogue import PRESETS, preset
 from metashot.presets.overrides import override
-from metashot.runs.checkpoint import Checkpoint, Progress, Run
+from metashot.runs.checkpoint import Checkpoint, Progress
 from metashot.runs.inputs import load_inputs
 from metashot.training.devices import Devices
 from metashot.training.job import VALIDATION_SEED
-from metashot.training.train import make_job
-from metashot.training.warm_start import warm_start
+from metashot.training.train import make_job, new_run
 from metashot.utils import environment
 from metashot.utils.errors import MetashotError
 from metashot.utils.files import replace_folder
@@ -81,8 +80,8 @@ def export(config: str, out: Path, data_dir: str | Path | None, changes: Mapping
                 "validate": lower(job, validate, tf.constant(validation.rows()), first),
             }
         described = {name: _write_program(folder, name, program) for name, program in programs.items()}
-        run = Run(config, settings, inputs.dataset.provenance(), str(inputs.root))
-        progress = Progress(started_from=warm_start(run, job.state["weights"]) if settings.start_from else [])
+        run = new_run(inputs, config, settings)
+        progress = Progress(started_from=job.start_from_another_run(run))
         start = {name: variable.numpy() for name, variable in state_of(job).items()}
         Checkpoint(folder / "start.npz", run, progress, start).save()
         with np.load(folder / "start.npz") as plain:

@@ -47,16 +47,20 @@ def make_job(settings: RunSettings, inputs: Inputs, devices: Any) -> Any:
     return MetaTraining(settings, inputs.dataset, devices, inputs.backbone.build if inputs.backbone else None)
 
 
-def _run_on(inputs: Inputs, config: str, settings: RunSettings, earlier: Run | None, folder: RunFolder) -> Run:
-    """The record of a new run, or of the `earlier` one as it goes on."""
+def new_run(inputs: Inputs, config: str, settings: RunSettings) -> Run:
     from metashot.runs.restoring import code_behind
 
+    code = code_behind(settings, inputs.backbone)
+    run = Run(config, settings, inputs.dataset.provenance(), str(inputs.root), users_code=code)
+    return replace(run, seen_images=sample_of(inputs.files.split(split) for split in run.trained_on))
+
+
+def _run_on(inputs: Inputs, config: str, settings: RunSettings, earlier: Run | None, folder: RunFolder) -> Run:
+    """The record of a new run, or of the `earlier` one as it goes on."""
     is_read_differently = earlier and earlier.check_data(
         inputs.described().provenance(), inputs.root, folder.path, READ_IN_TRAINING
     )
-    code = code_behind(settings, inputs.backbone)
-    run = Run(config, settings, inputs.dataset.provenance(), str(inputs.root), users_code=code)
-    run = replace(run, seen_images=sample_of(inputs.files.split(split) for split in run.trained_on))
+    run = new_run(inputs, config, settings)
     if not earlier:
         return run
     earlier_data = earlier.data if is_read_differently else earlier.earlier_data

@@ -16,6 +16,7 @@ from benchmarks.portable.export import export
 from metashot import UserError
 from metashot.presets.catalogue import PRESETS
 from metashot.presets.overrides import override
+from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.inputs import load_inputs
 from metashot.training import meta_training
 from metashot.training.devices import Devices
@@ -147,6 +148,16 @@ def test_the_jax_runner_agrees_in_slices_and_its_outcome_is_an_ordinary_run(case
     result = metashot.evaluate(run, split="val", tasks=case.settings.validation_tasks)
     assert result["accuracy"] == pytest.approx(latest(run).progress.best["accuracy"])
     assert result["training"]["environments"][0]["runtime"].startswith("JAX")
+
+
+@pytest.mark.thorough
+def test_an_export_starts_from_another_run_and_records_the_images_that_it_sees(tmp_path):
+    first = metashot.train("aml_glyphs", workdir=tmp_path / "first", settings=IMAGES | {"steps": 1})
+    export("aml_glyphs", tmp_path / "export", None, IMAGES | {"start_from": first, "seed": 1})
+    exported = Checkpoint.load(tmp_path / "export/start.npz")
+    np.testing.assert_equal(exported.group("weights"), latest(first).group("weights"))
+    assert [run["preset"] for run in exported.progress.started_from] == ["aml_glyphs"]
+    assert exported.run.seen_images == latest(first).run.seen_images is not None
 
 
 @pytest.mark.thorough
