@@ -14,11 +14,8 @@ _LARGE = 100_000  # numbers in an array
 
 
 def _rounded(array: np.ndarray) -> np.ndarray:
-    """A large array keeps three significant bits, so that all the models fit in 15 MB."""
-    if array.size < _LARGE:
-        return array
-    fraction, exponent = np.frexp(array)
-    return np.ldexp(np.round(8 * fraction) / 8, exponent).astype(np.float16)
+    """Large arrays go as float16, so that all the models fit in 40 MB."""
+    return array.astype(np.float16) if array.size >= _LARGE else array
 
 
 def ship(run: str, name: str) -> None:
