@@ -12,11 +12,14 @@ import pytest
 
 import metashot
 from metashot.presets.catalogue import ALL_PRESETS
+from metashot.runs.folder import RunFolder
+from metashot.utils.files import read_archive, write_archive
 from tests.helpers import ROOT, assert_close, latest, own_register
 
 pytestmark = pytest.mark.usefixtures("eagerly")
 STORED = ROOT / "tests" / "stored" / "eaa8ae3"
 RUNS = ["aml", "raml", "projected", "last_layers", "own_backbone"]
+FIRST_20_WAY = "trained://aml_omniglot_20way_1shot"
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +65,15 @@ def test_two_result_files_pair():
     assert "short run" in pair["marks"]
 
 
+@pytest.mark.parametrize("task", ["5way_1shot", "5way_5shot", "20way_5shot"])
+def test_a_run_that_started_from_its_20_way_model_goes_on_under_todays_preset(task, tmp_path):
+    preset, folder = ALL_PRESETS[f"aml_omniglot_{task}_cpu"], RunFolder(tmp_path)
+    record, arrays = read_archive(STORED / "aml/checkpoints/latest.npz")
+    settings = {name: getattr(preset, name) for name in record["settings"]} | {"start_from": FIRST_20_WAY}
+    write_archive(folder.latest, record | {"settings": settings}, arrays)
+    assert folder.starting_point(preset).run.settings == preset
+
+
 def test_every_preset_keeps_its_settings():
     """A stored run resumes with its own settings, so a new recipe needs a new name."""
     stored, changed = json.loads((STORED / "presets.json").read_bytes()), []
@@ -69,6 +81,7 @@ def test_every_preset_keeps_its_settings():
         preset = ALL_PRESETS[name]
         values = [getattr(preset, setting) for setting in stored["settings"][preset.method]]
         text = json.dumps([float(value) if type(value) is int else value for value in values])
+        text = text.replace(f"{FIRST_20_WAY}_cpu", FIRST_20_WAY)  # the same file
         if hashlib.sha256(text.encode()).hexdigest()[:12] != digest:
             changed.append(name)
     assert changed == []

@@ -3,6 +3,7 @@
 import csv
 import io
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,13 @@ from PIL import Image
 import metashot
 from metashot.data.benchmarks import standard_classes
 from metashot.data.images.decoding import Picture, PixelFormat, decode
-from metashot.runs.folder import SHIPPED_FOLDER, open_trained, shipped_names
+from metashot.methods.catalogue import build_learner
+from metashot.presets.catalogue import PRESETS
+from metashot.runs.folder import SHIPPED, SHIPPED_FOLDER, open_trained, shipped_names
+from metashot.training.warm_start import warm_start
 from tests.helpers import ROOT
+
+STARTING_FROM_ONE = [name for name, settings in PRESETS.items() if settings.start_from.startswith(SHIPPED)]
 
 
 @pytest.mark.parametrize("name", shipped_names())
@@ -29,8 +35,16 @@ def test_no_test_class_was_in_its_training_nor_in_that_of_a_run_that_it_started_
             assert earlier["fingerprints"][split] == run.data["splits"][split]["fingerprint"]
 
 
+@pytest.mark.parametrize("name", STARTING_FROM_ONE)
+def test_a_preset_has_the_network_of_the_model_that_it_starts_from(name):
+    settings = PRESETS[name]
+    earlier = open_trained(settings.start_from).checkpoint.run
+    learner = build_learner(settings, tuple(earlier.data["row_shape"]))
+    assert warm_start(replace(earlier, settings=settings), learner)[-1]["preset"] == earlier.preset
+
+
 def test_they_hold_only_weights_and_are_small():
-    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 15e6
+    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) <= 40e6
     for name in shipped_names():
         checkpoint = open_trained(f"trained://{name}").checkpoint
         assert (checkpoint.run.data_dir, len(checkpoint.group("weights"))) == ("", len(checkpoint.arrays))

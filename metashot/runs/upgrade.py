@@ -44,10 +44,17 @@ def with_kinds(caveats: Iterable[Caveat]) -> list[Caveat]:
     return known
 
 
+def _with_start_renamed(settings: Record) -> Record:
+    """0.1 shipped a network with plain pooling under this name, which now belongs to one that pads."""
+    if settings.get("start_from") == "trained://aml_omniglot_20way_1shot" and settings["downsample"] == "pool":
+        return settings | {"start_from": "trained://aml_omniglot_20way_1shot_cpu"}
+    return settings
+
+
 def checkpoint(record: Record) -> Record:
+    settings = _with_start_renamed(record["settings"])
     if record["format_version"] > 1:
-        return record
-    settings = record["settings"]
+        return record | {"settings": settings}
     if "backbone" in record["data"] and settings.get("backbone") in ARCHITECTURES:
         settings = settings | {"backbone": f"./{settings['backbone']}"}  # a run folder of that name
     return record | {
@@ -104,7 +111,7 @@ def keras_config(config: Record) -> Record:
 
 
 def result(record: Record) -> Record:
-    settings = record["settings"]
+    settings = _with_start_renamed(record["settings"])
     if record["steps_trained"] and record["method"] in SETTINGS_CLASSES:  # those that it lacks came later
         settings = {setting.name: setting.default for setting in fields(SETTINGS_CLASSES[record["method"]])} | settings
     if record["format_version"] > 1:
