@@ -1,6 +1,5 @@
 """Writes the pages of results and of speed, their plots and some tables of other pages from the files in results/."""
 
-import json
 import re
 from dataclasses import replace
 from functools import reduce
@@ -8,33 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
-from matplotlib.figure import Figure
 
 from metashot.evaluation.caveats import marks, with_marks
 from metashot.evaluation.papers import compare_with_paper
-from metashot.evaluation.result import Result, read_result
+from metashot.evaluation.result import Result
 from metashot.evaluation.seeds import difference_over_seeds, paired_difference
 from metashot.experiments.formats import as_markdown
 from metashot.experiments.leaderboard import Leaderboard
 from metashot.experiments.tables import accuracy_of, core_hours
+from tools.result_files import ROOT, seeds, stored
+from tools.result_plots import draw_causes, draw_curves
 
-ROOT = Path(__file__).resolve().parents[1]
-RESULTS, DOCS = ROOT / "results", ROOT / "docs"
+DOCS = ROOT / "docs"
 BOARDS = ("leaderboard-mini", "leaderboard-domains")
-_CURVES = {"20-way 1-shot": "aml_omniglot_20way_1shot_cpu", "5-way 1-shot": "aml_omniglot_5way_1shot_cpu"}
 _LEAST_SEEDS = 3
-
-
-def stored(name: str) -> Any:
-    return json.loads((RESULTS / f"{name}.json").read_bytes())
-
-
-def seeds(name: str) -> list[Result]:
-    """A result file, with its `-seedN` files."""
-    return [
-        read_result(path) for pattern in (name, f"{name}-seed?") for path in sorted(RESULTS.glob(f"{pattern}.json"))
-    ]
 
 
 def accuracy(name: str) -> str:
@@ -119,46 +105,6 @@ def _board(name: str) -> Leaderboard:
 def board(name: str) -> str:
     tables = as_markdown(*_board(name).laid_out()).partition("\n\n")[2].removesuffix("\n- Made by metashot.")
     return f"{tables}\n- From [`{name}.json`](../results/{name}.json).\n\n![The same figures as a plot]({name}.png)"
-
-
-def draw_curves(path: Path) -> None:
-    figure = Figure((8, 3.4), layout="constrained")
-    for axes, (task, name) in zip(figure.subplots(1, len(_CURVES)), _CURVES.items(), strict=True):
-        result = seeds(name)[0]
-        assert result.paper
-        steps, mean, ci95 = np.transpose(
-            [[v[key] for key in ("step", "accuracy", "ci95")] for v in result.training["validations"]]
-        )
-        tasks = steps * result.settings["batch_size"]
-        axes.axhline(result.paper["accuracy"], color="#d55e00", linestyle="--", label="the paper's test accuracy")
-        axes.plot(tasks, mean, "o-", color="#0072b2", markersize=3, label="our validation accuracy")
-        axes.fill_between(tasks, mean - ci95, mean + ci95, color="#0072b2", alpha=0.2, linewidth=0)
-        axes.errorbar(
-            1.06 * tasks[-1], result.accuracy, result.ci95, fmt="s", color="#009e73", label="our test accuracy"
-        )
-        after = ", after the 20-way run's" if result.training["started_from"] else ""
-        axes.set(xlabel=f"training tasks{after}", ylabel="accuracy (%)", xlim=(0, None))
-        axes.set_title(f"AML on Omniglot, {task} (short run)", fontsize=10)
-        axes.grid(alpha=0.3)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
-    figure.savefig(path, dpi=100)
-
-
-def draw_causes(path: Path) -> None:
-    rows = stored("benchmark-awgim_causes")["measured"][::-1]
-    names = [row["change"] for row in rows]
-    gain, ci95 = ([row[key] for row in rows] for key in ("over_centroid", "over_centroid_ci95"))
-    trained_on = [row["on_training_classes"] - row["centroid_on_training_classes"] for row in rows]
-    figure = Figure((8, 3.4), layout="constrained")
-    axes = figure.subplots()
-    axes.axvline(0, color="black", linewidth=1)
-    axes.errorbar(gain, names, xerr=ci95, fmt="o", color="#0072b2", markersize=4, label="on the validation classes")
-    axes.plot(trained_on, names, "s", color="#d55e00", markersize=4, label="on the classes that it trained on")
-    axes.set_xlabel("AWGIM's accuracy minus the centroid's, in points")
-    axes.set_title("One change at a time (short runs, stand-in features)", fontsize=10)
-    axes.grid(alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=2)
-    figure.savefig(path, dpi=100)
 
 
 def _with_table(page: str, table: str) -> str:
