@@ -17,7 +17,7 @@ _POINTS = (0, 1, -1, 2, -0.5, -2)  # where the polynomials are evaluated, beside
 _LARGEST_TILE = len(_POINTS) - 1
 # Outside these limits, the transforms cost more than they save.
 _LEAST_CHANNELS, _LEAST_POSITIONS = 64, 256
-_SIDE_TO_TEST, _SIDE_TO_TRAIN, _SIDE_TO_TRAIN_WITH_AVX512 = 16, 48, 24
+_SIDE_TO_TEST, _SIDE_TO_TRAIN, _SIDE_TO_TRAIN_WITH_AVX512 = 16, 48, 24  # with AVX-512, testing never gains
 
 
 class _Transforms(NamedTuple):
@@ -51,7 +51,7 @@ def _transforms(side: int) -> _Transforms:
 def _longest_side() -> int:
     if purpose.current() is Purpose.TRAINING:
         return _SIDE_TO_TRAIN_WITH_AVX512 if has_avx512() else _SIDE_TO_TRAIN
-    return _SIDE_TO_TEST if purpose.is_testing() else 0
+    return _SIDE_TO_TEST if purpose.is_testing() and not has_avx512() else 0
 
 
 def is_faster(x_shape: tf.TensorShape, kernel_shape: tf.TensorShape) -> bool:
