@@ -36,7 +36,7 @@ class TorchMetaSgd:
         for number in range(1, 5):
             block = f"network/convnet/block{number}"
             x = functional.conv2d(x, weights[f"{block}/kernel"], padding=1)
-            offset = weights[f"{block}/offset"]
+            offset = weights[f"{block}/offset"].to(x.dtype)  # under vmap, batch norm cannot mix precisions
             x = functional.batch_norm(x, None, None, torch.ones_like(offset), offset, training=True, eps=1e-3)
             x = functional.max_pool2d(x, 2).relu()  # the same as ReLU first, and cheaper
         gate = torch.sigmoid(x.mean((2, 3)) @ weights["network/gate/kernel"] + weights["network/gate/bias"])
