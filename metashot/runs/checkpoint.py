@@ -132,7 +132,7 @@ class Progress:
     validations: list[dict[str, float]] = field(default_factory=list)  # step, accuracy, ci95, …
     environments: list[dict[str, Any]] = field(default_factory=list)  # each machine and commit that trained it
     started_from: list[dict[str, Any]] = field(default_factory=list)  # the runs behind its first weights, oldest first
-    comparable_from: int = 0  # the validations before this one were on other tasks
+    comparable_from: int = 0  # the validations before this one were on other tasks, or their weights are gone
 
     @property
     def best(self) -> dict[str, float] | None:

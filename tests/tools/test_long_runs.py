@@ -6,6 +6,7 @@ import pytest
 
 import metashot
 from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS
+from metashot.runs.folder import open_trained
 from tests.helpers import ROOT, latest
 from tools.long_runs import stages
 from tools.long_runs.runs import LongRun, read_runs
@@ -62,3 +63,15 @@ def test_a_run_goes_on_from_a_stage_with_its_schedule_and_its_step_sizes(train_t
     assert staged.progress.core_hours > halfway.progress.core_hours
     moved, expected = (run.arrays[KERNEL] - halfway.arrays[KERNEL] for run in (staged, unbroken))
     assert np.linalg.norm(moved - expected) < 0.3 * np.linalg.norm(expected)
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_a_run_from_a_stage_has_the_weights_of_its_best_validation(train_toy, tmp_path):
+    halfway = latest(train_toy("first", steps=2, validate_every=2))
+    halfway.progress.validations[-1]["accuracy"] = 101.0  # no later one can beat it
+    halfway.save()
+    stages.pack(halfway.path, tmp_path / "stage.npz")
+    stages.unpack(tmp_path / "stage.npz", tmp_path / "second/checkpoints/latest.npz")
+    trained = open_trained(metashot.train(workdir=tmp_path / "second", steps=4))
+    assert trained.selection == "best on validation"
+    assert trained.checkpoint.progress.step == trained.progress.best["step"]

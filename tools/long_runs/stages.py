@@ -1,6 +1,6 @@
 """An unfinished run as a file that is small enough to commit, and the way back.
 
-It works on a checkpoint's arrays and leaves the record alone, since the run's pinned commit must read it again.
+It reads no checkpoint through metashot, since the run's pinned commit must be able to read the record again.
 """
 
 import json
@@ -49,7 +49,10 @@ def pack(checkpoint: Path, stage: Path) -> None:
 
 
 def unpack(stage: Path, checkpoint: Path) -> None:
-    """Writes a checkpoint from which training goes on, at the same step of the same schedule."""
+    """Writes a checkpoint from which training goes on, at the same step of the same schedule.
+
+    A stage lacks the weights of the best validation so far, so the best is chosen among those still to come.
+    """
     arrays = {}
     with np.load(stage) as archive:
         for name, array in archive.items():
@@ -60,4 +63,7 @@ def unpack(stage: Path, checkpoint: Path) -> None:
                 arrays[square] = array * (columns / max(columns.mean(), np.finfo(np.float32).tiny))
             elif not name.startswith(_COLUMNS):
                 arrays[name] = array.astype(np.float32) if array.dtype == np.float16 else array
+    record = read_record(stage)
+    record["progress"]["comparable_from"] = len(record["progress"]["validations"])
+    arrays["record"] = np.frombuffer(json.dumps(record).encode(), np.uint8)
     _write(checkpoint, arrays)

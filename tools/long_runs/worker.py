@@ -45,7 +45,7 @@ class Worker:
 
         if step(run.stage(self.results)) > step(latest):
             stages.unpack(run.stage(self.results), latest)
-            latest.with_name("best.npz").unlink(missing_ok=True)  # a later stage may have beaten it
+            latest.with_name("best.npz").unlink(missing_ok=True)  # it belongs to validations that no longer count
         if not latest.exists():
             return self._copy_at("HEAD")
         return self._copy_at(stages.read_record(latest)["progress"]["environments"][0]["commit"])
