@@ -5,31 +5,30 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from metashot.evaluation.caveats import marks, with_marks
 from tools.result_files import seeds, stored
 
-_CURVES = {"20-way 1-shot": "aml_omniglot_20way_1shot_cpu", "5-way 1-shot": "aml_omniglot_5way_1shot_cpu"}
 
-
-def draw_curves(path: Path) -> None:
-    figure = Figure((8, 3.4), layout="constrained")
-    for axes, (task, name) in zip(figure.subplots(1, len(_CURVES)), _CURVES.items(), strict=True):
-        result = seeds(name)[0]
-        assert result.paper
-        steps, mean, ci95 = np.transpose(
-            [[v[key] for key in ("step", "accuracy", "ci95")] for v in result.training["validations"]]
-        )
-        tasks = steps * result.settings["batch_size"]
-        axes.axhline(result.paper["accuracy"], color="#d55e00", linestyle="--", label="the paper's test accuracy")
-        axes.plot(tasks, mean, "o-", color="#0072b2", markersize=3, label="our validation accuracy")
-        axes.fill_between(tasks, mean - ci95, mean + ci95, color="#0072b2", alpha=0.2, linewidth=0)
-        axes.errorbar(
-            1.06 * tasks[-1], result.accuracy, result.ci95, fmt="s", color="#009e73", label="our test accuracy"
-        )
-        after = ", after the 20-way run's" if result.training["started_from"] else ""
-        axes.set(xlabel=f"training tasks{after}", ylabel="accuracy (%)", xlim=(0, None))
-        axes.set_title(f"AML on Omniglot, {task} (short run)", fontsize=10)
-        axes.grid(alpha=0.3)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+def draw_curve(name: str, title: str, path: Path) -> None:
+    """A run's validation against its core-hours, beside its scores on the test and the training classes."""
+    tested, fitted = seeds(name)[0], seeds(f"{name}-train")[0]
+    assert tested.paper
+    steps, mean, ci95 = np.transpose(
+        [[one[key] for key in ("step", "accuracy", "ci95")] for one in tested.training["validations"]]
+    )
+    hours = steps / steps[-1] * tested.training["core_hours"]  # a run records only their sum
+    figure = Figure((8, 3.8), layout="constrained")
+    axes = figure.subplots()
+    axes.axhline(tested.paper["accuracy"], color="#d55e00", linestyle="--", label="the paper's test classes")
+    axes.plot(hours, mean, "o-", color="#0072b2", markersize=3, label="our validation classes")
+    axes.fill_between(hours, mean - ci95, mean + ci95, color="#0072b2", alpha=0.2, linewidth=0)
+    beyond = 1.03 * hours[-1]
+    axes.plot(beyond, fitted.accuracy, "^", color="#555555", label="our training classes")
+    axes.errorbar(beyond, tested.accuracy, tested.ci95_classes, fmt="s", color="#009e73", label="our test classes")
+    axes.set(xlabel="core-hours", ylabel="accuracy (%)", xlim=(0, None))
+    axes.set_title(with_marks(title, marks([tested])), fontsize=10)
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside lower center", ncols=4, fontsize=8)
     figure.savefig(path, dpi=100)
 
 

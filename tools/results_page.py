@@ -15,8 +15,10 @@ from metashot.evaluation.seeds import difference_over_seeds, paired_difference
 from metashot.experiments.formats import as_markdown
 from metashot.experiments.leaderboard import Leaderboard
 from metashot.experiments.tables import accuracy_of, core_hours
+from metashot.presets.catalogue import PRESETS, role_of
+from metashot.presets.settings import Settings
 from tools.result_files import ROOT, seeds, stored
-from tools.result_plots import draw_causes, draw_curves
+from tools.result_plots import draw_causes, draw_curve
 
 DOCS = ROOT / "docs"
 BOARDS = ("leaderboard-mini", "leaderboard-domains")
@@ -45,6 +47,18 @@ def training_tasks(name: str) -> str:
     earlier = sum(run.get("tasks", 0) for run in result.training.get("started_from", []))
     own = f"{result.steps_trained * result.settings['batch_size']:,}"
     return f"{earlier:,} + {own}" if earlier else own
+
+
+def share_of_budget(name: str) -> float:
+    """The images that its steps took, over those of its paper's steps. A step's time follows its images."""
+    result = seeds(name)[0]
+    ours, papers = PRESETS[result.preset], PRESETS[role_of(result.preset).full_budget]
+
+    def images_a_step(settings: Settings) -> int:
+        way, shot, query = settings.training_shape
+        return settings.batch_size * way * (shot + query)
+
+    return result.steps_trained * images_a_step(ours) / (papers.steps * images_a_step(papers))
 
 
 def _baseline(result: Result) -> Result:
@@ -120,7 +134,7 @@ def pages() -> dict[Path, str]:
         keep_trailing_newline=True,
         trim_blocks=True,
     )
-    of_figures = accuracy, published, reached, training_tasks, run_row, difference, paired, claim
+    of_figures = accuracy, published, reached, training_tasks, share_of_budget, run_row, difference, paired, claim
     known: dict[str, Any] = {helper.__name__: helper for helper in (stored, seeds, board, machine, *of_figures)}
 
     def rendered(name: str) -> str:
@@ -137,5 +151,5 @@ if __name__ == "__main__":
         path.write_text(text)
     for name in BOARDS:
         (DOCS / f"{name}.png").write_bytes(_board(name).as_png())
-    draw_curves(DOCS / "aml_omniglot.png")
+    draw_curve("aml_omniglot_20way_1shot_long_cpu", "AML on Omniglot, 20-way 1-shot", DOCS / "aml_omniglot.png")
     draw_causes(DOCS / "awgim_causes.png")
