@@ -24,7 +24,7 @@ JSON = flags.DEFINE_string("json", None, "Write the figures here.")
 _CHECKOUT = Path(__file__).resolve().parents[1]
 _IMPORT = "importing TensorFlow and Keras"
 _IMPORTS = "import tensorflow, keras"
-_AML = "evaluate --ckpt=trained://aml_omniglot_5way_1shot"
+_AML = "evaluate --ckpt=aml"
 _PROTONET = "evaluate --ckpt=protonet"
 _CENTROID = "evaluate --method=centroid --backbone=trained://conv4_mini --dataset=cifar_fs"
 _PREDICT = "predict --support=support --query=query"
@@ -74,6 +74,8 @@ def _prepare(folder: Path) -> None:
             shutil.copy(tile, folder / name / tile.parent.name)
     changes = "--set=dataset=cifar_fs --set=image_size=32 --set=validation_tasks=2"
     _run(f"train --config=protonet_mini_1shot --steps=1 --workdir=protonet {changes}", folder)
+    # The limits are for the network with plain pooling, and the shipped one pads.
+    _run("train --config=aml_omniglot_5way_1shot_cpu --steps=1 --workdir=aml --set=validation_tasks=2", folder)
     for line in (_PROTONET, _CENTROID, _PREDICT):
         _run(line, folder)
 
