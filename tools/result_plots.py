@@ -3,32 +3,38 @@
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from metashot.evaluation.caveats import marks, with_marks
 from tools.result_files import seeds, stored
 
 
-def draw_curve(name: str, title: str, path: Path) -> None:
-    """A run's validation against its core-hours, beside its scores on the test and the training classes."""
+def _draw_curve(axes: Axes, title: str, name: str) -> None:
     tested, fitted = seeds(name)[0], seeds(f"{name}-train")[0]
     assert tested.paper
     steps, mean, ci95 = np.transpose(
         [[one[key] for key in ("step", "accuracy", "ci95")] for one in tested.training["validations"]]
     )
     hours = steps / steps[-1] * tested.training["core_hours"]  # a run records only their sum
-    figure = Figure((8, 3.8), layout="constrained")
-    axes = figure.subplots()
     axes.axhline(tested.paper["accuracy"], color="#d55e00", linestyle="--", label="the paper's test classes")
     axes.plot(hours, mean, "o-", color="#0072b2", markersize=3, label="our validation classes")
     axes.fill_between(hours, mean - ci95, mean + ci95, color="#0072b2", alpha=0.2, linewidth=0)
-    beyond = 1.03 * hours[-1]
+    beyond = 1.06 * hours[-1]
     axes.plot(beyond, fitted.accuracy, "^", color="#555555", label="our training classes")
     axes.errorbar(beyond, tested.accuracy, tested.ci95_classes, fmt="s", color="#009e73", label="our test classes")
-    axes.set(xlabel="core-hours", ylabel="accuracy (%)", xlim=(0, None))
+    label = "core-hours, after the run that it started from" if tested.training.get("started_from") else "core-hours"
+    axes.set(xlabel=label, ylabel="accuracy (%)", xlim=(0, None))
     axes.set_title(with_marks(title, marks([tested])), fontsize=10)
     axes.grid(alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=4, fontsize=8)
+
+
+def draw_curves(runs: dict[str, str], path: Path) -> None:
+    """For each of four titles, a run's validation against its core-hours, and its test and training classes' scores."""
+    figure = Figure((9, 6.4), layout="constrained")
+    for axes, (title, name) in zip(figure.subplots(2, 2).flat, runs.items(), strict=True):
+        _draw_curve(axes, title, name)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, fontsize=9)
     figure.savefig(path, dpi=100)
 
 

@@ -18,16 +18,25 @@ from metashot.experiments.tables import accuracy_of, core_hours
 from metashot.presets.catalogue import PRESETS, role_of
 from metashot.presets.settings import Settings
 from tools.result_files import ROOT, seeds, stored
-from tools.result_plots import draw_causes, draw_curve
+from tools.result_plots import draw_causes, draw_curves
 
 DOCS = ROOT / "docs"
 BOARDS = ("leaderboard-mini", "leaderboard-domains")
+OMNIGLOT = {
+    f"{way}-way {shot}-shot": f"aml_omniglot_{way}way_{shot}shot_long_cpu" for way in (5, 20) for shot in (1, 5)
+}
 _LEAST_SEEDS = 3
 
 
 def accuracy(name: str) -> str:
     ours = accuracy_of(seeds(name))
     return with_marks(f"{ours.value:.2f} ± {ours.ci95:.2f}", ours.marks)
+
+
+def over_classes(name: str) -> str:
+    """With three decimals, since a published figure may lie within a hundredth of the interval's end."""
+    result = seeds(name)[0]
+    return with_marks(f"{result.accuracy:.3f} ± {result.ci95_classes:.3f}", marks([result]))
 
 
 def published(name: str) -> str:
@@ -134,11 +143,12 @@ def pages() -> dict[Path, str]:
         keep_trailing_newline=True,
         trim_blocks=True,
     )
-    of_figures = accuracy, published, reached, training_tasks, share_of_budget, run_row, difference, paired, claim
-    known: dict[str, Any] = {helper.__name__: helper for helper in (stored, seeds, board, machine, *of_figures)}
+    of_one_run = accuracy, over_classes, published, reached, training_tasks, share_of_budget, run_row
+    helpers = stored, seeds, board, machine, difference, paired, claim, *of_one_run
+    known: dict[str, Any] = {helper.__name__: helper for helper in helpers}
 
     def rendered(name: str) -> str:
-        return templates.get_template(f"{name}.md.jinja").render(known)
+        return templates.get_template(f"{name}.md.jinja").render(known, omniglot=OMNIGLOT)
 
     made = {DOCS / f"{name}.md": rendered(name) for name in ("results", "leaderboard", "performance")}
     for page, tables in {ROOT / "README.md": ["headline"], DOCS / "fidelity.md": ["readings", "trials"]}.items():
@@ -151,5 +161,5 @@ if __name__ == "__main__":
         path.write_text(text)
     for name in BOARDS:
         (DOCS / f"{name}.png").write_bytes(_board(name).as_png())
-    draw_curve("aml_omniglot_20way_1shot_long_cpu", "AML on Omniglot, 20-way 1-shot", DOCS / "aml_omniglot.png")
+    draw_curves(OMNIGLOT, DOCS / "aml_omniglot.png")
     draw_causes(DOCS / "awgim_causes.png")
