@@ -16,6 +16,7 @@ from metashot.data.images.decoding import Picture, PixelFormat, decode
 from metashot.methods.catalogue import build_learner
 from metashot.presets.catalogue import PRESETS
 from metashot.runs.folder import SHIPPED, SHIPPED_FOLDER, open_trained, shipped_names
+from metashot.runs.restoring import stored_backbone
 from metashot.training.warm_start import warm_start
 from tests.helpers import ROOT
 
@@ -41,6 +42,15 @@ def test_a_preset_has_the_network_of_the_model_that_it_starts_from(name):
     earlier = open_trained(settings.start_from).checkpoint.run
     learner = build_learner(settings, tuple(earlier.data["row_shape"]))
     assert warm_start(replace(earlier, settings=settings), learner)[-1]["preset"] == earlier.preset
+
+
+def test_a_run_on_a_meta_trained_one_says_so_if_its_copy_of_the_backbone_is_gone(tmp_path):
+    trained = open_trained("trained://raml_mini_1shot")
+    run = trained.checkpoint.run
+    run = replace(run, settings=replace(run.settings, backbone="trained://aml_mini_1shot"))
+    moved = replace(trained.checkpoint, run=run, path=tmp_path / "checkpoints/best.npz")
+    with pytest.raises(metashot.UserError, match=r"its backbone\.npz is missing"):
+        stored_backbone(trained._replace(checkpoint=moved))
 
 
 def test_they_hold_only_weights_and_are_small():

@@ -32,14 +32,20 @@ def pixels_of(run: Run) -> PixelFormat:
     return PixelFormat(size, channels, run.settings.source.inverted)
 
 
+def _shipped_pretraining(name: str) -> Trained | None:
+    """Only such a model is a whole backbone by itself, so that the shipped models on it need no copy."""
+    shipped = open_trained(name) if name.startswith(SHIPPED) else None
+    return shipped if shipped and isinstance(shipped.checkpoint.run.settings, PretrainSettings) else None
+
+
 def stored_backbone(trained: Trained) -> Backbone | None:
     """The pre-trained one that the run stands on or started from; or that of the features which it was given."""
     run, path = trained.checkpoint.run, trained.folder / BACKBONE_FILE
     named, stated = getattr(run.settings, "backbone", ""), run.data.get("backbone")
     if path.is_file() and (stated or not run.settings.source.holds_images):
         backbone = Backbone.load(path)
-    elif named.startswith(SHIPPED):
-        backbone = _pretrained(open_trained(named)).at_size(run.settings.image_size)
+    elif shipped := _shipped_pretraining(named):
+        backbone = _pretrained(shipped).at_size(run.settings.image_size)
     elif stated:
         raise UserError(f"{trained.checkpoint.path}: its {BACKBONE_FILE} is missing. Put that back in the run folder.")
     else:
