@@ -76,9 +76,7 @@ class MetaTraining(Job):
         """The nearest centroid's accuracy on the validation tasks, from the rows that the learner is given."""
         centroid = baseline()
         centroid.calibrate(self._train)
-        (way, _, query), tasks = self._validation.shape, self.settings.validation_tasks
-        right = sum(scores.right.sum() for scores, _ in Evaluator(centroid, self._validation, tasks).batches())
-        return 100 * float(right) / (tasks * way * query)
+        return float(np.mean(list(Evaluator(centroid, self._validation, self.settings.validation_tasks))))
 
     def start_from_another_run(self, run: Run) -> list[dict[str, Any]]:
         return warm_start(run, self.learner) if self.settings.start_from else []
