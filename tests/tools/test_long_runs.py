@@ -25,6 +25,14 @@ def test_each_run_is_a_preset_and_waits_only_for_earlier_ones():
         assert "test" not in run.splits or run.tasks >= 2_000
 
 
+def test_further_seeds_are_scored_on_the_first_split_alone(tmp_path):
+    (listed := tmp_path / "runs.toml").write_text(
+        '[[run]]\npreset = "a"\nseeds = 2\nsplits = ["test", "train"]\ntasks = 2'
+    )
+    files = [path.name for run in read_runs(listed) for path in run.scorings(tmp_path)]
+    assert files == ["a.json", "a-train.json", "a-seed1.json"]
+
+
 def test_only_the_unfinished_runs_keep_their_weights():
     results, runs = ROOT / "results", read_runs()
     needed = {run.stage(results) for run in runs if run.needs_its_weights(runs, results)}

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 LISTED = Path(__file__).with_name("runs.toml")
@@ -54,5 +54,6 @@ def read_runs(path: Path = LISTED) -> list[LongRun]:
     runs = []
     for listed in tomllib.loads(path.read_text("utf-8"))["run"]:
         seeds = listed.pop("seeds", 1)
-        runs += [LongRun(seed=seed, **listed) for seed in range(seeds)]
+        first = LongRun(seed=0, **listed)
+        runs += [first, *(replace(first, seed=seed, splits=first.splits[:1]) for seed in range(1, seeds))]
     return runs
