@@ -13,13 +13,16 @@ from PIL import Image
 import metashot
 from metashot.data.benchmarks import standard_classes
 from metashot.data.images.decoding import Picture, PixelFormat, decode
+from metashot.data.labelled import SPLITS
 from metashot.methods.catalogue import build_learner
 from metashot.presets.catalogue import PRESETS
 from metashot.runs.folder import SHIPPED, SHIPPED_FOLDER, open_trained, shipped_names
 from metashot.runs.restoring import stored_backbone
 from metashot.training.warm_start import warm_start
+from tests.data.images.samples import write_classes
 from tests.helpers import ROOT
 
+REPRESENTATION = "trained://resnet_imagenet900"
 STARTING_FROM_ONE = [name for name, settings in PRESETS.items() if settings.start_from.startswith(SHIPPED)]
 
 
@@ -34,6 +37,27 @@ def test_no_test_class_was_in_its_training_nor_in_that_of_a_run_that_it_started_
     for earlier in trained.progress.started_from:
         for split in ("train", "val"):
             assert earlier["fingerprints"][split] == run.data["splits"][split]["fingerprint"]
+    if backbone := stored_backbone(trained):
+        assert set(tested).isdisjoint(backbone.history.trained_on)
+
+
+def test_the_representation_saw_900_classes_and_none_of_miniimagenets():
+    run = open_trained(REPRESENTATION).checkpoint.run
+    of_mini = {name for split in SPLITS for name in standard_classes("miniImageNet", split)}
+    assert (len(run.seen.classes), len(of_mini), of_mini.isdisjoint(run.seen.classes)) == (900, 100, True)
+    assert run.classes("val") == sorted(standard_classes("miniImageNet", "val"))
+
+
+@pytest.mark.usefixtures("eagerly")
+@pytest.mark.parametrize(("benchmark", "leaks"), [("miniImageNet", []), ("tieredImageNet", ["leak"])])
+def test_the_representations_figures_leak_on_tieredimagenet_alone(benchmark, leaks, tmp_path):
+    for split in SPLITS:
+        write_classes(tmp_path / benchmark / split, standard_classes(benchmark, split)[:5], count=2)
+    dataset = benchmark.removesuffix("ImageNet")
+    result = metashot.evaluate(
+        method="centroid", backbone=REPRESENTATION, dataset=dataset, data_dir=tmp_path, tasks=2, query=1
+    )
+    assert [kind for kind in result["caveat_kinds"] if "leak" in kind] == leaks
 
 
 @pytest.mark.parametrize("name", STARTING_FROM_ONE)

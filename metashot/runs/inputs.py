@@ -142,7 +142,7 @@ def load_inputs(
         if settings.source.holds_images and not settings.backbone:
             raise UserError(
                 f"{settings.method} needs a backbone to turn images into features. Add --set=backbone=NAME, where "
-                "NAME is trained://conv4_mini for a small one; hf://timm/resnet50.a1_in1k for a public one, which has "
+                "NAME is trained://resnet_imagenet900 for ours; hf://timm/resnet50.a1_in1k for a public one, which has "
                 "seen ImageNet; or a run such as that of `pretrain_representation.py --config=resnet50_imagenet900`."
             )
         if not backbone and (settings.is_pretrained or (settings.backbone and not settings.trains_backbone)):
