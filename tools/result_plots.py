@@ -1,6 +1,8 @@
 """The plots of the page of results."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,20 +11,30 @@ from matplotlib.figure import Figure
 from metashot.evaluation.caveats import marks, with_marks
 from tools.result_files import seeds, stored
 
+_BEYOND = 1.06  # where the final scores stand, as a share of the run's hours
+
+
+def _hours(training: Mapping[str, Any]) -> np.ndarray:
+    """At each validation. A run records only their sum."""
+    steps = np.array([one["step"] for one in training["validations"]])
+    return steps / steps[-1] * training["core_hours"]
+
+
+def _draw_validations(axes: Axes, training: Mapping[str, Any]) -> None:
+    mean, ci95 = np.transpose([[one["accuracy"], one["ci95"]] for one in training["validations"]])
+    axes.plot(_hours(training), mean, "o-", color="#0072b2", markersize=3, label="our validation classes")
+    axes.fill_between(_hours(training), mean - ci95, mean + ci95, color="#0072b2", alpha=0.2, linewidth=0)
+
 
 def _draw_curve(axes: Axes, title: str, name: str) -> None:
     tested, fitted = seeds(name)[0], seeds(f"{name}-train")[0]
     assert tested.paper
-    steps, mean, ci95 = np.transpose(
-        [[one[key] for key in ("step", "accuracy", "ci95")] for one in tested.training["validations"]]
-    )
-    hours = steps / steps[-1] * tested.training["core_hours"]  # a run records only their sum
     axes.axhline(tested.paper["accuracy"], color="#d55e00", linestyle="--", label="the paper's test classes")
-    axes.plot(hours, mean, "o-", color="#0072b2", markersize=3, label="our validation classes")
-    axes.fill_between(hours, mean - ci95, mean + ci95, color="#0072b2", alpha=0.2, linewidth=0)
-    beyond = 1.06 * hours[-1]
+    _draw_validations(axes, tested.training)
+    beyond = _BEYOND * tested.training["core_hours"]
+    interval = tested.ci95_classes if tested.settings["class_split"] == "random" else tested.ci95
     axes.plot(beyond, fitted.accuracy, "^", color="#555555", label="our training classes")
-    axes.errorbar(beyond, tested.accuracy, tested.ci95_classes, fmt="s", color="#009e73", label="our test classes")
+    axes.errorbar(beyond, tested.accuracy, interval, fmt="s", color="#009e73", label="our test classes")
     label = "core-hours, after the run that it started from" if tested.training.get("started_from") else "core-hours"
     axes.set(xlabel=label, ylabel="accuracy (%)", xlim=(0, None))
     axes.set_title(with_marks(title, marks([tested])), fontsize=10)
@@ -35,6 +47,29 @@ def draw_curves(runs: dict[str, str], path: Path) -> None:
     for axes, (title, name) in zip(figure.subplots(2, 2).flat, runs.items(), strict=True):
         _draw_curve(axes, title, name)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, fontsize=9)
+    figure.savefig(path, dpi=100)
+
+
+def draw_representation(path: Path) -> None:
+    """Its centroids on miniImageNet as it trains, and its top-1 on the classes that it trains on."""
+    tested, papers = seeds("resnet_imagenet900")[0], seeds("raml_mini_1shot_resnet_cpu")[0].paper
+    training = tested.backbone_training
+    assert training
+    assert papers
+    figure = Figure((9, 3.8), layout="constrained")
+    new, own = figure.subplots(1, 2)
+    new.axhline(papers["accuracy"], color="#d55e00", linestyle="--", label="RAML's paper, test classes")
+    _draw_validations(new, training)
+    beyond = _BEYOND * training["core_hours"]
+    new.errorbar(beyond, tested.accuracy, tested.ci95, fmt="s", color="#009e73", label="our test classes")
+    new.set_title(with_marks("Centroids on miniImageNet, 1-shot", marks([tested])), fontsize=10)
+    new.legend(loc="lower right", fontsize=9)
+    top1 = [one["held_out_top1"] for one in training["validations"]]
+    own.plot(_hours(training), top1, "^-", color="#555555", markersize=4)
+    own.set_title("Top-1 on held-out images of its 900 classes", fontsize=10)
+    for axes in (new, own):
+        axes.set(xlabel="core-hours", ylabel="accuracy (%)", xlim=(0, None))
+        axes.grid(alpha=0.3)
     figure.savefig(path, dpi=100)
 
 

@@ -18,7 +18,7 @@ from metashot.experiments.tables import accuracy_of, core_hours
 from metashot.presets.catalogue import PRESETS, role_of
 from metashot.presets.settings import Settings
 from tools.result_files import ROOT, seeds, stored
-from tools.result_plots import draw_causes, draw_curves
+from tools.result_plots import draw_causes, draw_curves, draw_representation
 
 DOCS = ROOT / "docs"
 BOARDS = ("leaderboard-mini", "leaderboard-domains")
@@ -26,6 +26,18 @@ OMNIGLOT = {
     f"{way}-way {shot}-shot": f"aml_omniglot_{way}way_{shot}shot_long_cpu" for way in (5, 20) for shot in (1, 5)
 }
 _LEAST_SEEDS = 3
+
+
+def _on_the_representation(methods: dict[str, str]) -> dict[str, str]:
+    return {
+        f"{title}, {shot}-shot": f"{method}_mini_{shot}shot_resnet_cpu"
+        for title, method in methods.items()
+        for shot in (1, 5)
+    }
+
+
+RAML = _on_the_representation({"RAML": "raml", "RAML(MAML)": "raml_maml"})
+AWGIM = _on_the_representation({"AWGIM": "awgim", "LEO": "leo"})
 
 
 def accuracy(name: str) -> str:
@@ -46,7 +58,9 @@ def published(name: str) -> str:
 
 
 def reached(name: str) -> str:
-    paper = compare_with_paper(seeds(name)[0])
+    """By the figure that the page shows, which is the mean over its seeds."""
+    ours = accuracy_of(seeds(name))
+    paper = compare_with_paper(replace(seeds(name)[0], accuracy=ours.value, ci95=ours.ci95))
     return {True: "yes", False: "no", None: ""}[paper["reached"] if paper else None]
 
 
@@ -76,6 +90,11 @@ def _baseline(result: Result) -> Result:
 
 def over_centroid(results: list[Result]) -> tuple[float, float]:
     return paired_difference(results, [_baseline(results[0])])
+
+
+def centroid(name: str) -> str:
+    """On the same tasks and features."""
+    return f"{seeds(name)[0].baseline['accuracy']:.2f}"
 
 
 def machine(hardware: str) -> str:
@@ -143,12 +162,12 @@ def pages() -> dict[Path, str]:
         keep_trailing_newline=True,
         trim_blocks=True,
     )
-    of_one_run = accuracy, over_classes, published, reached, training_tasks, share_of_budget, run_row
+    of_one_run = accuracy, over_classes, published, reached, training_tasks, share_of_budget, centroid, run_row
     helpers = stored, seeds, board, machine, difference, paired, claim, *of_one_run
     known: dict[str, Any] = {helper.__name__: helper for helper in helpers}
 
     def rendered(name: str) -> str:
-        return templates.get_template(f"{name}.md.jinja").render(known, omniglot=OMNIGLOT)
+        return templates.get_template(f"{name}.md.jinja").render(known, omniglot=OMNIGLOT, raml=RAML, awgim=AWGIM)
 
     made = {DOCS / f"{name}.md": rendered(name) for name in ("results", "leaderboard", "performance")}
     for page, tables in {ROOT / "README.md": ["headline"], DOCS / "fidelity.md": ["readings", "trials"]}.items():
@@ -162,4 +181,7 @@ if __name__ == "__main__":
     for name in BOARDS:
         (DOCS / f"{name}.png").write_bytes(_board(name).as_png())
     draw_curves(OMNIGLOT, DOCS / "aml_omniglot.png")
+    draw_curves(RAML, DOCS / "raml_mini.png")
+    draw_curves(AWGIM, DOCS / "awgim_mini.png")
+    draw_representation(DOCS / "representation.png")
     draw_causes(DOCS / "awgim_causes.png")
