@@ -37,6 +37,7 @@ def _draw_curve(axes: Axes, title: str, name: str) -> None:
     axes.errorbar(beyond, tested.accuracy, interval, fmt="s", color="#009e73", label="our test classes")
     label = "core-hours, after the run that it started from" if tested.training.get("started_from") else "core-hours"
     axes.set(xlabel=label, ylabel="accuracy (%)", xlim=(0, None))
+    axes.locator_params(axis="x", nbins=5)  # a run of minutes has long labels
     axes.set_title(with_marks(title, marks([tested])), fontsize=10)
     axes.grid(alpha=0.3)
 
