@@ -14,12 +14,14 @@ from metashot.models.backbones.convnet import ConvNet
 from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.folder import RunFolder, open_trained
 from metashot.training.evaluator import Evaluator
+from metashot.training.meta_training import MetaTraining
 from metashot.utils.errors import Interrupted
 from tests.helpers import TINY, ToyLearner, assert_same_run, latest, write_features
 
 
 def script_validation(monkeypatch, *accuracies):
     scores = iter(accuracies)
+    monkeypatch.setattr(MetaTraining, "_baseline", 0.0)  # it would take one of the scores
     monkeypatch.setattr(Evaluator, "__iter__", lambda _: iter([next(scores)] * 2))
 
 
