@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from metashot.evaluation.caveats import marks, with_marks
+from metashot.evaluation.papers import fair_interval
 from tools.result_files import seeds, stored
 
 _BEYOND = 1.06  # where the final scores stand, as a share of the run's hours
@@ -32,9 +33,8 @@ def _draw_curve(axes: Axes, title: str, name: str) -> None:
     axes.axhline(tested.paper["accuracy"], color="#d55e00", linestyle="--", label="the paper's test classes")
     _draw_validations(axes, tested.training)
     beyond = _BEYOND * tested.training["core_hours"]
-    interval = tested.ci95_classes if tested.settings["class_split"] == "random" else tested.ci95
     axes.plot(beyond, fitted.accuracy, "^", color="#555555", label="our training classes")
-    axes.errorbar(beyond, tested.accuracy, interval, fmt="s", color="#009e73", label="our test classes")
+    axes.errorbar(beyond, tested.accuracy, fair_interval(tested), fmt="s", color="#009e73", label="our test classes")
     label = "core-hours, after the run that it started from" if tested.training.get("started_from") else "core-hours"
     axes.set(xlabel=label, ylabel="accuracy (%)", xlim=(0, None))
     axes.locator_params(axis="x", nbins=5)  # a run of minutes has long labels

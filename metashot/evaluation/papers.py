@@ -117,17 +117,19 @@ def _tested_otherwise(result: Result, theirs: Settings) -> list[str]:
     return [*reasons, "tested on the tasks of a file"] if result.episodes else reasons
 
 
-def _is_reached(result: Result, cell: Cell, theirs: Settings) -> bool | None:
-    """Whether the paper's figure lies inside our interval, or below it. None where the test is not the paper's.
+def fair_interval(result: Result) -> float:
+    """Where a paper drew its test classes at random, and so cannot share ours, the interval allows for that draw."""
+    over_classes = result.ci95_classes if result.settings["class_split"] == "random" else None
+    return over_classes or result.ci95
 
-    Where the paper drew its test classes at random, and so cannot share ours, the interval allows for that draw.
-    """
+
+def _is_reached(result: Result, cell: Cell, theirs: Settings) -> bool | None:
+    """Whether the paper's figure lies inside our interval, or below it. None where the test is not the paper's."""
     if _tested_otherwise(result, theirs) or any(one.kind in _UNFAIR for one in result.caveats):
         return None
     if result.settings["class_split"] != theirs.class_split or not cell.papers_value:
         return None
-    interval = result.ci95_classes if theirs.class_split == "random" else None
-    return cell.papers_value <= result.accuracy + (interval or result.ci95)
+    return cell.papers_value <= result.accuracy + fair_interval(result)
 
 
 def compare_with_paper(result: Result) -> dict[str, Any] | None:
