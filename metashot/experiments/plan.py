@@ -91,11 +91,10 @@ def plan(experiment: Experiment, request: Request) -> list[tuple[Cell, list[Job]
     on_a_cpu, planned = request.budget == "cpu", []
     for cell, preset in cells:
         chosen = role_of(preset).on_a_cpu if on_a_cpu else preset
-        if PRESETS[preset].is_baseline:
-            planned.append((cell, [_job(experiment, cell, preset, 0, request)]))
-        elif chosen:
-            planned.append((cell, [_job(experiment, cell, chosen, seed, request) for seed in range(request.seeds)]))
-    if on_a_cpu and not any(role_of(preset).on_a_cpu for _, preset in cells):
+        if chosen:
+            seeds = range(1 if PRESETS[chosen].is_baseline else request.seeds)
+            planned.append((cell, [_job(experiment, cell, chosen, seed, request) for seed in seeds]))
+    if not planned:
         raise UserError(
             f"--budget=cpu: no row of {experiment.name} has a preset for a CPU. Use --steps for a short run."
         )

@@ -7,8 +7,9 @@ import pytest
 from PIL import Image
 
 from metashot.cli.main import main
-from metashot.evaluation.papers import experiments
+from metashot.evaluation.papers import experiment, experiments
 from metashot.experiments import analyses, runner, worker
+from metashot.experiments.plan import Request, plan
 from metashot.methods.catalogue import METHODS
 from tests.helpers import TINY, ToyLearner, as_flags, latest, random_backbone, write_features
 
@@ -161,3 +162,11 @@ def test_omniglots_tables_draw_their_split_and_a_cpus_budget_has_its_own_presets
     assert "_cpu" not in paper
     assert "--config=aml_omniglot_20way_1shot_cpu" in cpu
     assert "has a preset for a CPU" in refused("reproduce", "awgim_table2", "--budget=cpu")
+
+
+def test_on_a_cpus_budget_the_baselines_stand_on_the_methods_backbone(tmp_path):
+    planned = plan(experiment("awgim_table1"), Request(tmp_path, budget="cpu"))
+    backbones = {cell.label: jobs[0].training.settings.backbone for cell, jobs in planned}
+    assert backbones == dict.fromkeys(
+        ["LEO", "AWGIM", "Nearest centroid", "Logistic regression"], "trained://resnet_imagenet900"
+    )
