@@ -79,7 +79,7 @@ def _of_the_run(subject: "Subject", split: str) -> list[Caveat]:
         if not leaks and not run.seen.images and subject.tested.source.needs_data_dir:
             leaks = [Caveat(Kind.MAY_LEAK, "whether the model saw these images is unknown: its run did not record any")]
         caveats += leaks
-    if subject.is_own_data and split == "val" and subject.trained.selection == "best on validation":
+    if subject.is_own_data and split == "val" and subject.trained.is_best_on_validation:
         caveats.append(Caveat(Kind.CHOSEN_ON_SCORED, "its checkpoint was chosen on the val classes"))
     return caveats
 
@@ -87,7 +87,7 @@ def _of_the_run(subject: "Subject", split: str) -> list[Caveat]:
 def _chose_its_checkpoint(trained: "Trained", files: Dataset, split: str) -> bool:
     validated_on = trained.checkpoint.run.data["splits"].get("val", {}).get("fingerprint")
     is_same = validated_on == files.provenance()["splits"].get(split, {}).get("fingerprint", "")
-    return is_same and trained.selection == "best on validation"
+    return is_same and trained.is_best_on_validation
 
 
 def caveats_of(subject: "Subject", asked: Evaluation) -> list[Caveat]:

@@ -45,6 +45,16 @@ def _of_run(name: str, data_dir: DataDir) -> Backbone:
     raise UserError(why_no_pixels(trained.checkpoint.run))
 
 
+def run_behind(name: Any) -> Trained | None:
+    """The run or shipped model that a backbone is taken from, where its name is one."""
+    if not isinstance(name, str | Path):
+        return None
+    path = Path(name).expanduser()
+    is_checkpoint = path.suffix == ".npz" and path.is_file() and not Backbone.is_stored_in(path)
+    is_run = str(name).startswith(SHIPPED) or RunFolder(path).has_begun or is_checkpoint
+    return open_trained(name, flag="backbone") if is_run else None
+
+
 def backbone_for(name: Any, settings: RunSettings, data_dir: DataDir) -> Backbone:
     """At the size of image that the settings ask for."""
     backbone = open_backbone(name, settings.source.pixels(settings.image_size), data_dir)

@@ -107,6 +107,13 @@ class Trained(NamedTuple):
     def folder(self) -> Path:
         return self.checkpoint.path.absolute().parent.parent
 
+    @property
+    def is_best_on_validation(self) -> bool:
+        """Whether it was found in its run folder, or named as a file."""
+        if self.selection == "named" and self.progress.best and "val" not in self.checkpoint.run.trained_on:
+            return self.progress.best["step"] == self.progress.step
+        return self.selection == "best on validation"
+
 
 def open_trained(path: PathLike, flag: str = "--ckpt", scored: bool = False) -> Trained:
     """`scored` refuses a run that has no learner."""

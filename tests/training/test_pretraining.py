@@ -86,10 +86,13 @@ def test_the_backbone_gives_the_features_that_validation_scored_on_another_data_
     changes = {"filters": 2, "crop_size": 32, "validation_tasks": 20, **shape}
     places = {"workdir": tmp_path / "run", "data_dir": tmp_path / "data"}
     run = metashot.pretrain("resnet_trial_plain_cpu", **places, steps=2, batch_size=4, settings=changes)
-    result = metashot.evaluate(run, method="centroid", dataset="mini", split="val", tasks=20)
-    assert result["backbone_training"]["validations"] == latest(run).progress.validations
-    assert "chosen_on_scored" in result["caveat_kinds"]
-    assert "leak" not in result["caveat_kinds"]
+    scored = {"method": "centroid", "dataset": "mini", "data_dir": tmp_path / "data", "tasks": 20, **shape}
+    for named in ({"ckpt": run}, {"backbone": run}, {"backbone": run / "checkpoints/best.npz"}):
+        result = metashot.evaluate(**named, **scored, split="val")
+        assert result["backbone_training"]["validations"] == latest(run).progress.validations
+        assert "chosen_on_scored" in result["caveat_kinds"]
+        assert "leak" not in result["caveat_kinds"]
+    assert "chosen_on_scored" not in metashot.evaluate(backbone=run, **scored)["caveat_kinds"]
 
     backbone, train = open_backbone(run), load_dataset("imagenet900", tmp_path / "data").split("train")
     assert not [name for name in backbone.weights if name.startswith("head")]
