@@ -193,7 +193,8 @@ class Benchmark:
             raise UserError(f"Nothing could be scored. {last}")
         trained = {row: seeds[0] for (row, _), seeds in results.items() if seeds[0].steps_trained}
         for row, result in trained.items():
-            notes.append(f"{row}: {result.steps_trained:,} steps of {result.settings['batch_size']} tasks.")
+            if not result.short_run:  # whose caveat gives its budget
+                notes.append(f"{row}: {result.steps_trained:,} steps of {result.settings['batch_size']} tasks.")
         if self.tune:
             notes.append("The heads' settings were chosen on the validation classes.")
         board = Leaderboard(results, notes)
