@@ -60,10 +60,10 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def core_hours(result: Result) -> float:
-    """With those of the runs that it started from."""
-    training = result.training
-    return sum(run.get("core_hours", 0) for run in (training, *training.get("started_from", [])))
+def core_hours(result: Result) -> tuple[float, float]:
+    """Those of the runs that it started from, whose hardware it does not record, and its own."""
+    earlier = sum(run.get("core_hours", 0) for run in result.training.get("started_from", []))
+    return earlier, result.training.get("core_hours", 0)
 
 
 def protocol_of(results: Sequence[Result]) -> str:
@@ -71,8 +71,9 @@ def protocol_of(results: Sequence[Result]) -> str:
     first, backbone = results[0], results[0].data.get("backbone")
     hardware = dict.fromkeys(used["hardware"] for result in results for used in result.training["environments"])
     through = f" through {backbone['name']} at {backbone['image_size']} pixels" if backbone else ""
-    spent = core_hours(first)
-    hours = f", {spent:.2f} core-hours" if spent >= 0.005 else ""
+    earlier, own = core_hours(first)
+    hours = f", {own:.2f} core-hours" if own >= 0.005 else ""
+    hours += f", after {earlier:.2f} core-hours of earlier runs" if earlier >= 0.005 else ""
     budget = f"{_counted(first.steps_trained, 'step')} of {_counted(first.settings['batch_size'], 'task')}"
     return (
         f"{budget} on {'+'.join(first.trained_on)}{through}, {_counted(len(results), 'seed')}; "
