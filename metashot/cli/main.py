@@ -23,6 +23,7 @@ from metashot.cli import (
     sweep,
     train,
 )
+from metashot.utils.console import each_note_once
 from metashot.utils.errors import Interrupted, MetashotError, UserError, did_you_mean, on_a_command_line
 from metashot.utils.runtime import keep_freed_memory
 from metashot.version import __version__
@@ -86,6 +87,7 @@ def _terminate(number: int, _: object) -> NoReturn:
 
 
 @on_a_command_line()
+@each_note_once()
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command line, by default this process's, with all that has been registered.
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 from tqdm import tqdm
 
@@ -12,6 +13,7 @@ from metashot.utils.errors import for_the_caller
 
 _SECONDS_BETWEEN_LINES = 30
 _SECONDS_IN_SILENCE = 1.5
+_noted = ContextVar[set[str]]("noted")
 
 
 def say(message: str) -> None:
@@ -66,5 +68,18 @@ class ProgressDisplay:
         self._bar.close()
 
 
+@contextmanager
+def each_note_once() -> Iterator[None]:
+    """A command that makes a table reads the same data for every cell."""
+    token = _noted.set(set())
+    try:
+        yield
+    finally:
+        _noted.reset(token)
+
+
 def note(message: str) -> None:
-    print(f"Note: {for_the_caller(message)}", file=sys.stderr, flush=True)
+    noted = _noted.get(set())
+    if message not in noted:
+        noted.add(message)
+        print(f"Note: {for_the_caller(message)}", file=sys.stderr, flush=True)
