@@ -57,11 +57,14 @@ class Leaderboard:
         return [f"{self._in_words(cells)}: {text}." for text, cells in cells_of.items()]
 
     def _rows_in_words(self, rows: Sequence[str]) -> str:
-        """By their backbone, if they are all the rows that stand on it."""
-        backbones = {row: seeds[0].data.get("backbone", {}).get("name") for (row, _), seeds in self.results.items()}
-        name = backbones[rows[0]]
-        if name and len(rows) > 1 and set(rows) == {row for row, other in backbones.items() if other == name}:
-            return f"The rows on {name}"
+        """By their backbones or their methods, if they are all the rows that have those, and that is shorter."""
+        results = {row: seeds[0] for (row, _), seeds in self.results.items()}
+        backbones = {row: result.data.get("backbone", {}).get("name") for row, result in results.items()}
+        methods = {row: result.method for row, result in results.items()}
+        for words, name_of in (("The rows on", backbones), ("The rows of", methods)):
+            names = list(dict.fromkeys(name_of[row] for row in rows))
+            if all(names) and len(names) < len(rows) and set(rows) == {row for row in results if name_of[row] in names}:
+                return f"{words} {', '.join(names)}"
         return "; ".join(rows)
 
     def _in_words(self, cells: set[tuple[str, str]]) -> str:

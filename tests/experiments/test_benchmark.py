@@ -1,6 +1,8 @@
 import csv
 import json
 import shlex
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from PIL import Image
 
 import metashot
 from metashot.cli.main import main
+from metashot.data.caveats import Caveat, Kind
 from metashot.evaluation.result import Result
 from metashot.experiments import runner
 from metashot.experiments.leaderboard import Leaderboard
@@ -88,3 +91,16 @@ def test_bold_is_for_all_that_a_paired_test_cannot_tell_from_the_best(data_dir, 
     }
     cells = Leaderboard({(name, "column"): results for name, results in rows.items()}).cells()
     assert [cell["best"] for cell in cells] == [True, True, False, True, False, False]
+
+
+def test_a_note_names_its_rows_by_their_backbones_or_their_methods(data_dir, eagerly):
+    result = Result.from_json(metashot.evaluate(method="centroid", dataset="mini_features", data_dir=data_dir, tasks=2))
+    cells = {}
+    for head, on in product(("tim", "ridge"), "abc"):
+        applies = {"small": on != "c", "slow": head == "tim", "odd": (head, on) == ("tim", "a")}
+        caveats = [Caveat(Kind.RESCALED, text) for text in applies if applies[text]]
+        data = result.data | {"backbone": {"name": on}}
+        cells[f"{head} on {on}", "column"] = [replace(result, method=head, data=data, caveats=caveats)]
+    assert {"The rows on a, b: small.", "The rows of tim: slow.", "tim on a: odd."} <= {
+        *Leaderboard(cells).laid_out()[2]
+    }
