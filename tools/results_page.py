@@ -139,9 +139,10 @@ def claim(better: str, worse: str | None = None) -> str:
 
 def _board(name: str) -> Leaderboard:
     content = stored(name)
+    notes = [note for note in content["notes"] if not note.startswith("Left out")]  # the page says which, and why
     return Leaderboard(
         {(cell["row"], cell["column"]): list(map(Result.from_json, cell["results"])) for cell in content["cells"]},
-        content["notes"],
+        notes,
     )
 
 
