@@ -38,23 +38,6 @@ def _own_images(trained: Trained, data_dir: DataDir, pixels: PixelFormat) -> np.
     return inputs_of(trained, found[0]).sample(pixels)
 
 
-def _of_run(name: str, data_dir: DataDir) -> Backbone:
-    trained = open_trained(name, flag="backbone")
-    if backbone := backbone_of(trained, partial(_own_images, trained, data_dir)):
-        return backbone
-    raise UserError(why_no_pixels(trained.checkpoint.run))
-
-
-def run_behind(name: Any) -> Trained | None:
-    """The run or shipped model that a backbone is taken from, where its name is one."""
-    if not isinstance(name, str | Path):
-        return None
-    path = Path(name).expanduser()
-    is_checkpoint = path.suffix == ".npz" and path.is_file() and not Backbone.is_stored_in(path)
-    is_run = str(name).startswith(SHIPPED) or RunFolder(path).has_begun or is_checkpoint
-    return open_trained(name, flag="backbone") if is_run else None
-
-
 def backbone_for(name: Any, settings: RunSettings, data_dir: DataDir) -> Backbone:
     """At the size of image that the settings ask for."""
     backbone = open_backbone(name, settings.source.pixels(settings.image_size), data_dir)
@@ -64,14 +47,24 @@ def backbone_for(name: Any, settings: RunSettings, data_dir: DataDir) -> Backbon
 
 
 def open_backbone(name: Any, usual: PixelFormat = PixelFormat(224, 3), data_dir: DataDir = None) -> Backbone:  # noqa: B008
-    """One that comes with weights. `usual` are the pixels for a Keras model that does not state its own."""
+    """One that comes with weights, by its name or by what `find_backbone` made of that."""
+    found = name if isinstance(name, Backbone | Trained) else find_backbone(name, usual)
+    if isinstance(found, Backbone):
+        return found
+    if backbone := backbone_of(found, partial(_own_images, found, data_dir)):
+        return backbone
+    raise UserError(why_no_pixels(found.checkpoint.run))
+
+
+def find_backbone(name: Any, usual: PixelFormat) -> Backbone | Trained:
+    """The backbone, or the run that has it. `usual` are the pixels for a model that does not state its own."""
     if isinstance(name, keras.Model):
         return own_models.from_model(name, "your Keras model", usual)
     name = str(name)
     if name.startswith(PREFIX):
         return public_backbone(name)
     if name.startswith(SHIPPED):
-        return _of_run(name, data_dir)
+        return open_trained(name, flag="backbone")
     path = Path(name).expanduser()
     if is_onnx(name) and not path.is_dir():
         return own_models.from_onnx(name, usual)
@@ -90,4 +83,6 @@ def open_backbone(name: Any, usual: PixelFormat = PixelFormat(224, 3), data_dir:
         return Backbone.load(path / BACKBONE_FILE)
     if is_keras_file(path):
         return own_models.from_file(path, usual)
-    return Backbone.load(path) if path.is_file() and Backbone.is_stored_in(path) else _of_run(name, data_dir)
+    if path.is_file() and Backbone.is_stored_in(path):
+        return Backbone.load(path)
+    return open_trained(name, flag="backbone")

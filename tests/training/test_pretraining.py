@@ -87,7 +87,7 @@ def test_the_backbone_gives_the_features_that_validation_scored_on_another_data_
     places = {"workdir": tmp_path / "run", "data_dir": tmp_path / "data"}
     run = metashot.pretrain("resnet_trial_plain_cpu", **places, steps=2, batch_size=4, settings=changes)
     scored = {"method": "centroid", "dataset": "mini", "data_dir": tmp_path / "data", "tasks": 20, **shape}
-    for named in ({"ckpt": run}, {"backbone": run}, {"backbone": run / "checkpoints/best.npz"}):
+    for named in ({"ckpt": run}, *({"backbone": run / part} for part in ("", "checkpoints", "checkpoints/best.npz"))):
         result = metashot.evaluate(**named, **scored, split="val")
         assert result["backbone_training"]["validations"] == latest(run).progress.validations
         assert "chosen_on_scored" in result["caveat_kinds"]
