@@ -86,14 +86,15 @@ def read_split(path: Path, split: str) -> LabelledSet:
 
 
 def _read_provenance(path: Path) -> tuple[str, Seen, list[Caveat], dict[str, str] | None]:
-    """The extractor, the classes that it was trained on, further caveats, and the fingerprints of the images."""
+    """The extractor, the classes that it saw, further caveats, and the fingerprints of the images."""
     try:
         stated = json.loads(path.read_bytes())
-        extractor, trained_on, caveats = stated["extractor"], stated.get("trained_on"), stated.get("caveats", [])
-        if not (isinstance(extractor, str) and isinstance(trained_on, list | None) and isinstance(caveats, list)):
+        extractor, trained_on, chosen_on = stated["extractor"], stated.get("trained_on"), stated.get("chosen_on", [])
+        are_lists = all(isinstance(one, list) for one in (chosen_on, stated.get("caveats", [])))
+        if not (isinstance(extractor, str) and isinstance(trained_on, list | None) and are_lists):
             raise TypeError("a field has the wrong type")
         images = stated["images"] if isinstance(stated.get("images"), dict) else None
-        seen = Seen(None if trained_on is None else list(map(str, trained_on)))
+        seen = Seen(None if trained_on is None else list(map(str, trained_on)), chosen_on=list(map(str, chosen_on)))
         return extractor, seen, caveats_from_json(stated), images
     except (ValueError, TypeError, KeyError) as error:
         raise DataError(

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +16,11 @@ _MOST_DIGESTS = 8_192
 
 
 class Seen(NamedTuple):
-    """What a model was trained on. None means unknown."""
+    """What a model was trained and validated on. None means unknown."""
 
     classes: list[str] | None
     images: str | None = None  # as `sample_of` gives them
+    chosen_on: Sequence[str] = ()  # the classes whose validation chose its checkpoint
 
 
 def is_wordnet_id(name: str) -> bool:
@@ -44,7 +45,8 @@ def together(parts: Collection[Seen]) -> Seen:
     lists = [part.classes for part in parts if part.classes is not None]
     samples = [_decoded(part.images) for part in parts if part.images]
     classes = sorted({name for names in lists for name in names}) if len(lists) == len(parts) else None
-    return Seen(classes, _encoded(samples) if samples else None)
+    chosen_on = sorted({name for part in parts for name in part.chosen_on})
+    return Seen(classes, _encoded(samples) if samples else None, chosen_on)
 
 
 def classes_with_seen_images(seen: Seen, scored: LabelledSet) -> list[str]:
@@ -59,11 +61,26 @@ def classes_with_seen_images(seen: Seen, scored: LabelledSet) -> list[str]:
     return [scored.classes[label] for label in np.unique(scored.labels[is_copy])]
 
 
+def _shared(names: Iterable[str], scored: LabelledSet) -> int:
+    return len(set(map(composed, names)) & set(map(composed, scored.classes)))
+
+
+def _in_words(split: str) -> str:
+    return "these classes" if split == "all" else f"the {split} classes"
+
+
+def choice_caveats(seen: Seen, scored: LabelledSet, split: str, what: str) -> list[Caveat]:
+    """The best of many checkpoints scores too well on the classes that picked it."""
+    if count := _shared(seen.chosen_on, scored):
+        return [Caveat(Kind.CHOSEN_ON_SCORED, f"the {what}'s checkpoint was chosen on {count} of {_in_words(split)}")]
+    return []
+
+
 def leak_caveats(seen: Seen, scored: LabelledSet, split: str, what: str) -> list[Caveat]:
     """`what` is the model or the extractor, as the sentence is to call it."""
-    classes = "these classes" if split == "all" else f"the {split} classes"
-    if by_name := set(map(composed, seen.classes or ())) & set(map(composed, scored.classes)):
-        return [Caveat(Kind.LEAK, f"leak: the {what} was trained on {len(by_name)} of {classes}")]
+    classes = _in_words(split)
+    if by_name := _shared(seen.classes or (), scored):
+        return [Caveat(Kind.LEAK, f"leak: the {what} was trained on {by_name} of {classes}")]
     if by_content := classes_with_seen_images(seen, scored):
         text = f"leak: the {what} was trained on images of {len(by_content)} of {classes}"
         return [Caveat(Kind.LEAK, text)]

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -50,10 +50,11 @@ class History:
     trained_on: list[str] | None  # class names; None if unknown
     caveats: list[Caveat] = field(default_factory=list)  # each way in which it is not what its name promises
     seen_images: str | None = None  # a sample of their digests
+    chosen_on: Sequence[str] = ()  # the classes whose validation chose its checkpoint
 
     @property
     def seen(self) -> Seen:
-        return Seen(self.trained_on, self.seen_images)
+        return Seen(self.trained_on, self.seen_images, self.chosen_on)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,15 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from metashot.data.caveats import Caveat, Kind, caveats_from_json
-from metashot.data.labelled import ALL, Dataset
-from metashot.data.leaks import leak_caveats
+from metashot.data.labelled import ALL
+from metashot.data.leaks import choice_caveats, leak_caveats
 from metashot.evaluation.request import Evaluation
 from metashot.evaluation.result import Result
 from metashot.runs import upgrade
 
 if TYPE_CHECKING:  # marking stored results needs no TensorFlow
     from metashot.evaluation.subjects import Subject
-    from metashot.runs.folder import Trained
 
 # The kinds that stand beside a figure wherever it appears. Every caveat is also among its table's notes.
 _MARKS = {
@@ -81,13 +80,9 @@ def _of_the_run(subject: "Subject", split: str) -> list[Caveat]:
         caveats += leaks
     if subject.is_own_data and split == "val" and subject.trained.is_best_on_validation:
         caveats.append(Caveat(Kind.CHOSEN_ON_SCORED, "its checkpoint was chosen on the val classes"))
+    else:
+        caveats += choice_caveats(subject.trained.seen, files.split(split), split, "model")
     return caveats
-
-
-def _chose_its_checkpoint(trained: "Trained", files: Dataset, split: str) -> bool:
-    validated_on = trained.checkpoint.run.data["splits"].get("val", {}).get("fingerprint")
-    is_same = validated_on == files.provenance()["splits"].get(split, {}).get("fingerprint", "")
-    return is_same and trained.is_best_on_validation
 
 
 def caveats_of(subject: "Subject", asked: Evaluation) -> list[Caveat]:
@@ -98,8 +93,6 @@ def caveats_of(subject: "Subject", asked: Evaluation) -> list[Caveat]:
     else:
         if subject.is_read_differently:
             caveats.append(Caveat(Kind.READ_DIFFERENTLY, _READ_DIFFERENTLY))
-        if subject.under and _chose_its_checkpoint(subject.under, subject.inputs.files, asked.split):
-            caveats.append(Caveat(Kind.CHOSEN_ON_SCORED, "its backbone's checkpoint was chosen on these classes"))
         if subject.tested.source.holds_images and not subject.inputs.backbone:
             caveats.append(Caveat(Kind.RAW_PIXELS, "on raw pixels, with no backbone"))
     if asked.tune and asked.split in ("val", ALL):

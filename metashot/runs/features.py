@@ -45,7 +45,8 @@ def write_features(images: Dataset, backbone: Backbone, features: Callable[[], D
     # Features no longer show which images they came from, so a class of seen images joins those seen by name.
     renamed = [name for split in images.splits.values() for name in classes_with_seen_images(seen, split)]
     trained_on = None if seen.classes is None and not renamed else sorted({*(seen.classes or ()), *renamed})
-    stated = {"extractor": str(backbone), **caveats_to_json(caveats), **identity, "trained_on": trained_on}
+    classes = {"trained_on": trained_on, "chosen_on": list(seen.chosen_on)}
+    stated = {"extractor": str(backbone), **caveats_to_json(caveats), **identity, **classes}
     files[_PROVENANCE].write({"format_version": FORMAT_VERSION, **stated})
     if not (out / BACKBONE_FILE).exists():  # it may be the input
         backbone.save(out / BACKBONE_FILE)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import filelock
 
+from metashot.data.leaks import Seen
 from metashot.presets.overrides import differences
 from metashot.presets.settings import RunSettings, Settings
 from metashot.runs.checkpoint import Checkpoint, Progress, Run
@@ -113,6 +114,11 @@ class Trained(NamedTuple):
         if self.selection == "named" and self.progress.best and "val" not in self.checkpoint.run.trained_on:
             return self.progress.best["step"] == self.progress.step
         return self.selection == "best on validation"
+
+    @property
+    def seen(self) -> Seen:
+        run = self.checkpoint.run
+        return run.seen._replace(chosen_on=run.classes("val") or []) if self.is_best_on_validation else run.seen
 
 
 def open_trained(path: PathLike, flag: str = "--ckpt", scored: bool = False) -> Trained:

@@ -14,7 +14,7 @@ from metashot.data.caveats import Caveat
 from metashot.data.extraction import Unchanged, extracted
 from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import Dataset, LabelledSet
-from metashot.data.leaks import Seen, leak_caveats
+from metashot.data.leaks import Seen, choice_caveats, leak_caveats
 from metashot.data.locations import default_data_root
 from metashot.presets.method_settings import PretrainSettings
 from metashot.presets.settings import RunSettings, Settings
@@ -42,18 +42,21 @@ class Inputs:
         extractor = Unchanged(self.pixels) if self.pixels else self.backbone
         return extracted(split, extractor) if extractor else split
 
-    def extractor_leaks(self, split: str) -> list[Caveat]:
+    def _extractor_caveats(self, split: str) -> list[Caveat]:
         """Whether a backbone, or whatever made stored features, has seen the classes of this split."""
         seen = self.backbone.history.seen if self.backbone else self.files.extractor_saw
         is_of_features = len(self.files.row_shape) == 1 and not self.files.recipe
         if seen is None and is_of_features and split != "test":  # an extractor is seldom kept from the others
             seen = Seen(None)
-        return leak_caveats(seen, self.files.split(split), split, "extractor") if seen else []
+        if seen is None:
+            return []
+        scored = self.files.split(split)
+        return leak_caveats(seen, scored, split, "extractor") + choice_caveats(seen, scored, split, "extractor")
 
     def described(self, split: str = "test") -> Dataset:
         """The files, with what must be said of the backbone when `split` is scored."""
         caveats = [*self.files.caveats, *(self.backbone.history.caveats if self.backbone else ())]
-        caveats += self.extractor_leaks(split) if split in self.files.splits else []
+        caveats += self._extractor_caveats(split) if split in self.files.splits else []
         backbone = self.backbone.provenance() if self.backbone else None
         return replace(self.files, caveats=list(dict.fromkeys(upgrade.with_kinds(caveats))), backbone=backbone)
 

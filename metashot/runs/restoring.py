@@ -10,7 +10,7 @@ from metashot.backbones.backbone import Backbone, History
 from metashot.data.caveats import Caveat, Kind, caveats_from_json
 from metashot.data.features import LEO_ORIGIN
 from metashot.data.images.decoding import PixelFormat
-from metashot.data.leaks import together
+from metashot.data.leaks import Seen, together
 from metashot.methods.base import Learner
 from metashot.methods.catalogue import METHODS, build_learner
 from metashot.models.backbones.catalogue import ARCHITECTURES
@@ -72,6 +72,11 @@ def restored_learner(checkpoint: Checkpoint, backbone: Backbone | None, **change
     return learner
 
 
+def _history(trained: Trained, seen: Seen, caveats: list[Caveat]) -> History:
+    name, revision = trained.checkpoint.run.preset, f"step {trained.checkpoint.progress.step}"
+    return History(name, revision, seen.classes, caveats, seen.images, seen.chosen_on)
+
+
 def _pretrained(trained: Trained) -> Backbone:
     checkpoint, run = trained.checkpoint, trained.checkpoint.run
     settings = run.settings
@@ -87,7 +92,7 @@ def _pretrained(trained: Trained) -> Backbone:
         if name not in (*settings.bookkeeping, "steps", "seed"):
             text = f"pre-trained with {name}={ours}, where {run.preset} has {preset}"
             caveats.append(Caveat(Kind.CHANGED_PRETRAINING, text))
-    history = History(run.preset, f"step {checkpoint.progress.step}", run.seen.classes, caveats, run.seen.images)
+    history = _history(trained, trained.seen, caveats)
     weights = {
         name: array
         for name, array in checkpoint.group("weights").items()
@@ -109,9 +114,8 @@ def backbone_of(trained: Trained, images: Callable[[PixelFormat], np.ndarray]) -
     learned = restored_learner(checkpoint, first).learned_backbone(cache(lambda: images(pixels)))
     assert learned
     own = {"name": learned[0] or run.settings.backbone, "filters": run.settings.filters}
-    seen = together([run.seen, first.history.seen] if first else [run.seen])
-    caveats = run.shortfall(trained.progress.step)
-    history = History(run.preset, f"step {checkpoint.progress.step}", seen.classes, caveats, seen.images)
+    seen = together([trained.seen, first.history.seen] if first else [trained.seen])
+    history = _history(trained, seen, run.shortfall(trained.progress.step))
     architecture = {name: value for name, value in first.architecture.items() if name != "is_new"} if first else own
     return Backbone(architecture, pixels, history, weights_of(learned[1]))
 

@@ -95,6 +95,17 @@ def test_embedded_features_load_for_awgim_and_keep_their_backbone(chain, tmp_pat
     assert open_backbone(str(tmp_path)).digest == ramls.backbone["digest"]
 
 
+def test_the_classes_that_chose_a_backbone_are_marked_in_every_form_of_it(chain, tmp_path):
+    def marked(*run, **asked):
+        results = {split: metashot.evaluate(*run, **asked, split=split, tasks=2) for split in ("val", "test")}
+        return [split for split, result in results.items() if "chosen_on_scored" in result["caveat_kinds"]]
+
+    succeed("embed", f"--backbone={chain / 'pretrained'}", "--images=glyphs", f"--out={tmp_path}")
+    assert marked(method="centroid", dataset="mini_features", data_dir=tmp_path) == ["val"]
+    assert marked(method="centroid", dataset="glyphs", backbone=tmp_path / "backbone.npz") == ["val"]
+    assert marked(chain / "raml", method="centroid") == ["val"]
+
+
 def test_embedding_a_folder_states_a_leak_and_overwrites_nothing_else(tmp_path, refused, capsys):
     names = ["Anglo-Saxon", "100%", "crème brûlée", "a", "b", "c"]
     images, backbone = samples.write_classes(tmp_path / "photos", names, 2), random_backbone(channels=3)
