@@ -43,9 +43,11 @@ def _draw_curve(axes: Axes, title: str, name: str) -> None:
 
 
 def draw_curves(runs: dict[str, str], path: Path) -> None:
-    """For each of four titles, a run's validation against its core-hours, and its test and training classes' scores."""
-    figure = Figure((9, 6.4), layout="constrained")
-    for axes, (title, name) in zip(figure.subplots(2, 2).flat, runs.items(), strict=True):
+    """For each title, a run's validation against its core-hours, and its test and training classes' scores."""
+    columns, rows = min(2, len(runs)), (len(runs) + 1) // 2
+    figure = Figure((9, 3 * rows + 0.4), layout="constrained")
+    for number, (title, name) in enumerate(runs.items(), 1):
+        axes = figure.add_subplot(rows, columns, number)
         _draw_curve(axes, title, name)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, fontsize=9)
     figure.savefig(path, dpi=100)
