@@ -37,6 +37,11 @@ def _on_the_representation(methods: dict[str, str]) -> dict[str, str]:
 
 
 RAML = _on_the_representation({"RAML": "raml", "RAML(MAML)": "raml_maml"})
+BY_PRETRAINING = {
+    f"{title}, {shot}-shot": f"raml_{images}_mini_{shot}shot_cpu"
+    for title, images in (("ImageNet", "imagenet900"), ("Places", "places2"))
+    for shot in (1, 5)
+}
 AWGIM = _on_the_representation({"AWGIM": "awgim", "LEO": "leo"})
 
 
@@ -167,9 +172,10 @@ def pages() -> dict[Path, str]:
     of_one_run = accuracy, over_classes, published, reached, training_tasks, share_of_budget, centroid, run_row
     helpers = stored, seeds, board, machine, difference, paired, claim, *of_one_run
     known: dict[str, Any] = {helper.__name__: helper for helper in helpers}
+    known |= {"omniglot": OMNIGLOT, "raml": RAML, "by_pretraining": BY_PRETRAINING, "awgim": AWGIM}
 
     def rendered(name: str) -> str:
-        return templates.get_template(f"{name}.md.jinja").render(known, omniglot=OMNIGLOT, raml=RAML, awgim=AWGIM)
+        return templates.get_template(f"{name}.md.jinja").render(known)
 
     made = {DOCS / f"{name}.md": rendered(name) for name in ("results", "leaderboard", "performance")}
     for page, tables in {ROOT / "README.md": ["headline"], DOCS / "fidelity.md": ["readings", "trials"]}.items():
@@ -184,6 +190,7 @@ if __name__ == "__main__":
         (DOCS / f"{name}.png").write_bytes(_board(name).as_png())
     draw_curves(OMNIGLOT, DOCS / "aml_omniglot.png")
     draw_curves(RAML, DOCS / "raml_mini.png")
+    draw_curves(BY_PRETRAINING, DOCS / "raml_places.png")
     draw_curves(AWGIM, DOCS / "awgim_mini.png")
     draw_representation(DOCS / "representation.png")
     draw_causes(DOCS / "awgim_causes.png")
