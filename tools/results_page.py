@@ -25,6 +25,7 @@ BOARDS = ("leaderboard-mini", "leaderboard-domains")
 OMNIGLOT = {
     f"{way}-way {shot}-shot": f"aml_omniglot_{way}way_{shot}shot_long_cpu" for way in (5, 20) for shot in (1, 5)
 }
+AML_MINI = {"1-shot": "aml_mini_1shot_long_cpu"}
 _LEAST_SEEDS = 3
 
 
@@ -172,7 +173,13 @@ def pages() -> dict[Path, str]:
     of_one_run = accuracy, over_classes, published, reached, training_tasks, share_of_budget, centroid, run_row
     helpers = stored, seeds, board, machine, difference, paired, claim, *of_one_run
     known: dict[str, Any] = {helper.__name__: helper for helper in helpers}
-    known |= {"omniglot": OMNIGLOT, "raml": RAML, "by_pretraining": BY_PRETRAINING, "awgim": AWGIM}
+    known |= {
+        "omniglot": OMNIGLOT,
+        "aml_on_mini": AML_MINI,
+        "raml": RAML,
+        "by_pretraining": BY_PRETRAINING,
+        "awgim": AWGIM,
+    }
 
     def rendered(name: str) -> str:
         return templates.get_template(f"{name}.md.jinja").render(known)
@@ -189,6 +196,7 @@ if __name__ == "__main__":
     for name in BOARDS:
         (DOCS / f"{name}.png").write_bytes(_board(name).as_png())
     draw_curves(OMNIGLOT, DOCS / "aml_omniglot.png")
+    draw_curves(AML_MINI, DOCS / "aml_mini.png")
     draw_curves(RAML, DOCS / "raml_mini.png")
     draw_curves(BY_PRETRAINING, DOCS / "raml_places.png")
     draw_curves(AWGIM, DOCS / "awgim_mini.png")
