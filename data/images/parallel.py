@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from metashot.utils.errors import DataError
 from metashot.utils.runtime import cores
+from metashot.utils.signals import starting_processes
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")
@@ -54,4 +55,6 @@ def in_processes(read: Callable[[Item], Made], items: Iterable[Item]) -> Iterato
 
         parallel = Parallel(min(cores(), _MOST_WORKERS), return_as="generator", batch_size=1, max_nbytes=None)
         calls = (delayed(_attempts_in_a_process)(read, job) for job in chain([first], jobs))
-        yield from chain.from_iterable(parallel(calls))
+        with starting_processes():
+            made = parallel(calls)
+        yield from chain.from_iterable(made)

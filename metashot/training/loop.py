@@ -15,9 +15,9 @@ from metashot.runs.checkpoint import Checkpoint, Progress, Run
 from metashot.runs.folder import RunFolder
 from metashot.training.board import Board
 from metashot.training.job import Job
-from metashot.training.signals import deferred_signals
 from metashot.utils.console import ProgressDisplay, say, waiting
 from metashot.utils.errors import Diverged, Interrupted, UserError
+from metashot.utils.signals import deferred_signals
 
 
 class Trainer:
