@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from metashot.utils.errors import UserError, on_a_command_line
 from metashot.utils.runtime import import_tensorflow_quietly, keep_freed_memory
+from metashot.utils.signals import starting_processes
 
 Made = TypeVar("Made")
 
@@ -27,7 +28,9 @@ def apart(function: Callable[..., Made], *arguments: Any, **named: Any) -> Made:
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_process) as pool:
         try:
-            return pool.submit(_as_for_a_command, function, *arguments, **named).result()
+            with starting_processes():
+                answer = pool.submit(_as_for_a_command, function, *arguments, **named)
+            return answer.result()
         except KeyboardInterrupt:
             for process in set(multiprocessing.active_children()) - others:
                 process.terminate()  # a run saves first, and leaving the pool waits for that
