@@ -26,6 +26,10 @@ OMNIGLOT = {
     f"{way}-way {shot}-shot": f"aml_omniglot_{way}way_{shot}shot_long_cpu" for way in (5, 20) for shot in (1, 5)
 }
 AML_MINI = {"1-shot": "aml_mini_1shot_long_cpu"}
+GATE = {
+    "Meta-SGD": "metasgd_omniglot_20way_1shot_cpu",
+    "Meta-SGD + attention": "metasgd_attention_omniglot_20way_1shot_cpu",
+}
 _LEAST_SEEDS = 3
 
 
@@ -176,6 +180,7 @@ def pages() -> dict[Path, str]:
     known |= {
         "omniglot": OMNIGLOT,
         "aml_on_mini": AML_MINI,
+        "gate": GATE,
         "raml": RAML,
         "by_pretraining": BY_PRETRAINING,
         "awgim": AWGIM,
@@ -196,6 +201,7 @@ if __name__ == "__main__":
     for name in BOARDS:
         (DOCS / f"{name}.png").write_bytes(_board(name).as_png())
     draw_curves(OMNIGLOT, DOCS / "aml_omniglot.png")
+    draw_curves(GATE, DOCS / "attention_omniglot.png")
     draw_curves(AML_MINI, DOCS / "aml_mini.png")
     draw_curves(RAML, DOCS / "raml_mini.png")
     draw_curves(BY_PRETRAINING, DOCS / "raml_places.png")
