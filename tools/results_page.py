@@ -25,7 +25,7 @@ BOARDS = ("leaderboard-mini", "leaderboard-domains")
 OMNIGLOT = {
     f"{way}-way {shot}-shot": f"aml_omniglot_{way}way_{shot}shot_long_cpu" for way in (5, 20) for shot in (1, 5)
 }
-AML_MINI = {"1-shot": "aml_mini_1shot_long_cpu"}
+AML_MINI = {f"{shot}-shot": f"aml_mini_{shot}shot_long_cpu" for shot in (1, 5)}
 GATE = {
     "Meta-SGD": "metasgd_omniglot_20way_1shot_cpu",
     "Meta-SGD + attention": "metasgd_attention_omniglot_20way_1shot_cpu",
