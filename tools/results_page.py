@@ -136,6 +136,13 @@ def paired(first: str, second: str) -> str:
     return "{:+.2f} ± {:.2f}".format(*paired_difference(seeds(first), seeds(second)))
 
 
+def papers_gain(better: str, worse: str) -> float:
+    first, second = seeds(better)[0].paper, seeds(worse)[0].paper
+    assert first
+    assert second
+    return float(first["accuracy"] - second["accuracy"])
+
+
 def claim(better: str, worse: str | None = None) -> str:
     """Its verdict and its budget, as two cells. With no `worse`, against the nearest centroid, which has no seed."""
     trained = [seeds(name) for name in (better, worse) if name]
@@ -175,7 +182,7 @@ def pages() -> dict[Path, str]:
         trim_blocks=True,
     )
     of_one_run = accuracy, over_classes, published, reached, training_tasks, share_of_budget, centroid, run_row
-    helpers = stored, seeds, board, machine, difference, paired, claim, *of_one_run
+    helpers = stored, seeds, board, machine, difference, paired, papers_gain, claim, *of_one_run
     known: dict[str, Any] = {helper.__name__: helper for helper in helpers}
     known |= {
         "omniglot": OMNIGLOT,
