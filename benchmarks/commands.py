@@ -34,11 +34,13 @@ class Command(NamedTuple):
     line: str
     limit: float | None = None  # in units
     has_empty_cache: bool = False
+    threads: int | None = None  # that share one operation
 
 
 COMMANDS = {
     "evaluating AML on Omniglot, with an empty cache": Command(_AML, 3.3, has_empty_cache=True),
     "the same again": Command(_AML, 2.3),
+    "the same, with one thread for each operation": Command(_AML, threads=1),
     "one step of AWGIM, with its validation": Command("train --config=awgim_mini_1shot --steps=1", 2.4),
     "ProtoNet on CIFAR-FS, 2,000 tasks": Command(f"{_PROTONET} --tasks=2000", 1.7),
     "ProtoNet, 600 tasks": Command(f"{_PROTONET} --tasks=600 --json=protonet.json"),
@@ -50,10 +52,12 @@ COMMANDS = {
 }
 
 
-def _seconds(arguments: list[str], folder: Path, cache: str = "cache") -> float:
+def _seconds(arguments: list[str], folder: Path, cache: str = "cache", threads: int | None = None) -> float:
     variables = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # compiling TensorFlow's source each time would swell the unit
     variables |= {"METASHOT_CACHE": str(folder / cache), "PYTHONPATH": str(_CHECKOUT)}
+    if threads:
+        variables["TF_NUM_INTRAOP_THREADS"] = str(threads)
     started = time.perf_counter()
     finished = subprocess.run([sys.executable, *arguments], cwd=folder, env=variables, capture_output=True, text=True)
     if finished.returncode:
@@ -61,8 +65,8 @@ def _seconds(arguments: list[str], folder: Path, cache: str = "cache") -> float:
     return time.perf_counter() - started
 
 
-def _run(line: str, folder: Path, cache: str = "cache") -> float:
-    return _seconds(["-m", "metashot", *line.split()], folder, cache)
+def _run(line: str, folder: Path, cache: str = "cache", threads: int | None = None) -> float:
+    return _seconds(["-m", "metashot", *line.split()], folder, cache, threads)
 
 
 def _prepare(folder: Path) -> None:
@@ -92,7 +96,7 @@ def _measure(folder: Path) -> dict[str, float]:
             cache = "cache of AML" if command.line == _AML else "cache"
             if command.has_empty_cache:
                 shutil.rmtree(folder / cache, ignore_errors=True)
-            samples[name].append(_run(command.line, folder, cache))
+            samples[name].append(_run(command.line, folder, cache, command.threads))
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
