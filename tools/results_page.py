@@ -115,7 +115,7 @@ def run_row(name: str) -> str:
     results = seeds(name)
     first, (earlier, own) = results[0], core_hours(results[0])
     hardware = " and ".join(dict.fromkeys(used["hardware"] for used in first.training["environments"]))
-    time = f"{60 * own:.0f} core-min" if own else f"at most {first.training['seconds'] / 60:.0f} min"
+    time = f"{round(60 * own) or 'under 1'} core-min" if own else f"at most {first.training['seconds'] / 60:.0f} min"
     time = f"{60 * earlier:.0f} + {time}" if earlier else time
     cells = [
         f"[`{first.preset}`](../results/{name}.json)" + (f", {len(results)} seeds" if len(results) > 1 else ""),
