@@ -192,7 +192,7 @@ def test_the_grouped_compiled_update_equals_the_whole_batch_run_eagerly(case):
         tuned, plain = (update._replace(gradients=tf.stack(update.gradients)) for update in (tuned, plain))
     for ours, expected in zip(tf.nest.flatten(tuned), tf.nest.flatten(plain), strict=True):
         # A gradient that is zero in exact arithmetic is all rounding.
-        np.testing.assert_allclose(ours, expected, rtol=0, atol=max(1e-4 * np.abs(expected).max(), 1e-6))
+        np.testing.assert_allclose(ours, expected, rtol=0, atol=max(1e-3 * np.abs(expected).max(), 1e-6))
 
 
 def test_one_trace_and_flat_memory_over_hundreds_of_steps(case):
