@@ -50,12 +50,13 @@ class MetaTraining(Job):
         self._validation = EpisodeSource([dataset.split("val")], shape, VALIDATION_SEED, "val")
         with self.devices.replicating():
             self.learner = learner = build_learner(settings, dataset.row_shape, pretrained)
-            learner.calibrate(pools[0])
-            if learner.descends and not learner.trainable_variables:
-                raise UserError(
-                    f"{settings.method} has no weights of its own, so on fixed features it has nothing to train. Add "
-                    "--set=freeze_backbone=false, or score a head with no run: evaluate.py --method=simpleshot"
-                )
+        learner.calibrate(pools[0])  # outside that scope, in which it could take no gradient
+        if learner.descends and not learner.trainable_variables:
+            raise UserError(
+                f"{settings.method} has no weights of its own, so on fixed features it has nothing to train. Add "
+                "--set=freeze_backbone=false, or score a head with no run: evaluate.py --method=simpleshot"
+            )
+        with self.devices.replicating():
             kind = TrainingStep if learner.descends else SearchStep
             self.step = kind(learner, settings, dataset.row_shape, self.devices)
         self.resident = None
