@@ -67,7 +67,9 @@ sys.exit(main(arguments))
 
 def finish(*processes):
     outputs = [process.communicate(timeout=500) for process in processes]
-    assert [process.returncode for process in processes] == [0] * len(processes), outputs
+    assert [process.returncode for process in processes] == [0] * len(processes), "\n".join(
+        errors for _, errors in outputs
+    )
     return "".join(map("".join, outputs))
 
 
@@ -190,7 +192,7 @@ def test_rows_too_many_for_the_device_are_streamed_and_odd_steps_taken_singly(tr
     resident = train_toy("resident", **settings, tasks_per_group=2)
     monkeypatch.setattr(meta_training, "fits_on_a_device", lambda _: False)
     for run in (resident, train_toy("streamed", **settings, tasks_per_group=2)):
-        name = "weights/toy/d/kernel"
+        name = "weights/model.layers.0.kernel"
         assert_close(latest(run).arrays[name], latest(tuned).arrays[name], 1e-4)
 
 
