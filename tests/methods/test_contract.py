@@ -190,9 +190,10 @@ def test_the_grouped_compiled_update_equals_the_whole_batch_run_eagerly(case):
     tuned = tf.function(case.trainer.job.step.mean_update)(case.episodes)
     if case.settings.method == "awgim_plus":  # one scale for its six numbers: two have no effect at 1 shot
         tuned, plain = (update._replace(gradients=tf.stack(update.gradients)) for update in (tuned, plain))
+    tolerance = 1e-3 if case.settings.method in ("matching", "feat") else 1e-4  # float32 moves theirs by 2e-4
     for ours, expected in zip(tf.nest.flatten(tuned), tf.nest.flatten(plain), strict=True):
         # A gradient that is zero in exact arithmetic is all rounding.
-        np.testing.assert_allclose(ours, expected, rtol=0, atol=max(1e-3 * np.abs(expected).max(), 1e-6))
+        np.testing.assert_allclose(ours, expected, rtol=0, atol=max(tolerance * np.abs(expected).max(), 1e-6))
 
 
 def test_one_trace_and_flat_memory_over_hundreds_of_steps(case):

@@ -57,16 +57,16 @@ def test_each_variant_equals_its_plain_form(changes, glyph_task):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("images", ["glyph_task", "omniglot_task"])
-def test_eager_graph_and_xla_equal_the_plain_form_on_flat_backgrounds(images, request):
+@pytest.mark.parametrize(("images", "seed", "tolerance"), [("glyph_task", 0, 1e-4), ("omniglot_task", 7, 1e-3)])
+def test_eager_graph_and_xla_equal_the_plain_form_on_flat_backgrounds(images, seed, tolerance, request):
     # With about one seed in twelve, float32's rounding flips a ReLU or a pooling window, and the gradient jumps.
-    task, learner = request.getfixturevalue(images), learner_for(seed=7)
+    task, learner = request.getfixturevalue(images), learner_for(seed=seed)
     assert np.mean(task.support.numpy() == 0) > 0.5
     expected = plain.meta_gradient(values(learner), task, learner.settings)
-    assert_all_close(learner.update_task(task).gradients, expected, 1e-3)
+    assert_all_close(learner.update_task(task).gradients, expected, tolerance)
     for jit_compile in (False, True):
         update = tf.function(learner.update_task, jit_compile=jit_compile, autograph=False)
-        assert_all_close(update(task).gradients, expected, 1e-3)
+        assert_all_close(update(task).gradients, expected, tolerance)
 
 
 @pytest.mark.usefixtures("float64")
