@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 import tensorflow as tf
 
-from metashot.data.episodes import Episodes, EpisodeSource
+from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.data.tasks import TaskShape
 from metashot.models.ops import purpose
@@ -74,7 +74,7 @@ def testing(job: MetaTraining) -> Traced:
     source = EpisodeSource([_made_up(settings).split("val")], shape, 0, "val")
     plan = plan_for(job.learner, shape, source.row_shape, vectorize=TESTED_ON_A_GPU)
     evaluator = Evaluator(job.learner, source, 600, plan)
-    batch = Episodes(*map(tf.constant, next(source.arrays(evaluator.batch_size, 1))[:5]))
+    batch = next(source.arrays(evaluator.batch_size, 1)).episodes.as_tensors()
     return Traced(evaluator.score_batch.get_concrete_function(batch).graph, plan.jit_compile, evaluator.together)
 
 

@@ -4,6 +4,7 @@ Needs `pip install torch easyfsl`. Both are handed the same ready tasks; EasyFSL
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,7 @@ def _rivals(mean: torch.Tensor) -> dict[str, tuple[dict[str, Any], Any]]:
 def measure(name: str, settings: dict[str, Any], theirs: Any, splits: dict[str, Any]) -> dict[str, Any]:
     head, source = HEADS[name](**settings), EpisodeSource([splits["test"]], _SHAPE, 0, "test")
     head.calibrate(splits["train"])
+    head.hints = replace(head.hints, worth_compiling=0)  # the rate is that of a long evaluation
     evaluator = Evaluator(head, source, _TASKS)
     batches: list[Episodes] = list(source.batches(evaluator.batch_size, _TASKS // evaluator.batch_size))
     support, labels, query, truth, _ = (tf.concat(parts, 0).numpy() for parts in zip(*batches, strict=True))

@@ -24,6 +24,9 @@ class Episodes(NamedTuple):
     query_labels: tf.Tensor  # [B,Q]
     key: tf.Tensor  # [B,2], for each task's dropout masks and noise
 
+    def as_tensors(self) -> "Episodes":
+        return Episodes(*map(tf.constant, self))
+
 
 def labels_of(tasks: int, way: int, per_class: int) -> tf.Tensor:
     return tf.constant(np.tile(np.repeat(np.arange(way), per_class), (tasks, 1)), tf.int32)
@@ -48,6 +51,11 @@ class EpisodeBatch(NamedTuple):
     support_rows: tf.Tensor  # [B,S], row numbers in the data set
     query_rows: tf.Tensor  # [B,Q]
 
+    @property
+    def episodes(self) -> Episodes:
+        """What a method is given."""
+        return Episodes(self.support, self.support_labels, self.query, self.query_labels, self.key)
+
 
 class EpisodeSource:
     def __init__(
@@ -66,7 +74,7 @@ class EpisodeSource:
     def batches(self, batch_size: int, count: int, first: int = 0, part: int = 0, parts: int = 1) -> tf.data.Dataset:
         """Batches `first` to `count - 1`, or one of `parts` parts of each. Batch i starts at task i · batch_size."""
         tasks = batch_size // parts
-        return self._each(first, count, lambda i: Episodes(*self._batch(i * batch_size + part * tasks, tasks)[:5]))
+        return self._each(first, count, lambda i: self._batch(i * batch_size + part * tasks, tasks).episodes)
 
     def described_batches(self, batch_size: int, count: int) -> tf.data.Dataset:
         return self._each(0, count, lambda index: self._batch(index * batch_size, batch_size))

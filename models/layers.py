@@ -15,7 +15,8 @@ Shape = tuple[int | None, ...]
 
 def class_means(x: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
     """Average rows [B,S,c] by class into [B,N,c]. `members` is the labels, one-hot: [B,S,N]."""
-    return tf.matmul(members / tf.reduce_sum(members, 1, keepdims=True), x, transpose_a=True)
+    shots = tf.maximum(tf.reduce_sum(members, 1, keepdims=True), 1e-12)  # a class with no row gets zeros
+    return tf.matmul(members / shots, x, transpose_a=True)
 
 
 def gaussian_scale(raw: tf.Tensor, at_zero: float) -> tf.Tensor:

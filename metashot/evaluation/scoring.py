@@ -18,7 +18,7 @@ from metashot.data.tasks import TaskShape
 from metashot.evaluation.subjects import Subject
 from metashot.evaluation.tally import Listener, QueryTally, predictions_file
 from metashot.heads.base import Head
-from metashot.heads.centroid import Centroid, baseline
+from metashot.heads.centroid import Centroid
 from metashot.heads.conditioning import Conditioning, conditioning_for
 from metashot.heads.predictor import Predictor, false_claim
 from metashot.training.devices import Devices
@@ -140,7 +140,7 @@ def _row_names(files: LabelledSet, pool: LabelledSet) -> dict[int, tuple[str, st
 
 
 def _baseline(subject: Subject, tasks: Tasks, devices: Devices, ours: QueryTally) -> dict[str, Any]:
-    features, centroid = subject.features, baseline()
+    features, centroid = subject.features, Centroid()
     is_on_stored_rows = features is subject.inputs
     pool, theirs = features.rows(features.files.split(tasks.split)), ours
     if type(subject.head) is not Centroid:

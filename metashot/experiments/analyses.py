@@ -49,7 +49,7 @@ def inference_seconds(settings: Settings) -> dict[str, Any]:
 def _first_tasks(pool: LabelledSet, shape: TaskShape, split: str, count: int) -> tuple[Episodes, np.ndarray]:
     """With the number of each task's classes, [B,N]."""
     batch = EpisodeSource([pool], shape, 0, split).described_batches(count, 1).get_single_element()
-    return Episodes(*batch[:5]), batch.classes.numpy()
+    return batch.episodes, batch.classes.numpy()
 
 
 def generated_weights(learner: AwgimLearner, val: LabelledSet) -> dict[str, Any]:

@@ -11,6 +11,9 @@ from metashot.data.labelled import LabelledSet
 from metashot.heads.predictor import Hints, Predictor
 from metashot.presets.limits import check_limits
 
+ONE_PASS = Hints(tests_in_groups=True, worth_compiling=20_000)  # for a head with no loop
+LEFT_OUT = -1e9  # a logit that no softmax sees
+
 
 @dataclass_transform(kw_only_default=True)
 @dataclass(kw_only=True)
@@ -108,12 +111,27 @@ def shares(weights: tf.Tensor) -> tf.Tensor:
     return weights / tf.reduce_sum(weights, 1, keepdims=True)
 
 
-def row_weights(members: tf.Tensor) -> tf.Tensor:
+def is_real(one_hot: tf.Tensor) -> tf.Tensor:
+    """Gives 1 for each support row [B,S,1], and 0 for each that is padding."""
+    return tf.reduce_sum(one_hot, -1, keepdims=True)
+
+
+def has_rows(one_hot: tf.Tensor) -> tf.Tensor:
+    """Gives 1 for each class [B,1,N], and 0 for each that is padding."""
+    return tf.reduce_max(one_hot, 1, keepdims=True)
+
+
+def total(x: tf.Tensor) -> tf.Tensor:
+    """Sums each task's matrix, to [B,1,1]."""
+    return tf.reduce_sum(x, [1, 2], keepdims=True)
+
+
+def row_weights(one_hot: tf.Tensor) -> tf.Tensor:
     """Gives support rows [B,S,1] the weights with which all classes count alike. With even shots they are 1."""
-    count, way = members.shape[1:]
-    return count / way / tf.matmul(members, tf.reduce_sum(members, 1, keepdims=True), transpose_b=True)
+    shots = tf.matmul(one_hot, tf.reduce_sum(one_hot, 1, keepdims=True), transpose_b=True)
+    return is_real(one_hot) * total(one_hot) / total(has_rows(one_hot)) / tf.maximum(shots, 1)
 
 
-def repeat(count: int, function: Callable[..., Any], state: Any) -> Any:
+def repeat(count: int | tf.Tensor, function: Callable[..., Any], state: Any) -> Any:
     """The state after `function(step, state)` for each step, as one compiled loop."""
     return tf.while_loop(lambda step, _: step < count, lambda step, x: (step + 1, function(step, x)), (0, state))[1]

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import Head, closeness, dots, squares, unit
+from metashot.heads.base import ONE_PASS, Head, closeness, dots, squares, unit
 from metashot.models import layers
 from metashot.presets.limits import within
 
@@ -33,6 +33,7 @@ def rectified(support: tf.Tensor, members: tf.Tensor, query: tf.Tensor, sharpnes
 
 class BdCspn(Head):
     name = "bd_cspn"
+    hints = ONE_PASS
     transductive = True
     tuning: ClassVar = {"sharpness": (10.0, 3.0, 30.0)}
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 from metashot.data.labelled import LabelledSet
 from metashot.heads.base import Head, closeness, dots, one_hot_like, row_weights
 from metashot.heads.logistic import fit_with_intercept
+from metashot.heads.predictor import PADDING
 from metashot.presets.limits import within
 from metashot.utils.errors import UserError
 
@@ -20,6 +21,7 @@ _MOST_BYTES, _CURVATURE_A_ROW = 4 * 2**30, 0.05
 
 class Calibration(Head):
     name = "calibration"
+    takes_padding = True
     needs_non_negative = needs_training_classes = True
     tuning: ClassVar = {"neighbours": (2, 1, 4)}
 
@@ -57,17 +59,28 @@ class Calibration(Head):
     def numbers_a_task(self, way: int, shot: int, query: int) -> int:
         return way * self.draws * self.means.shape[-1]
 
+    def _origins(self, labels: tf.Tensor, way: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """Shares the draws among the support rows. Returns each draw's row [B,n] and its label, or `PADDING`."""
+        rows = tf.reduce_sum(tf.cast(labels != PADDING, tf.int32), 1, keepdims=True)
+        classes = tf.reduce_max(labels, 1, keepdims=True) + 1
+        draws_a_row = tf.clip_by_value(self.draws * classes // rows, 1, self.draws)
+        origins = tf.range(max(self.draws * way, labels.shape[1])) // draws_a_row
+        is_drawn = origins < rows
+        origins = tf.where(is_drawn, origins, 0)
+        return origins, tf.where(is_drawn, tf.gather(labels, origins, batch_dims=1), PADDING)
+
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
-        rows, (tasks, count, width) = tf.sqrt(support), support.shape
+        rows = tf.sqrt(support)
         nearest = tf.math.top_k(closeness(rows, self.means), self.neighbours).indices  # [B,S,k]
         centres = (tf.reduce_sum(tf.gather(self.means, nearest), 2) + rows) / (self.neighbours + 1)
-        each = max(1, min(self.draws, self.draws * way // count))
-        places = np.arange(count * each).reshape(count, each) % self.draws
-        flat = tf.reshape(self.noise, [-1, width])
-        noise = tf.add_n([tf.gather(flat, self.draws * one[..., None] + places) for one in tf.unstack(nearest, axis=2)])
-        drawn = tf.reshape(centres[:, :, None] + noise / self.neighbours**0.5, [tasks, -1, width])
-        members = one_hot_like(tf.concat([labels, tf.repeat(labels, each, 1)], 1), way, rows)
-        options = {"weights": row_weights(members), "tolerance": 1e-3, "metric": self.metric}
+        origins, drawn_labels = self._origins(labels, way)
+        places = np.arange(origins.shape[1], dtype=np.int32) % self.draws
+        flat = tf.reshape(self.noise, [-1, rows.shape[-1]])
+        neighbours = tf.unstack(tf.gather(nearest, origins, batch_dims=1), axis=2)
+        noise = tf.add_n([tf.gather(flat, self.draws * one + places) for one in neighbours])
+        drawn = tf.gather(centres, origins, batch_dims=1) + noise / self.neighbours**0.5
+        members = one_hot_like(tf.concat([labels, drawn_labels], 1), way, rows)
+        options = {"weights": row_weights(members), "tolerance": 1e-3, "metric": self.metric, "line_steps": 2}
         return fit_with_intercept(tf.concat([rows, drawn], 1), members, 1.0, **options)
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:

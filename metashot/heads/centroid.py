@@ -4,13 +4,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from metashot.heads.base import Head, centred_dots, one_hot_like, unit
+from metashot.heads.base import ONE_PASS, Head, centred_dots, one_hot_like, unit
 from metashot.models import layers
 
 
 class Centroid(Head):
     name = "centroid"
     gives_similarities = True
+    takes_padding = True
+    hints = ONE_PASS
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         centre = self.centre(support)
@@ -19,10 +21,3 @@ class Centroid(Head):
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
         centre, centroids = adapted
         return centred_dots(query, centre, centroids)
-
-
-def baseline() -> Centroid:
-    """For a single pass over some tasks, which takes less time than compiling it would."""
-    centroid = Centroid()
-    centroid.jit_compile = False
-    return centroid

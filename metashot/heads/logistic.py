@@ -7,65 +7,90 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import Head, dots, one_hot_like, repeat, row_weights, squares, unit
+from metashot.heads.base import (
+    LEFT_OUT,
+    Head,
+    dots,
+    has_rows,
+    is_real,
+    one_hot_like,
+    repeat,
+    row_weights,
+    squares,
+    total,
+    unit,
+)
+from metashot.heads.predictor import Hints
 from metashot.models import layers
 from metashot.presets.limits import one_of, within
 
-_MOST_ITERATIONS, _LINE_STEPS = 1000, 4
-
-
-def _total(x: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(x, [1, 2], keepdims=True)
+_MOST_ITERATIONS = 1000
 
 
 def fit_logistic(
-    rows: tf.Tensor, members: tf.Tensor, penalty: Any, weights: Any = 1.0, tolerance: float = 1e-5, metric: Any = None
+    rows: tf.Tensor,
+    members: tf.Tensor,
+    penalty: Any,
+    weights: Any = 1.0,
+    tolerance: float = 1e-5,
+    metric: Any = None,
+    line_steps: int = 4,
 ) -> tf.Tensor:
     """The kernel [B,N,d] that minimises the weighted, summed cross-entropy plus Σ penalty · kernel² / 2.
 
     By conjugate gradients. Logits are linear along a direction, so its best step needs no further product with rows.
-    A `metric` [d,d] near the inverse curvature changes only how soon it arrives.
+    A `metric` [d,d] near the inverse curvature changes only how soon it arrives, as do the `line_steps` that
+    find that step.
     """
+
+    # Classes come first, as [B,N,n]: a softmax along a short last axis is several times as slow.
+    targets = tf.linalg.matrix_transpose(members)
+    weights = tf.linalg.matrix_transpose(weights * is_real(members))
+
+    def softmax(logits: tf.Tensor) -> tf.Tensor:
+        powers = tf.exp(logits - tf.reduce_max(logits, 1, keepdims=True))
+        return powers / tf.reduce_sum(powers, 1, keepdims=True)
 
     def scaled(slope: tf.Tensor) -> tf.Tensor:
         return slope if metric is None else slope @ metric
 
     def gradient(kernel: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        return tf.matmul(weights * (tf.nn.softmax(logits) - members), rows, transpose_a=True) + penalty * kernel
+        return (weights * (softmax(logits) - targets)) @ rows + penalty * kernel
 
     def best_step(kernel: tf.Tensor, logits: tf.Tensor, direction: tf.Tensor, change: tf.Tensor) -> tf.Tensor:
         """Newton's method, which bisects where it would leave the interval that is known to hold the minimum."""
-        pull, stiffness = _total(penalty * kernel * direction), _total(penalty * direction**2)
+        pull, stiffness = total(penalty * kernel * direction), total(penalty * direction**2)
 
         def improve(_: tf.Tensor, state: Any) -> Any:
             step, low, high = state
-            probabilities = tf.nn.softmax(logits + step * change)
-            slope = _total(weights * (probabilities - members) * change) + pull + step * stiffness
-            spread = change - tf.reduce_sum(probabilities * change, -1, keepdims=True)
-            newton = step - tf.math.divide_no_nan(slope, _total(weights * probabilities * spread**2) + stiffness)
+            probabilities = softmax(logits + step * change)
+            slope = total(weights * (probabilities - targets) * change) + pull + step * stiffness
+            spread = change - tf.reduce_sum(probabilities * change, 1, keepdims=True)
+            newton = step - tf.math.divide_no_nan(slope, total(weights * probabilities * spread**2) + stiffness)
             low, high = tf.where(slope < 0, step, low), tf.where(slope > 0, step, high)
             return tf.where((newton >= low) & (newton <= high), newton, (low + high) / 2), low, high
 
         zero = tf.zeros_like(pull)
-        return repeat(_LINE_STEPS, improve, (zero, zero, zero + 1e30))[0]
+        return repeat(line_steps, improve, (zero, zero, zero + 1e30))[0]
 
-    kernel, logits = tf.zeros([rows.shape[0], members.shape[-1], rows.shape[-1]], rows.dtype), tf.zeros_like(members)
+    kernel = tf.zeros([rows.shape[0], members.shape[-1], rows.shape[-1]], rows.dtype)
+    logits = tf.zeros_like(targets) + LEFT_OUT * (1 - tf.linalg.matrix_transpose(has_rows(members)))
     first = gradient(kernel, logits)
-    enough = tolerance**2 * _total(first**2)
+    enough = tolerance**2 * total(first**2)
 
     def descend(count: tf.Tensor, kernel: tf.Tensor, logits: tf.Tensor, slope: tf.Tensor, direction: tf.Tensor) -> Any:
-        change = dots(rows, direction)
+        change = dots(direction, rows)
         # A task that has converged waits, so that its result does not depend on the others.
-        step = tf.where(_total(slope**2) > enough, best_step(kernel, logits, direction, change), 0)
+        step = tf.where(total(slope**2) > enough, best_step(kernel, logits, direction, change), 0)
         kernel, logits = kernel + step * direction, logits + step * change
         new = gradient(kernel, logits)
         kept = tf.nn.relu(
-            tf.math.divide_no_nan(_total(scaled(new) * (new - slope)), _total(scaled(slope) * slope))
+            tf.math.divide_no_nan(total(scaled(new) * (new - slope)), total(scaled(slope) * slope))
         )  # Polak and Ribière
         return count + 1, kernel, logits, new, kept * direction - scaled(new)
 
     def goes_on(count: tf.Tensor, kernel: tf.Tensor, logits: tf.Tensor, slope: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
-        return (count < _MOST_ITERATIONS) & tf.reduce_any(_total(slope**2) > enough)
+        return (count < _MOST_ITERATIONS) & tf.reduce_any(total(slope**2) > enough)
 
     return tf.while_loop(goes_on, descend, (0, kernel, logits, first, -scaled(first)))[1]
 
@@ -74,8 +99,9 @@ def fit_with_intercept(
     rows: tf.Tensor, members: tf.Tensor, penalty: Any, **options: Any
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The kernel, and a bias [B,1,N] that is not penalised. Centring the rows makes the two easy to tell apart."""
-    mean = tf.reduce_mean(rows, 1, keepdims=True)
-    constant = tf.sqrt(tf.reduce_mean(squares(rows - mean), 1, keepdims=True) + 1e-12) / 2
+    share = is_real(members) / total(members)
+    mean = tf.matmul(share, rows, transpose_a=True)
+    constant = tf.sqrt(total(share * squares(rows - mean)) + 1e-12) / 2
     padded = tf.concat([rows - mean, constant + tf.zeros_like(rows[..., :1])], -1)
     penalised = tf.constant([1] * rows.shape[-1] + [0], rows.dtype)
     kernel, bias = tf.split(fit_logistic(padded, members, penalty * penalised, **options), [rows.shape[-1], 1], -1)
@@ -84,6 +110,8 @@ def fit_with_intercept(
 
 class Logistic(Head):
     name = "logistic"
+    takes_padding = True
+    hints = Hints(tests_in_groups=True, worth_compiling=3_000)
     tuning: ClassVar = {"penalty": (1.0, 0.01, 0.1, 10.0), "centring": ("none", "base")}
 
     penalty: float = within(1.0, 1e-6)  # 1 / scikit-learn's C
@@ -99,8 +127,9 @@ class Logistic(Head):
         rows, after, scale = unit(support - before), zero, 1
         if self.centring == "classes":
             means = layers.class_means(rows, members)
-            after = tf.reduce_mean(means, 1, keepdims=True)
-            cosine_between_classes = (way**2 * squares(after) - _total(means**2)) / (way * (way - 1))
+            classes = total(has_rows(members))
+            after = tf.reduce_sum(means, 1, keepdims=True) / classes
+            cosine_between_classes = (classes**2 * squares(after) - total(means**2)) / (classes * (classes - 1))
             scale = tf.math.rsqrt(tf.maximum(1 - cosine_between_classes, 1e-6))
         problem = (rows - after) * scale, members, self.penalty
         weights = row_weights(members) if self.balanced else 1.0

@@ -7,18 +7,21 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import Head, dots, row_weights, unit
+from metashot.heads.base import LEFT_OUT, ONE_PASS, Head, dots, is_real, row_weights, unit
 from metashot.presets.limits import within
 
 
 class Matching(Head):
     name = "matching"
+    takes_padding = True
+    hints = ONE_PASS
     tuning: ClassVar = {"sharpness": (100.0, 3.0, 10.0, 30.0)}
 
     sharpness: float = within(100.0, 0)
     balanced: bool = True  # whether every class weighs the same, however many rows it has
 
     def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
-        attention = tf.nn.softmax(self.sharpness * tf.nn.relu(dots(unit(query), unit(support))))
+        scores = self.sharpness * tf.nn.relu(dots(unit(query), unit(support)))
+        attention = tf.nn.softmax(scores + LEFT_OUT * (1 - tf.linalg.matrix_transpose(is_real(members))))
         votes = members * row_weights(members) if self.balanced else members
         return tf.math.log(attention @ votes + 1e-6)

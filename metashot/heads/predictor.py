@@ -11,6 +11,8 @@ from metashot.data.episodes import Episodes
 from metashot.data.labelled import LabelledSet
 from metashot.utils.errors import UserError
 
+PADDING = -1  # the label of a row that only fills a task up
+
 
 @dataclass(frozen=True)
 class Hints:
@@ -22,6 +24,7 @@ class Hints:
     tests_in_groups: bool = False  # whether testing passes over a task many times, so that it should stay in cache
     loops_over_tasks: bool = False  # whether it is written for one task, so that each of a batch adds to its graph
     keeps_inner_steps: bool = False  # whether it holds the activations of several steps at once
+    worth_compiling: int = 100  # the number of test tasks from which XLA saves a CPU more time than it takes
 
 
 class Explanation(NamedTuple):
@@ -41,7 +44,13 @@ class Predictor(ABC):
     gives_similarities: ClassVar[bool] = False  # whether a logit means something without those of the other classes
     needs_sorted_queries = False  # only for an analysis that uses their classes on purpose
     jit_compile = True  # whether XLA can compile it
+    # Whether a task may end in rows labelled `PADDING`, and in classes with no row, at no change to its other logits.
+    takes_padding: ClassVar[bool] = False
     hints = Hints()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.takes_padding = vars(cls).get("takes_padding", False)  # a subclass's own code need not know of it
 
     @abstractmethod
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:

@@ -7,12 +7,14 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import Head, dots, one_hot_like, row_weights, unit
+from metashot.heads.base import ONE_PASS, Head, dots, is_real, one_hot_like, row_weights, total, unit
 from metashot.presets.limits import within
 
 
 class Ridge(Head):
     name = "ridge"
+    takes_padding = True
+    hints = ONE_PASS
     tuning: ClassVar = {"penalty": (50.0, 0.003, 0.03, 0.3, 3.0), "normalize": (False, True)}
 
     penalty: float = within(50.0, 1e-6)  # λ, which the authors' code multiplies by the number of support rows
@@ -23,19 +25,20 @@ class Ridge(Head):
         return tf.pad(unit(rows) if self.normalize else rows, [[0, 0], [0, 0], [0, 1]], constant_values=1)
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
-        rows, members = self._rows(support), one_hot_like(labels, way, support)
-        if self.balanced:
-            roots = tf.sqrt(row_weights(members))
-            rows, members = roots * rows, roots * members
+        members = one_hot_like(labels, way, support)
+        penalty = self.penalty * total(members)
+        roots = tf.sqrt(row_weights(members)) if self.balanced else is_real(members)
+        rows = roots * self._rows(support)
+        targets = roots * members
         count, width = rows.shape[1:]
 
         def solve(gram: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-            ridge = count * self.penalty * tf.eye(gram.shape[-1], dtype=gram.dtype)
+            ridge = penalty * tf.eye(gram.shape[-1], dtype=gram.dtype)
             return tf.linalg.cholesky_solve(tf.linalg.cholesky(gram + ridge), targets)
 
         columns = tf.linalg.matrix_transpose(rows)
         return (
-            columns @ solve(dots(rows, rows), members) if count <= width else solve(columns @ rows, columns @ members)
+            columns @ solve(dots(rows, rows), targets) if count <= width else solve(columns @ rows, columns @ targets)
         )
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import Head, centred_dots, closeness, one_hot_like, squares, unit
+from metashot.heads.base import ONE_PASS, Head, centred_dots, closeness, one_hot_like, squares, unit
 from metashot.models import layers
 from metashot.presets.limits import one_of
 
@@ -16,6 +16,8 @@ from metashot.presets.limits import one_of
 class SimpleShot(Head):
     name = "simpleshot"
     gives_similarities = True
+    takes_padding = True
+    hints = ONE_PASS
     tuning: ClassVar = {"transform": ("CL2N", "L2N", "UN")}
 
     transform: str = one_of("CL2N", "L2N", "UN")  # centred and normalised; normalised; as they are

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import Head, dots, one_hot_like, squares, unit
+from metashot.heads.base import ONE_PASS, Head, dots, is_real, one_hot_like, squares, unit
 from metashot.models import layers
 from metashot.presets.limits import within
 
@@ -12,6 +12,8 @@ from metashot.presets.limits import within
 class Whitened(Head):
     name = "whitened"
     gives_similarities = True
+    takes_padding = True
+    hints = ONE_PASS
     tuning: ClassVar = {"shrinkage": (0.5, 0.1, 0.25, 0.75, 0.9)}
 
     shrinkage: float = within(0.5, 0.01, 0.99)  # of the pooled covariance, towards a multiple of the identity
@@ -21,7 +23,8 @@ class Whitened(Head):
         centre, members = self.centre(support), one_hot_like(labels, way, support)
         rows = unit(support - centre)
         means = layers.class_means(rows, members)
-        residuals, (count, width) = rows - members @ means, rows.shape[1:]
+        residuals = is_real(members) * (rows - members @ means)
+        count, width = rows.shape[1:]
         variance = tf.reduce_sum(squares(residuals), 1, keepdims=True) / width
         ridge = tf.maximum(variance * self.shrinkage / (1 - self.shrinkage), 1e-9)
         if count > width:  # fewer rows with the same covariance

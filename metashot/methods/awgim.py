@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from metashot.data.episodes import Episodes
-from metashot.heads.predictor import Explanation, Predictor
+from metashot.heads.predictor import Explanation, Hints, Predictor
 from metashot.methods.awgim_shortcut import is_shortcut_exact
 from metashot.methods.episodic import EpisodicLearner
 from metashot.models import noise
@@ -32,6 +32,7 @@ def _reconstruction_error(rebuilt: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
 class AwgimLearner(EpisodicLearner):
     name = "awgim"
     settings_class = AwgimSettings
+    hints = Hints(worth_compiling=10_000)
     has_shortcut = False  # whether testing may take the model's `classify`, which never forms the weights
 
     def __init__(self, settings: AwgimSettings, row_shape: tuple[int, ...]) -> None:

@@ -18,7 +18,6 @@ from metashot.training.embedding import Embedding
 from metashot.training.gpu_memory import fitting_group, group_size, until_it_fits
 from metashot.training.plan import Plan, plan_for
 
-WORTH_COMPILING = 100  # tasks of one shape
 _MOST_IMAGE_BYTES = 2**26  # in a batch that is yet to be embedded
 _ROUNDING = 1e-3  # of the logits' spread
 
@@ -58,6 +57,8 @@ class Evaluator:
             if embedding.is_per_image:
                 self._embedding, self._predictor = embedding, parts[1]
                 plan = self._plan_on_features(embedding.shape)
+        if not plan.is_vectorized and tasks < self._predictor.hints.worth_compiling:
+            plan = replace(plan, jit_compile=False)
         self.together = min(plan.tested_together, tasks)
         self.batch_size = min(plan.tasks_per_prediction // self.together, -(-tasks // self.together)) * self.together
         self._plan, self.score_batch = plan, plan.compile(self._score_batch)
@@ -70,13 +71,12 @@ class Evaluator:
             plan,
             tasks_per_prediction=min(plan.tasks_per_prediction, fitting),
             tested_together=min(plan.tested_together, fitting),
-            jit_compile=plan.jit_compile and self._tasks >= WORTH_COMPILING,
         )
 
     def _episodes(self, batch: EpisodeBatch) -> Episodes:
         """As `score_batch` takes them."""
-        episodes = Episodes(*batch[:5])
-        return Episodes(*map(tf.constant, self._embedding(episodes) if self._embedding else episodes))
+        episodes = self._embedding(batch.episodes) if self._embedding else batch.episodes
+        return episodes.as_tensors()
 
     def _blind_logits(self, episodes: Episodes) -> tf.Tensor:
         """A task's queries come sorted by class, so the predictor gets them shuffled, and without their labels."""

@@ -14,7 +14,7 @@ from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.data.resident import ResidentEpisodes, fits_on_a_device
 from metashot.data.tasks import TaskShape
-from metashot.heads.centroid import baseline
+from metashot.heads.centroid import Centroid
 from metashot.methods.base import MakeBackbone
 from metashot.methods.catalogue import METHODS, build_learner
 from metashot.presets.settings import Settings
@@ -84,12 +84,12 @@ class MetaTraining(Job):
             learner = build_learner(self.settings, row_shape, pretrained)
             learner.calibrate(train)
         first_task = next(self.episodes.arrays(1, 1))
-        check_no_stray_variables(learner, Episodes(*map(tf.constant, first_task[:5])))
+        check_no_stray_variables(learner, first_task.episodes.as_tensors())
 
     @cached_property
     def _baseline(self) -> float:
         """The nearest centroid's accuracy on the validation tasks, from the rows that the learner is given."""
-        centroid = baseline()
+        centroid = Centroid()
         centroid.calibrate(self._train)
         return float(np.mean(list(Evaluator(centroid, self._validation, self.settings.validation_tasks))))
 

@@ -6,7 +6,12 @@ import pytest
 
 import metashot
 from metashot import DataError, UserError
+from metashot.evaluation.tally import QueryTally
+from metashot.heads.catalogue import HEADS
+from metashot.training import task_groups
+from metashot.training.evaluator import Evaluator
 from tests.data.images import samples
+from tests.helpers import assert_close
 
 LABELS = np.repeat(np.arange(5), 6)
 FEATURES = np.random.default_rng(0).normal(size=(30, 4)) + np.eye(5, 4)[LABELS]
@@ -127,3 +132,68 @@ def test_the_interval_over_classes_counts_only_those_that_the_tasks_use():
         for one in halves
     ]
     assert on_tasks(tasks)["ci95_classes"] is None  # all have the same three, which say nothing of others
+
+
+def all_different_tasks(random, count):
+    tasks = []
+    for _ in range(count):
+        task = {"support": {}, "query": {}}
+        for label in random.choice(8, random.integers(2, 8), replace=False):
+            shot, query = random.integers(1, 7, 2)
+            rows = (20 * label + random.permutation(20)).tolist()
+            task["support"][str(label)], task["query"][str(label)] = rows[:shot], rows[shot : shot + query]
+        tasks.append(task)
+    return tasks
+
+
+def eight_classes(random, with_training_classes):
+    labels = np.repeat(np.arange(12 if with_training_classes else 8), 20)
+    features = random.random((len(labels), 10)) + random.random((12, 10))[labels]
+    np.savez("eight.npz", features=features, labels=labels, split=np.where(labels < 8, "test", "train"))
+
+
+PADDED = [
+    *((name, {}, True) for name in ("centroid", "simpleshot", "whitened", "matching", "ridge", "logistic")),
+    *((name, {}, False) for name in ("centroid", "whitened")),
+    *((name, {"balanced": False}, True) for name in ("matching", "ridge", "logistic")),
+    ("logistic", {"centring": "classes", "intercept": False}, False),
+    ("baseline_plus", {"epochs": 2, "rate": 0.3}, True),
+    ("calibration", {"draws": 9}, True),
+]
+
+
+def test_every_inductive_head_takes_padding_and_is_tried_with_it():
+    assert {name for name, *_ in PADDED} == {name for name, head in HEADS.items() if not head.transductive}
+    assert all(HEADS[name].takes_padding for name, *_ in PADDED)
+
+
+@pytest.mark.parametrize(("name", "settings", "has_base"), PADDED)
+def test_padding_changes_no_logit(name, settings, has_base, monkeypatch):
+    random = np.random.default_rng(0)
+    eight_classes(random, has_base)
+    Path("tasks.json").write_text(json.dumps({"tasks": all_different_tasks(random, 4)}))
+    heard = []
+    add = QueryTally.add
+    monkeypatch.setattr(QueryTally, "add", lambda *given: heard.append(given[1].logits[0]) or add(*given))
+    for takes_padding in (True, False):
+        monkeypatch.setattr(HEADS[name], "takes_padding", takes_padding)
+        metashot.evaluate(method=name, dataset="eight.npz", episodes="tasks.json", settings=settings)
+    for padded, alone in zip(heard[:4], heard[len(heard) // 2 :], strict=False):
+        assert_close(padded, alone, 2e-3)
+
+
+def test_any_number_of_sizes_takes_at_most_three_graphs_and_keeps_its_order(monkeypatch):
+    random = np.random.default_rng(0)
+    eight_classes(random, True)
+    Path("tasks.json").write_text(json.dumps({"tasks": all_different_tasks(random, 40)}))
+    together = metashot.evaluate(method="centroid", dataset="eight.npz", episodes="tasks.json")
+    made = []
+    monkeypatch.setattr(task_groups, "_NUMBERS_WORTH_A_GRAPH", 0)
+    monkeypatch.setattr(task_groups, "Evaluator", lambda *given: made.append(given) or Evaluator(*given))
+    divided = metashot.evaluate(method="centroid", dataset="eight.npz", episodes="tasks.json")
+    assert len(made) == 3
+    assert divided["per_task"] == together["per_task"]
+
+
+def test_a_subclass_is_not_padded_unless_it_says_so():
+    assert not type("Mine", (HEADS["ridge"],), {}).takes_padding

@@ -31,7 +31,9 @@ def logits_of(name, support, labels, query, compiled=False):
     head.calibrate(TRAIN)
     labels = tf.constant([labels] * len(support))
     classify = tf.function(
-        lambda s, x: head.predict(head.adapt(s, labels, 3), x), jit_compile=compiled, autograph=False
+        lambda s, x: head.predict(head.adapt(s, labels, 3), x),
+        jit_compile=compiled and head.jit_compile,
+        autograph=False,
     )
     return classify(np.float32(support), np.float32(query)).numpy()
 
