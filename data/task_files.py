@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
+import xxhash
 
 from metashot.data.images.list_tables import parts_of
 from metashot.data.labelled import LabelledSet
@@ -42,11 +43,12 @@ class _StoredTask(msgspec.Struct):
     turns: dict[str, Annotated[int, msgspec.Meta(ge=0, le=3)]] = {}
 
     @property
-    def content(self) -> frozenset[object]:
-        """Equal for tasks that differ only in their order."""
-        halves = enumerate((self.support, self.query))
-        rows = {(half, name, str(row)) for half, classes in halves for name, its in classes.items() for row in its}
-        return frozenset(rows | {(name, turn) for name, turn in self.turns.items() if turn})
+    def content(self) -> int:
+        """A digest that is equal for tasks that differ only in their order."""
+        halves = (self.support, self.query)
+        rows = [sorted((name, sorted(set(map(str, its)))) for name, its in half.items() if its) for half in halves]
+        turns = sorted((name, turn) for name, turn in self.turns.items() if turn)
+        return xxhash.xxh3_128_intdigest(ascii((rows, turns)).encode())
 
 
 class _Stored(msgspec.Struct):
@@ -78,23 +80,28 @@ class _Places:
     """Finds a row of a class. A path may start with more folders than ours, or with fewer."""
 
     def __init__(self, pool: LabelledSet, folder: Path) -> None:
-        self._pool, self._numbers = pool, {composed(name): number for number, name in enumerate(pool.classes)}
-        self._by_name = defaultdict[tuple[int, str], list[tuple[tuple[str, ...], int]]](list)
-        listed, places = pool, list(range(len(pool.order)))
+        self._pool = pool
+        self._numbers = {composed(name): number for number, name in enumerate(pool.classes)}
+        listed = pool
+        places = list(range(len(pool.order)))
         if pool.with_copies:  # a copy stands for its original
             listed = pool.with_copies
             originals = dict(zip(zip(pool.labels, pool.digests, strict=True), places, strict=True))
             places = [originals[content] for content in zip(listed.labels, listed.digests, strict=True)]
+        self._as_spelt: list[dict[Row, int]] = [{} for _ in pool.classes]  # it gains each spelling that is looked up
+        self._by_name = defaultdict[tuple[int, str], list[tuple[tuple[str, ...], int]]](list)
         for place, label, row in zip(places, listed.labels.tolist(), _rows_in_words(listed, folder), strict=True):
-            parts = parts_of(composed(str(row)))
+            parts = (str(row),) if isinstance(row, int) else parts_of(composed(row))
             self._by_name[label, parts[-1]].append((parts, place))
+            if isinstance(row, int):
+                self._as_spelt[label][row] = place
 
     def of_class(self, name: str) -> int:
         if composed(name) not in self._numbers:
             raise ValueError(f"{name!r} is no class of {self._pool.source}. If it is in another split, add --split=all")
         return self._numbers[composed(name)]
 
-    def of_row(self, name: str, row: Row) -> int:
+    def _of_row(self, name: str, row: Row) -> int:
         parts = parts_of(composed(str(row))) or ("",)
         namesakes = self._by_name.get((self.of_class(name), parts[-1]), [])
         found = [place for own, place in namesakes if own[-len(parts) :] == parts[-len(own) :]]
@@ -102,18 +109,28 @@ class _Places:
             raise ValueError(f"{row!r} is not one of the rows of {name!r} in {self._pool.source}")
         return found[0]
 
+    def of_rows(self, name: str, rows: list[Row]) -> list[int]:
+        known = self._as_spelt[self.of_class(name)]
+        for row in rows:
+            if row not in known:
+                known[row] = self._of_row(name, row)
+        return [known[row] for row in rows]
+
 
 def _listed(task: _StoredTask, places: _Places) -> ListedTask:
     if strangers := sorted((task.query.keys() | task.turns.keys()) - task.support.keys()):
         raise ValueError(f"the class {strangers[0]!r} has no support")
     if len(task.support) < 2 or not all(task.support.values()) or not any(task.query.values()):
         raise ValueError("it needs two classes or more, support rows for each, and a query")
-    support = [np.array([places.of_row(name, row) for row in rows], int) for name, rows in task.support.items()]
-    query = [np.array([places.of_row(name, row) for row in task.query.get(name, [])], int) for name in task.support]
-    for name, its_support, its_query in zip(task.support, support, query, strict=True):
-        if (in_both := np.isin(its_query, its_support)).any():
-            row = task.query[name][in_both.argmax()]
+    support, query = [], []
+    for name, rows in task.support.items():
+        its_support = places.of_rows(name, rows)
+        its_query = places.of_rows(name, task.query.get(name, []))
+        if in_both := set(its_support).intersection(its_query):
+            row = task.query[name][min(map(its_query.index, in_both))]
             raise ValueError(f"{row!r} is in both the support and the query, itself or as a copy")
+        support.append(np.array(its_support, int))
+        query.append(np.array(its_query, int))
     classes = np.array([places.of_class(name) for name in task.support])
     return ListedTask(classes, support, query, np.array([task.turns.get(name, 0) for name in task.support]))
 
@@ -141,7 +158,7 @@ class TaskFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         stored = _read(path)
-        first_numbers: dict[object, int] = {}
+        first_numbers: dict[int, int] = {}
         for number, task in enumerate(stored):
             first_numbers.setdefault(task.content, number)
         self._numbers = list(first_numbers.values())
