@@ -1,5 +1,6 @@
 """Harder tasks: uneven numbers of queries, and queries of classes that the support lacks."""
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,15 @@ import numpy as np
 from metashot.data.tasks import TaskShape
 
 OUTLIER = -1  # the label of a query of none of the task's classes
+_OF_THREAD = threading.local()
+
+
+def _seeded(key: np.ndarray) -> np.random.RandomState:
+    """Seeds this thread's generator anew, which is ten times as quick as making one."""
+    if not hasattr(_OF_THREAD, "random"):
+        _OF_THREAD.random = np.random.RandomState()
+    _OF_THREAD.random.seed(key)
+    return _OF_THREAD.random
 
 
 class Protocol(NamedTuple):
@@ -26,9 +36,15 @@ class Protocol(NamedTuple):
         way, _, query = shape
         counts = np.full(way + self.outliers, query)
         if self.imbalance:
-            gammas = np.random.RandomState(key).standard_gamma(self.imbalance, way) + 1e-300
+            gammas = _seeded(key).standard_gamma(self.imbalance, way) + 1e-300
             wanted = way * query * gammas / gammas.sum()
             counts[:way] = np.minimum(wanted.astype(int), most)
-            for _ in range(way * query - counts[:way].sum()):  # to whoever lacks most, and has a row left
-                counts[np.argmax(np.where(counts[:way] < most, wanted - counts[:way], -np.inf))] += 1
+            lacking = way * query - counts[:way].sum()
+            while lacking:  # to whoever lacks most, and has a row left
+                shortfall = np.where(counts[:way] < most, wanted - counts[:way], -np.inf)
+                # No class can get a second query before all that lack more than it then does have one.
+                order = np.argsort(-shortfall, kind="stable")
+                served = order[shortfall[order] > shortfall[order[0]] - 1][:lacking]
+                counts[served] += 1
+                lacking -= len(served)
         return counts
