@@ -1,6 +1,7 @@
 """A trained run as one Keras model."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -24,6 +25,8 @@ from metashot.runs import upgrade
 from metashot.runs.folder import Trained
 from metashot.runs.restoring import stored_backbone
 from metashot.utils.errors import UserError
+
+_NUMBERS_AT_ONCE = 2**23
 
 
 @keras.saving.register_keras_serializable("metashot")
@@ -93,6 +96,18 @@ class FewShotModel(keras.Model):
             images = tf.map_fn(lambda image: to_pixels(image, wanted), colour)
         return (as_vectors(self.frozen(images, training=False)) if self.frozen else images)[None]
 
+    def _logits_of_features(self, support: tf.Tensor, labels: tf.Tensor, query: tf.Tensor, way: int) -> tf.Tensor:
+        """Takes many tasks at once, since each eager operation costs more than its arithmetic."""
+        episodes = Episodes(support, labels, query, tf.zeros(query.shape[:2], tf.int32), None)
+        shape = (way, -(-support.shape[1] // way), -(-query.shape[1] // way))
+        at_once = max(1, _NUMBERS_AT_ONCE // max(1, self.learner.numbers_a_task(*shape), math.prod(query.shape[1:])))
+        logits = []
+        with batching.tasks(vectorized=False):
+            for first in range(0, support.shape[0], at_once):
+                some = Episodes(*(None if part is None else part[first : first + at_once] for part in episodes))
+                logits.append(self.learner.logits(some, way))
+        return tf.concat(logits, 0)
+
     def call(self, inputs: Sequence[tf.Tensor], training: bool | None = None) -> tf.Tensor:
         support, labels, query = inputs
         if len(support.shape) > 3:
@@ -114,6 +129,8 @@ class FewShotModel(keras.Model):
                 self.learner.track(layers.statistics())
                 return logits
 
+        if tf.executing_eagerly() and not training and len(support.shape) == 3:
+            return self._logits_of_features(support, labels, query, way)
         of_task = tf.autograph.experimental.do_not_convert(of_task)
         logits = tf.TensorSpec([query.shape[1], way], self.compute_dtype)
         return tf.map_fn(of_task, (support, labels, query), fn_output_signature=logits, parallel_iterations=1)
