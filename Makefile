@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup
 GPU_PRESETS ?= aml_omniglot_5way_1shot awgim_mini_1shot awgim_mini_5shot \
 	aml_omniglot_5way_5shot aml_omniglot_20way_1shot aml_omniglot_20way_5shot
 
-.PHONY: install quickstart test test-all lint gpu-figures
+.PHONY: install quickstart lint gpu-figures test test-all test-thorough
+.PHONY: test-1shot-presets test-other-presets test-contract test-devices test-rest
 
 install: .venv/installed
 
@@ -14,14 +16,27 @@ quickstart: .venv/installed
 	$(BIN)/python evaluate.py --ckpt=runs/raml_glyphs
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses=2 --dist=loadgroup -m 'not thorough'
+	$(PYTEST) -m 'not thorough'
+
+test-all: test test-thorough
 
 # In parts, since TensorFlow keeps some memory of each compiled run until its process ends.
-test-all: test
-	set -e; for part in 'test_every_preset and 1shot' 'test_every_preset and not 1shot' test_contract \
-			'not test_every_preset and not test_contract'; do \
-		$(BIN)/pytest --numprocesses=2 --dist=loadgroup -m thorough -k "$$part"; \
-	done
+test-thorough: test-1shot-presets test-other-presets test-contract test-devices test-rest
+
+test-1shot-presets: .venv/installed-dev
+	$(PYTEST) -m thorough -k 'test_every_preset and 1shot'
+
+test-other-presets: .venv/installed-dev
+	$(PYTEST) -m thorough -k 'test_every_preset and not 1shot'
+
+test-contract: .venv/installed-dev
+	$(PYTEST) -m thorough -k test_contract
+
+test-devices: .venv/installed-dev
+	$(PYTEST) -m thorough -k test_devices
+
+test-rest: .venv/installed-dev
+	$(PYTEST) -m thorough -k 'not test_every_preset and not test_contract and not test_devices'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -2,8 +2,9 @@ import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
 from playwright.sync_api import Error, sync_playwright
+
+from tests.needs import lacking
 
 
 def _launch(playwright, name):
@@ -19,8 +20,8 @@ def browser_named(name):
     with sync_playwright() as playwright:
         try:
             browser = _launch(playwright, name)
-        except Error:
-            pytest.skip(f"needs a recent {name.title()}. Run: playwright install {name}")
+        except Error as error:
+            lacking(f"needs a recent {name.title()}. Run: playwright install {name} ({error.message[:200]})")
         yield browser
         browser.close()
 

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import tarfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from metashot.runs.folder import SHIPPED, SHIPPED_FOLDER, open_trained, shipped_
 from metashot.runs.restoring import stored_backbone
 from metashot.training.warm_start import warm_start
 from tests.data.images.samples import write_classes
-from tests.helpers import ROOT
+from tests.needs import real_data
 
 REPRESENTATION = "trained://resnet_imagenet900"
 STARTING_FROM_ONE = [name for name, settings in PRESETS.items() if settings.start_from.startswith(SHIPPED)]
@@ -92,12 +91,8 @@ def test_a_model_of_omniglot_tells_glyphs_apart_which_it_has_never_seen():
 
 @pytest.mark.thorough
 def test_predicting_from_a_tasks_files_gives_the_labels_of_the_inductive_test(tmp_path):
-    archive, model = ROOT.parent / "shared/data/omniglot.tar.xz", "trained://aml_omniglot_20way_1shot"
-    if not archive.exists():
-        pytest.skip("needs the real Omniglot in ../shared")
-    with tarfile.open(archive) as tar:
-        tar.extractall(tmp_path / "data", filter="data")
-    asked, listed = {"data_dir": tmp_path / "data", "way": 20, "query": 19}, tmp_path / "listed.csv"
+    model, listed = "trained://aml_omniglot_20way_1shot", tmp_path / "listed.csv"
+    asked = {"data_dir": real_data("omniglot"), "way": 20, "query": 19}
     metashot.evaluate(model, **asked, tasks=2, inductive=True, predictions=listed)
     rows = [row for row in csv.DictReader(listed.read_text("utf-8-sig").splitlines()) if row["task"] == "0"]
     assert any(row["true"] != row["predicted"] for row in rows)

@@ -8,11 +8,15 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        part: [lint test, test-1shot-presets, test-other-presets, test-contract, test-devices, test-rest]
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
           cache: pip
-      - run: .ci/run
+      - run: .ci/run ${{ matrix.part }}

@@ -15,6 +15,7 @@ from metashot.models.backbones.hub import weights_of
 from metashot.models.backbones.transformer import dinov2
 from metashot.runs.backbones import open_backbone
 from tests.helpers import ROOT, TINY, tiny_dinov2
+from tests.needs import lacking
 
 
 def scene():
@@ -44,7 +45,7 @@ def test_a_real_model_matches_its_pytorch_original_and_then_works_offline(name, 
         open_backbone(f"hf://{name}")
     except UserError as error:
         if "Could not download" in str(error):
-            pytest.skip(f"needs the model hub: {error}")
+            lacking(f"needs the model hub: {error}")
         raise
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     backbone = open_backbone(f"hf://{name}").at_size(size)

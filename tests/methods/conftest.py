@@ -1,5 +1,3 @@
-import tarfile
-
 import keras
 import numpy as np
 import pytest
@@ -8,7 +6,7 @@ import tensorflow as tf
 from metashot.data.episodes import Episodes
 from metashot.data.glyphs import glyphs
 from metashot.data.images.decoding import Picture, PixelFormat, decode
-from tests.helpers import ROOT
+from tests.needs import real_data
 
 
 @pytest.fixture
@@ -35,10 +33,6 @@ def glyph_task():
 
 @pytest.fixture(scope="session")
 def omniglot_task():
-    archive = ROOT.parent / "shared/data/omniglot.tar.xz"
-    if not archive.exists():
-        pytest.skip("needs the real Omniglot in ../shared")
-    with tarfile.open(archive) as tar:
-        files = (tar.extractfile(member).read() for member in tar if member.name.endswith(".png"))
-        drawings = [decode(Picture("a.png", next(files)), PixelFormat(28, 1, True)) for _ in range(60)]
+    files = sorted(real_data("omniglot").rglob("*.png"))[:60]
+    drawings = [decode(Picture(file.name, file), PixelFormat(28, 1, True)) for file in files]
     return as_task(np.reshape(drawings, (3, 20, 28, 28, 1))[:, :5])

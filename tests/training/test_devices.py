@@ -115,7 +115,7 @@ class Case:
         return MetaTraining(replace(self.settings, **changes), dataset, Devices(kind))
 
 
-@pytest.fixture(scope="module", params=grouped_cases(CASES, ["raml"], "devices"))
+@pytest.fixture(scope="module", params=grouped_cases(CASES, ["raml", "meta_sgd"], "devices"))
 def case(request, tmp_path_factory):
     return Case(*CASES[request.param], tmp_path_factory.mktemp(request.param))
 
@@ -164,7 +164,6 @@ def test_an_export_starts_from_another_run_and_records_the_images_that_it_sees(t
     assert exported.run.seen_images == latest(first).run.seen_images is not None
 
 
-@pytest.mark.thorough
 def test_the_gradients_of_a_gpus_step_agree(case):
     cpu, gpu = case.job("cpu"), case.job("gpu")
     episodes = next(iter(cpu.batches(0)))
