@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,12 +16,12 @@ from filelock import FileLock
 from metashot.data.images.decoding import Picture, PixelFormat, decode_in_parallel
 from metashot.data.labelled import LabelledSet
 from metashot.data.progress import image_bar
-from metashot.utils.cache import cache_root, writing_to_cache
+from metashot.utils.cache import FEATURES_VERSION, PIXELS_VERSION, cache_root, writing_to_cache
 from metashot.utils.errors import DataError
-from metashot.utils.reuse import reuse_key
+from metashot.utils.reuse import cache_key
 
 _BATCH = 32
-EXTRACTING_CODE = ("data/images", "models/backbones", "models/ops", "backbones")
+_FILE = re.compile(r"(?:v(\d+)\.(\d+)-)?[0-9a-f]{32}\.(f32|u8|partial|lock)")
 
 
 class Extractor(Protocol):
@@ -91,21 +92,35 @@ def _extract(images: LabelledSet, extractor: Extractor, partial: Path) -> None:
         os.fsync(file.fileno())
 
 
+def cached_files() -> list[Path]:
+    """Lists the files that `extracted` has made, in any release."""
+    return [path for path in (cache_root() / "features").glob("*") if _FILE.fullmatch(path.name)]
+
+
+def _remove_outdated() -> None:
+    """Removes the files of lower versions, which nothing will read again."""
+    for path in cached_files():
+        found = _FILE.fullmatch(path.name)
+        assert found
+        if (int(found[1] or 0), int(found[2] or 0)) < (PIXELS_VERSION, FEATURES_VERSION):
+            path.unlink(missing_ok=True)
+
+
 def extracted(images: LabelledSet, extractor: Extractor) -> LabelledSet:
     """The same classes, order and digests, so the same tasks, with features for rows."""
     is_pixels, (size, channels) = isinstance(extractor, Unchanged), extractor.pixels[:2]
     order = np.searchsorted(np.sort(images.order), images.order)
     digests = np.empty(len(order), np.uint64)
     digests[order] = images.digests
-    key = reuse_key(
-        EXTRACTING_CODE,
+    key = cache_key(
         extractor=extractor.identity,
         images=[images.class_digests, hashlib.sha256(digests.tobytes() + order.tobytes()).hexdigest()],
     )
-    path = cache_root() / "features" / f"{key}.{'u8' if is_pixels else 'f32'}"
+    path = cache_root() / "features" / f"v{PIXELS_VERSION}.{FEATURES_VERSION}-{key}.{'u8' if is_pixels else 'f32'}"
     with writing_to_cache():
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
+            _remove_outdated()
             with FileLock(path.with_suffix(".lock")):
                 if not path.exists():  # another process may have made it while this one waited
                     _extract(images, extractor, path.with_suffix(".partial"))

@@ -25,10 +25,10 @@ from metashot.data.images.decoding import Picture, PixelFormat, decode_with_dige
 from metashot.data.images.form import Form, files_under
 from metashot.data.labelled import LabelledSet
 from metashot.data.names import in_one_spelling, is_class, say_unlabelled
-from metashot.utils.cache import cache_root, writing_to_cache
+from metashot.utils.cache import PIXELS_VERSION, cache_root, writing_to_cache
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of
-from metashot.utils.reuse import reuse_key
+from metashot.utils.reuse import cache_key
 from metashot.utils.staging import staging_folder
 
 ClassKey = tuple[str | None, str]  # the split, where the files state it, and the name
@@ -196,7 +196,7 @@ def cached_images(form: Form, wanted: PixelFormat, by_content: bool = False, var
     identity = (list(map(str, sources)), wanted, by_content, variant, form.description)
     which = hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
     times, files = _state(sources)
-    state = reuse_key(("data/images",), files=times)
+    state = cache_key(version=PIXELS_VERSION, files=times)
     slot = cache_root() / "images" / which
     if cached := _read(form, slot / state, wanted):
         return cached

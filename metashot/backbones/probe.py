@@ -9,9 +9,10 @@ from metashot.backbones.backbone import Backbone
 from metashot.data.images.decoding import PixelFormat
 from metashot.utils.cache import cache_root
 from metashot.utils.errors import UserError
-from metashot.utils.reuse import reuse_key
+from metashot.utils.reuse import cache_key
 
 _ROUNDING = 0.02  # of the features' length; half precision needs that much
+_VERSION = 1  # raise it when a test gets stricter
 _GRIDS = (2, 4, 8, 16, 32)
 
 
@@ -19,7 +20,7 @@ class Pass:
     """A mark in the cache that a backbone has passed one test, so that no later command repeats it."""
 
     def __init__(self, backbone: Backbone, test: str) -> None:
-        self._path = cache_root() / "probed" / reuse_key(("backbones",), backbone=backbone.identity, test=test)
+        self._path = cache_root() / "probed" / cache_key(version=_VERSION, backbone=backbone.identity, test=test)
 
     def exists(self) -> bool:
         return self._path.exists()

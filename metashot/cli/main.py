@@ -12,6 +12,7 @@ from absl import flags
 
 from metashot.cli import (
     benchmark,
+    cache,
     compare,
     embed,
     evaluate,
@@ -40,6 +41,7 @@ COMMANDS: dict[str, ModuleType] = {
     "benchmark": benchmark,
     "sweep": sweep,
     "inspect": inspect,
+    "cache": cache,
 }
 
 

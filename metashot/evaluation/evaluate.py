@@ -25,7 +25,7 @@ from metashot.training.devices import one_device
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import OutputFile, PathLike, check_apart, holds
 from metashot.utils.randomness import private_randomness
-from metashot.utils.reuse import ALL_CODE, file_digest, reuse_key, users_code
+from metashot.utils.reuse import file_digest, reuse_key, users_code
 
 # The key has what these lead to.
 _WHERE = ("ckpt", "backbone", "data_dir", "dataset", "settings", "tasks", "episodes", "device")
@@ -69,7 +69,6 @@ def _key(asked: Evaluation, subject: Subject, file: TaskFile | None) -> str:
     inputs, trained = subject.inputs, subject.trained
     splits = inputs.files.splits.values()
     return reuse_key(
-        ALL_CODE,
         asked={name: value for name, value in vars(asked).items() if name not in _WHERE},
         tasks=_task_count(asked, subject),
         episodes=file and file.digest,

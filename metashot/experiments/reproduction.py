@@ -16,7 +16,7 @@ from metashot.runs.inputs import data_root
 from metashot.utils.console import say
 from metashot.utils.errors import DataError, MetashotError
 from metashot.utils.outputs import OutputFile, json_with
-from metashot.utils.reuse import ALL_CODE, reuse_key
+from metashot.utils.reuse import reuse_key
 
 _ANALYSIS_VERSION = 2
 
@@ -72,7 +72,7 @@ class Reproduction:
         if result is None:
             return analyse(shows, training)
         path = training.folder / "results" / f"{shows}-{training.steps}steps.json"
-        key = reuse_key(ALL_CODE, shows=shows, run=result.key)
+        key = reuse_key(shows=shows, run=result.key)
         with suppress(OSError, ValueError, KeyError):
             if (stored := json.loads(path.read_bytes()))["key"] == key:
                 return stored["analysis"]

@@ -34,7 +34,7 @@ from metashot.runs.restoring import code_behind
 from metashot.utils.console import say
 from metashot.utils.errors import Diverged, UserError
 from metashot.utils.outputs import OutputFile, PathLike, json_with
-from metashot.utils.reuse import ALL_CODE, reuse_key
+from metashot.utils.reuse import reuse_key
 from metashot.utils.statistics import mean_and_ci95
 
 FORMAT_VERSION = 1
@@ -151,7 +151,6 @@ class Sweep:
         settings = job.training.settings
         inputs = load_inputs(settings, job.training.data_dir)
         key = reuse_key(
-            ALL_CODE,
             settings=vars(settings),
             data=inputs.described().provenance(),
             users_code=code_behind(settings, inputs.backbone),

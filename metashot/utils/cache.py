@@ -1,4 +1,4 @@
-"""Where the cache lies."""
+"""Where the cache lies, and the versions of what it holds."""
 
 import os
 from collections.abc import Iterator
@@ -8,6 +8,10 @@ from pathlib import Path
 import platformdirs
 
 from metashot.utils.errors import DataError
+
+# Raise one when the same input would give other pixels or classes, or other features. A test pins their values.
+PIXELS_VERSION = 1
+FEATURES_VERSION = 1
 
 
 def cache_root() -> Path:

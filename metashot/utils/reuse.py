@@ -1,4 +1,4 @@
-"""The one key under which finished work is kept: a digest of all that the work depends on."""
+"""The keys under which finished work is kept: digests of all that the work depends on."""
 
 import hashlib
 import json
@@ -22,29 +22,28 @@ _INSTALLED = tuple(sysconfig.get_path(name) for name in ("purelib", "platlib", "
 _SIMPLE = (bool, int, float, str, tuple, type(None))
 
 
-ALL_CODE = ("", "models", "data")
-
-
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 @cache
-def _our_source(part: str) -> str:
-    """In a checkout, models/ and data/ lie beside the package."""
-    root = _PACKAGE / part if (_PACKAGE / part).exists() else _PACKAGE.parent / part
-    files = [root] if root.is_file() else sorted(path for path in root.rglob("*") if path.suffix in (".py", ".toml"))
+def _our_source() -> str:
+    """Digests metashot's code and presets. In a checkout, models/ and data/ lie beside the package."""
+    folders = [_PACKAGE, *(_PACKAGE.parent / name for name in ("models", "data") if not (_PACKAGE / name).exists())]
+    folders += [folder for folder in (_PACKAGE / "models", _PACKAGE / "data") if folder.is_symlink()]
+    files = [path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix in (".py", ".toml")]
     return xxhash.xxh3_128_hexdigest(b"".join(path.read_bytes() for path in files))
 
 
-def reuse_key(code: tuple[str, ...], **dependencies: Any) -> str:
-    """Equal keys mean that the work would come out the same.
+def cache_key(**dependencies: Any) -> str:
+    """Digests what a cached file depends on. The code counts only by a version constant that is given here."""
+    return hashlib.sha256(json.dumps(dependencies, sort_keys=True, default=repr).encode()).hexdigest()[:32]
 
-    `code` names the folders and files of metashot that do the work, so an edit to a checkout counts as another version.
-    """
-    content = [__version__, [_our_source(part) for part in code], dependencies]
-    return hashlib.sha256(json.dumps(content, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+
+def reuse_key(**dependencies: Any) -> str:
+    """Digests what a result depends on, with all our source: any edit to a checkout counts as another version."""
+    return cache_key(version=__version__, source=_our_source(), **dependencies)
 
 
 def _is_library(module: str) -> bool:

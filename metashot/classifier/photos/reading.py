@@ -13,14 +13,14 @@ from PIL import Image
 from metashot.classifier.fit.model import Model
 from metashot.classifier.photos.cache import PhotoCache
 from metashot.classifier.photos.views import views_of
-from metashot.data.extraction import EXTRACTING_CODE
 from metashot.data.images.decoding import Picture, read_picture
 from metashot.data.images.parallel import in_threads
 from metashot.data.images.rulings import content_digest
 from metashot.data.progress import with_progress
 from metashot.models.ops.batching import never_alone
+from metashot.utils.cache import FEATURES_VERSION, PIXELS_VERSION
 from metashot.utils.errors import DataError
-from metashot.utils.reuse import reuse_key
+from metashot.utils.reuse import cache_key
 
 _THUMBNAIL_SIDE, PREVIEW_SIDE = 128, 640
 
@@ -61,8 +61,10 @@ def read_photos(model: Model, pictures: Sequence[Picture]) -> Iterator[Photo | D
     """In order, with a progress bar. A photo goes through alone, so that not even rounding depends on the others."""
     key = None
     if model.backbone and model.embeds:
-        code = (*EXTRACTING_CODE, "classifier/photos/reading.py", "classifier/photos/views.py")
-        key = reuse_key(code, backbone=model.backbone.identity, bits=model.bits, sees_centre=model.sees_centre)
+        versions = PIXELS_VERSION, FEATURES_VERSION
+        key = cache_key(
+            versions=versions, backbone=model.backbone.identity, bits=model.bits, sees_centre=model.sees_centre
+        )
     cache = PhotoCache(key)
 
     def look_up(picture: Picture) -> tuple[Photo, bool]:
