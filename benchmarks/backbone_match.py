@@ -16,8 +16,8 @@ from absl import app, flags
 from PIL import Image
 
 from metashot.backbones.public import CHECKED, PREFIX, public_backbone
-from metashot.data.images.decoding import Picture, decode
-from metashot.data.images.form import files_under
+from metashot.data.pixels.decoding import Picture, decode
+from metashot.data.walking import files_under
 from metashot.utils import environment
 from metashot.utils.files import is_named_as_image, write_json
 

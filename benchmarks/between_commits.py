@@ -44,8 +44,8 @@ def _work(kind: str, preset: str, shape: tuple[int, ...], batch_size: int) -> Ca
     import numpy as np
 
     from metashot.backbones.backbone import Backbone, History
-    from metashot.data.images.decoding import PixelFormat
     from metashot.data.labelled import Dataset, LabelledSet
+    from metashot.data.pixels.decoding import PixelFormat
     from metashot.training.meta_training import MetaTraining
     from metashot.training.pretraining import Pretraining
 

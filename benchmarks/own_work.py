@@ -23,8 +23,8 @@ from safetensors.numpy import save_file
 import metashot
 from benchmarks.processes import peak_gigabytes
 from benchmarks.rows import Row, record
-from metashot.data.images.decoding import Picture, decode
-from metashot.data.images.form import files_under
+from metashot.data.pixels.decoding import Picture, decode
+from metashot.data.walking import files_under
 from metashot.runs.backbones import open_backbone
 from metashot.runs.inputs import read_inputs
 from metashot.utils.files import is_named_as_image

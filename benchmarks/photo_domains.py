@@ -13,8 +13,8 @@ from metashot.classifier.fit.support import Support
 from metashot.classifier.photos.bursts import with_bursts
 from metashot.classifier.photos.duplicates import find_copies
 from metashot.classifier.photos.reading import Photo, read_photos
-from metashot.data.images.decoding import Picture
-from metashot.data.images.photo_folders import labelled_photos
+from metashot.data.lists.photo_folders import labelled_photos
+from metashot.data.pixels.decoding import Picture
 
 DATA = flags.DEFINE_string("data_dir", None, "It holds grocery, eurosat and cifar-fs.", required=True)
 DRAWS = flags.DEFINE_integer("draws", 10, "Support sets in each domain.")

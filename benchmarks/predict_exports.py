@@ -15,7 +15,7 @@ from absl import app, flags
 
 from benchmarks.rows import Row, record
 from metashot.backbones.public import ACCURATE, DEFAULT, SMALL
-from metashot.data.images.photo_folders import labelled_photos
+from metashot.data.lists.photo_folders import labelled_photos
 
 GROCERY = flags.DEFINE_string("grocery", None, "The groceries' folder, with train and test.", required=True)
 ONNX = flags.DEFINE_string("onnx_python", sys.executable, "A Python that has ONNX Runtime, NumPy and Pillow.")

@@ -13,7 +13,7 @@ import metashot
 from benchmarks.rows import Row, record
 from benchmarks.timing import median_seconds
 from metashot.classifier.export.agreement import onnx_labeller, tflite_labeller
-from metashot.data.images.photo_folders import labelled_photos
+from metashot.data.lists.photo_folders import labelled_photos
 
 GROCERY = flags.DEFINE_string("grocery", None, "The groceries' folder, with train and test.", required=True)
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")

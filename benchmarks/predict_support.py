@@ -13,7 +13,7 @@ from benchmarks.rows import Row, record
 from metashot.classifier.fit.estimate import Judged
 from metashot.classifier.fit.model import Model, open_model
 from metashot.classifier.photos.reading import Photo, read_photos
-from metashot.data.images.decoding import Picture
+from metashot.data.pixels.decoding import Picture
 
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")
 _RATE, _MORE, _QUERIES, _CLASSES = 0.05, 30, 30, 5

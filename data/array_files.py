@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from metashot.data.images.folders import split_named
-from metashot.data.images.list_tables import SPLIT_HEADERS, letters
+from metashot.data.folders.class_folders import split_named
+from metashot.data.lists.list_tables import SPLIT_HEADERS, letters
 from metashot.data.safe_pickle import as_text
 from metashot.utils.console import note
 from metashot.utils.contents import SAVING_FEATURES, Contents, why_not

@@ -6,16 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from metashot.data.arrays import FeatureArrays, cached_file, holds_features
 from metashot.data.copies import counted_once, with_splits_checked
+from metashot.data.datasets.arrays import FeatureArrays, cached_file, holds_features
+from metashot.data.datasets.embeddings import Embeddings
+from metashot.data.datasets.glyphs import Glyphs
+from metashot.data.datasets.image_sets import IMAGE_SOURCES
+from metashot.data.datasets.image_source import plain_name
+from metashot.data.datasets.large_sets import IMAGENET_900, PLACES2
 from metashot.data.download import refusal_offline
-from metashot.data.embeddings import Embeddings
-from metashot.data.glyphs import Glyphs
-from metashot.data.images.form import is_hidden
-from metashot.data.images.large_sets import IMAGENET_900, PLACES2
-from metashot.data.images.sources import IMAGE_SOURCES, plain_name
 from metashot.data.labelled import ALL, Dataset, joined
 from metashot.data.source import Reading, Source
+from metashot.data.walking import is_hidden
 from metashot.utils.console import waiting
 from metashot.utils.contents import why_not
 from metashot.utils.errors import DataError, UserError, did_you_mean, some_of

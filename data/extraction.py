@@ -13,8 +13,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from filelock import FileLock
 
-from metashot.data.images.decoding import Picture, PixelFormat, decode_in_parallel
 from metashot.data.labelled import LabelledSet
+from metashot.data.pixels.decoding import Picture, PixelFormat, decode_in_parallel
 from metashot.data.progress import image_bar
 from metashot.utils.cache import FEATURES_VERSION, PIXELS_VERSION, cache_root, writing_to_cache
 from metashot.utils.errors import DataError

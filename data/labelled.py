@@ -16,8 +16,8 @@ from metashot.data.names import composed
 from metashot.utils.errors import DataError, some_of
 
 if TYPE_CHECKING:
-    from metashot.data.images.decoding import Picture, PixelFormat
     from metashot.data.leaks import Seen
+    from metashot.data.pixels.decoding import Picture, PixelFormat
 
 SPLITS = ("train", "val", "test")
 ALL = "all"  # as a split: every class, whatever its split is

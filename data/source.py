@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import Dataset
+from metashot.data.pixels.decoding import PixelFormat
 
 
 class Reading(NamedTuple):

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 import xxhash
 
-from metashot.data.images.list_tables import parts_of
 from metashot.data.labelled import LabelledSet
+from metashot.data.lists.list_tables import parts_of
 from metashot.data.names import composed
 from metashot.utils.console import note
 from metashot.utils.contents import Contents, why_not

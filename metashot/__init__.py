@@ -9,7 +9,7 @@ if (Path(__file__).parents[1] / "pyproject.toml").exists() and not Path(__file__
 
 from metashot.api import benchmark, compare, embed, episodes, evaluate, load, prepare, pretrain, train
 from metashot.cli.main import main
-from metashot.data.own_source import DataSource
+from metashot.data.datasets.registered import DataSource
 from metashot.models.backbones.catalogue import Architecture
 from metashot.plugins import register
 from metashot.presets.settings import EpisodicSettings, GradientSettings

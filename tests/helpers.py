@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from metashot.backbones.backbone import Backbone, History
 from metashot.data.catalogue import SOURCES
-from metashot.data.images.decoding import Crop, PixelFormat
 from metashot.data.labelled import SPLITS, LabelledSet
+from metashot.data.pixels.decoding import Crop, PixelFormat
 from metashot.heads.catalogue import HEADS
 from metashot.methods.base import Learner, Update
 from metashot.methods.catalogue import METHODS

@@ -11,8 +11,8 @@ from PIL import Image
 
 import metashot
 from metashot.data.benchmarks import standard_classes
-from metashot.data.images.decoding import Picture, PixelFormat, decode
 from metashot.data.labelled import SPLITS
+from metashot.data.pixels.decoding import Picture, PixelFormat, decode
 from metashot.methods.catalogue import build_learner
 from metashot.presets.catalogue import PRESETS
 from metashot.runs.folder import SHIPPED, SHIPPED_FOLDER, open_trained, shipped_names

@@ -18,8 +18,8 @@ import tensorflow as tf
 from metashot.backbones.architectures import build_architecture
 from metashot.backbones.onnx_network import ONNX, OnnxNetwork, count_weights
 from metashot.data.caveats import Caveat, caveats_from_json, caveats_to_json
-from metashot.data.images.decoding import Crop, PixelFormat
 from metashot.data.leaks import Seen
+from metashot.data.pixels.decoding import Crop, PixelFormat
 from metashot.models.backbones.catalogue import ARCHITECTURES, BuiltIn
 from metashot.models.backbones.hub import (
     DINOV2,

@@ -13,7 +13,7 @@ from metashot.backbones import keras_preprocessing, onnx_reading
 from metashot.backbones.backbone import KERAS, OWN_LAYERS, Backbone, History, why_not_in_safe_mode
 from metashot.backbones.onnx_network import ONNX, OnnxSession, read_model
 from metashot.backbones.probe import Pass, gives, probe_batches
-from metashot.data.images.decoding import PixelFormat
+from metashot.data.pixels.decoding import PixelFormat
 from metashot.models.backbones.hub import weights_of
 from metashot.models.network import as_backbone, as_vectors
 from metashot.models.ops.batching import eagerly

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from metashot.backbones.backbone import Backbone
-from metashot.data.images.decoding import PixelFormat
+from metashot.data.pixels.decoding import PixelFormat
 from metashot.utils.cache import cache_root
 from metashot.utils.errors import UserError
 from metashot.utils.reuse import cache_key

@@ -18,7 +18,7 @@ from PIL import Image
 from metashot.backbones.backbone import Backbone, History
 from metashot.backbones.conversion import mobilenet_weights, siglip_weights, vit_weights
 from metashot.data.benchmarks import standard_classes
-from metashot.data.images.decoding import Crop, PixelFormat
+from metashot.data.pixels.decoding import Crop, PixelFormat
 from metashot.models.backbones.hub import ARGUMENTS, DINOV2, MOBILENET, RESNET, SIGLIP, VIT, weights_of
 from metashot.utils.cache import cache_root, writing_to_cache
 from metashot.utils.errors import UserError

@@ -27,7 +27,7 @@ from metashot.classifier.fit.fitted import Fitted, Verdict, fit
 from metashot.classifier.fit.model import open_model
 from metashot.classifier.fit.support import read_support
 from metashot.classifier.photos.arrays import as_pictures
-from metashot.classifier.photos.sources import (
+from metashot.classifier.photos.listings import (
     UNKNOWN,
     UNSURE,
     Reading,
@@ -37,8 +37,8 @@ from metashot.classifier.photos.sources import (
     classes_of,
     read_sources,
 )
-from metashot.data.images.list_tables import Columns
-from metashot.data.images.photo_folders import Listing
+from metashot.data.lists.list_tables import Columns
+from metashot.data.lists.photo_folders import Listing
 from metashot.data.names import in_one_spelling
 from metashot.models.ops.products import precision
 from metashot.runs import upgrade

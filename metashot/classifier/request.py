@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from metashot.data.images.photo_folders import Listing
+from metashot.data.lists.photo_folders import Listing
 from metashot.utils.text import one_line
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from absl import flags
 
 from metashot.classifier.export import targets
-from metashot.classifier.photos.sources import (
+from metashot.classifier.photos.listings import (
     Reading,
     check_choices,
     check_columns_were_used,
@@ -23,8 +23,8 @@ from metashot.classifier.photos.sources import (
 )
 from metashot.classifier.request import Request, show
 from metashot.cli.common import define_device_flag
-from metashot.data.images.list_tables import Columns
-from metashot.data.images.photo_folders import Listing, unlabelled_photos
+from metashot.data.lists.list_tables import Columns
+from metashot.data.lists.photo_folders import Listing, unlabelled_photos
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import check_apart
 from metashot.utils.runtime import import_tensorflow_quietly

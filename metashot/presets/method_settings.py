@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from metashot.data.images.decoding import Crop, PixelFormat
+from metashot.data.pixels.decoding import Crop, PixelFormat
 from metashot.presets.limits import IMAGE_SIZES, MAX_ROWS_A_CLASS, check_annealing, check_image_size, one_of, within
 from metashot.presets.settings import AdamSettings, EpisodicSettings, GradientSettings, NetworkSettings, Settings
 from metashot.utils.errors import UserError

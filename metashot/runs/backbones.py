@@ -15,9 +15,9 @@ from metashot.backbones.probe import check_independent_of_batch
 from metashot.backbones.public import PREFIX, public_backbone
 from metashot.data.catalogue import why_missing
 from metashot.data.extraction import source_pictures
-from metashot.data.images.decoding import PixelFormat, read_picture
 from metashot.data.labelled import ALL
 from metashot.data.locations import default_data_root
+from metashot.data.pixels.decoding import PixelFormat, read_picture
 from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.presets.settings import RunSettings
 from metashot.runs.folder import BACKBONE_FILE, SHIPPED, Trained, open_trained

@@ -12,10 +12,10 @@ import numpy as np
 from metashot.data.catalogue import SOURCES, dataset_name, load_dataset
 from metashot.data.caveats import Caveat
 from metashot.data.extraction import Unchanged, extracted
-from metashot.data.images.decoding import PixelFormat
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.data.leaks import Seen, choice_caveats, leak_caveats
 from metashot.data.locations import default_data_root
+from metashot.data.pixels.decoding import PixelFormat
 from metashot.presets.method_settings import PretrainSettings
 from metashot.presets.settings import RunSettings, Settings
 from metashot.runs import upgrade

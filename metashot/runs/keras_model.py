@@ -12,12 +12,12 @@ import tensorflow as tf
 
 from metashot.backbones.backbone import Backbone
 from metashot.data.episodes import Episodes
-from metashot.data.images.decoding import PixelFormat
-from metashot.data.images.resizing import to_pixels
+from metashot.data.pixels.decoding import PixelFormat
 from metashot.methods.base import HELD
 from metashot.methods.catalogue import build_learner
 from metashot.models.network import as_vectors, drawn_key
 from metashot.models.ops import batching
+from metashot.models.ops.resizing import to_pixels
 from metashot.models.pixels import as_bytes
 from metashot.presets.catalogue import SETTINGS_CLASSES
 from metashot.presets.settings import Settings

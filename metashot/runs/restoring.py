@@ -9,8 +9,8 @@ import numpy as np
 from metashot.backbones.backbone import Backbone, History
 from metashot.data.caveats import Caveat, Kind, caveats_from_json
 from metashot.data.features import LEO_ORIGIN
-from metashot.data.images.decoding import PixelFormat
 from metashot.data.leaks import Seen, together
+from metashot.data.pixels.decoding import PixelFormat
 from metashot.methods.base import Learner
 from metashot.methods.catalogue import METHODS, build_learner
 from metashot.models.backbones.catalogue import ARCHITECTURES

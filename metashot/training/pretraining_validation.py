@@ -9,8 +9,8 @@ import tensorflow as tf
 from PIL import Image
 
 from metashot.data.episodes import EpisodeSource
-from metashot.data.images.decoding import to_pixels
 from metashot.data.labelled import LabelledSet
+from metashot.data.pixels.decoding import to_pixels
 from metashot.data.tasks import TaskShape
 from metashot.heads.centroid import Centroid
 from metashot.models.backbones.readout import Readout

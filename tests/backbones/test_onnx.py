@@ -11,7 +11,7 @@ import metashot
 from metashot import Classifier, UserError
 from metashot.backbones.backbone import Backbone, History
 from metashot.backbones.own_models import UsualPixels
-from metashot.data.images.decoding import PixelFormat
+from metashot.data.pixels.decoding import PixelFormat
 from metashot.runs.backbones import open_backbone
 from metashot.runs.description import describe
 from tests.classifier.photos import photo, write_photos

@@ -10,7 +10,7 @@ from PIL import Image
 
 import metashot
 from metashot import UserError
-from metashot.data.images.decoding import Picture, decode
+from metashot.data.pixels.decoding import Picture, decode
 from metashot.models.backbones.hub import weights_of
 from metashot.models.backbones.transformer import dinov2
 from metashot.runs.backbones import open_backbone

@@ -13,7 +13,7 @@ from PIL import Image
 from metashot import Classifier
 from metashot.classifier.report import labelling
 from metashot.cli.main import main
-from metashot.data.images.decoding import Crop, PixelFormat
+from metashot.data.pixels.decoding import Crop, PixelFormat
 from metashot.utils.text import cell, from_cell
 from tests.classifier.photos import SHOTS, photo, queries, rows, write_photos
 from tests.data.images.samples import png, write

@@ -12,8 +12,8 @@ from metashot import Classifier, UserError
 from metashot.classifier.export.agreement import count_agreeing, full_models_labels
 from metashot.classifier.export.mediapipe import enlargement
 from metashot.classifier.export.targets import onnx_target, tflite_target
-from metashot.data.images.decoding import Crop
-from metashot.data.images.photo_folders import labelled_photos
+from metashot.data.lists.photo_folders import labelled_photos
+from metashot.data.pixels.decoding import Crop
 from tests.classifier.photos import photo, queries, write_photos
 from tests.helpers import ROOT, random_backbone, start, tiny_dinov2
 from tests.test_manual import blocks

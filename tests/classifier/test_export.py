@@ -8,8 +8,8 @@ from PIL import Image
 
 from metashot import Classifier, UserError
 from metashot.classifier.export import storage
-from metashot.data.images import resizing
-from metashot.data.images.decoding import Crop, Picture, PixelFormat, decode
+from metashot.data.pixels.decoding import Crop, Picture, PixelFormat, decode
+from metashot.models.ops import resizing
 from metashot.utils.files import read_archive, write_archive
 from tests.classifier.photos import queries, write_photos
 from tests.helpers import ROOT, start, tiny_dinov2

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from metashot import Classifier, DataError
-from metashot.classifier.photos.sources import Reading, read_source, read_sources, read_test
+from metashot.classifier.photos.listings import Reading, read_source, read_sources, read_test
 from tests.classifier.photos import photo, queries, rows, write_photos
 from tests.data.images.samples import png, write
 from tests.helpers import ROOT

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import metashot
-from metashot.data import download, embeddings
+from metashot.data import download
 from metashot.data.catalogue import why_missing
+from metashot.data.datasets import embeddings
 from tests.helpers import write_features
 
 

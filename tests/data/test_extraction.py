@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from metashot.data.extraction import extracted
-from metashot.data.images.decoding import PixelFormat
+from metashot.data.pixels.decoding import PixelFormat
 from metashot.utils.errors import DataError
 from tests.data.images import samples
 

@@ -5,7 +5,7 @@ import pytest
 from matplotlib.ft2font import FT2Font
 
 from metashot.data.benchmarks import standard_classes
-from metashot.data.glyphs import CHARACTERS, FONTS, font_path, glyphs
+from metashot.data.datasets.glyphs import CHARACTERS, FONTS, font_path, glyphs
 from metashot.data.labelled import SPLITS
 
 

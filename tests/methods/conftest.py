@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from metashot.data.datasets.glyphs import glyphs
 from metashot.data.episodes import Episodes
-from metashot.data.glyphs import glyphs
-from metashot.data.images.decoding import Picture, PixelFormat, decode
+from metashot.data.pixels.decoding import Picture, PixelFormat, decode
 from tests.needs import real_data
 
 

@@ -8,8 +8,8 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 import metashot
 from metashot.data.benchmarks import standard_classes
 from metashot.data.catalogue import load_dataset
-from metashot.data.images.decoding import Picture, decode
 from metashot.data.labelled import SPLITS, Dataset
+from metashot.data.pixels.decoding import Picture, decode
 from metashot.data.supervised import held_out
 from metashot.presets.catalogue import PRETRAINING_PRESETS
 from metashot.runs.backbones import open_backbone

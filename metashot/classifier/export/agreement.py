@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from metashot.classifier.export.serving import class_names
 from metashot.classifier.fit.fitted import Fitted
-from metashot.data.images.decoding import Picture, read_picture
+from metashot.data.pixels.decoding import Picture, read_picture
 from metashot.data.progress import with_progress
 from metashot.utils.errors import DataError
 from metashot.utils.runtime import cores

@@ -9,7 +9,7 @@ from metashot.classifier.export.serving import class_names, classify_image
 from metashot.classifier.export.targets import MAKER
 from metashot.classifier.fit.fitted import Fitted
 from metashot.classifier.fit.model import Model
-from metashot.classifier.photos.sources import UNKNOWN, UNSURE
+from metashot.classifier.photos.listings import UNKNOWN, UNSURE
 from metashot.utils.errors import UserError
 
 _SIDE = 896  # MediaPipe shrinks a photo with no smoothing, so the model takes many pixels and shrinks them itself

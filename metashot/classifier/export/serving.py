@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.classifier.fit.fitted import Fitted
-from metashot.classifier.photos.sources import UNKNOWN, UNSURE
+from metashot.classifier.photos.listings import UNKNOWN, UNSURE
 from metashot.classifier.photos.views import views_in_a_graph
 from metashot.utils.text import plain
 

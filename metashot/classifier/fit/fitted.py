@@ -16,9 +16,9 @@ from metashot.classifier.fit.model import Model
 from metashot.classifier.fit.rejection import Familiarity, Rejection, held_out_familiarity, set_rejection
 from metashot.classifier.fit.score import SET_ASIDE, Score
 from metashot.classifier.fit.support import Support
+from metashot.classifier.photos.listings import UNKNOWN, UNSURE
 from metashot.classifier.photos.reading import Photo, read_photos
-from metashot.classifier.photos.sources import UNKNOWN, UNSURE
-from metashot.data.images.decoding import Picture
+from metashot.data.pixels.decoding import Picture
 from metashot.models.ops.batching import never_alone
 from metashot.utils.errors import DataError, UserError
 

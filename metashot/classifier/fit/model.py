@@ -10,8 +10,8 @@ import tensorflow as tf
 from metashot.backbones.backbone import Backbone
 from metashot.backbones.public import DEFAULT
 from metashot.classifier.fit.heads import Fitter, HeadChoice, head_for
-from metashot.data.images.decoding import PixelFormat, depth_of_set
-from metashot.data.images.photo_folders import Listing
+from metashot.data.lists.photo_folders import Listing
+from metashot.data.pixels.decoding import PixelFormat, depth_of_set
 from metashot.heads.predictor import check_inductive
 from metashot.methods.base import Learner
 from metashot.methods.catalogue import has_fixed_way

@@ -14,10 +14,10 @@ from PIL import Image
 from metashot.classifier.fit.model import Model
 from metashot.classifier.photos.bursts import with_bursts
 from metashot.classifier.photos.duplicates import find_copies
+from metashot.classifier.photos.listings import UNKNOWN, check_two_classes, classes_of
 from metashot.classifier.photos.reading import PREVIEW_SIDE, read_photos
-from metashot.classifier.photos.sources import UNKNOWN, check_two_classes, classes_of
-from metashot.data.images.list_files import ListFile
-from metashot.data.images.photo_folders import Listing
+from metashot.data.lists.list_files import ListFile
+from metashot.data.lists.photo_folders import Listing
 from metashot.utils.errors import DataError, some_of
 from metashot.utils.files import place_digest
 

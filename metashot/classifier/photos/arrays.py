@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from metashot.data.images.decoding import MAX_PIXELS, Picture
+from metashot.data.pixels.decoding import MAX_PIXELS, Picture
 from metashot.utils.errors import DataError
 
 

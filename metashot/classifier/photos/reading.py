@@ -13,9 +13,9 @@ from PIL import Image
 from metashot.classifier.fit.model import Model
 from metashot.classifier.photos.cache import PhotoCache
 from metashot.classifier.photos.views import views_of
-from metashot.data.images.decoding import Picture, read_picture
-from metashot.data.images.parallel import in_threads
-from metashot.data.images.rulings import content_digest
+from metashot.data.lists.rulings import content_digest
+from metashot.data.pixels.decoding import Picture, read_picture
+from metashot.data.pixels.parallel import in_threads
 from metashot.data.progress import with_progress
 from metashot.models.ops.batching import never_alone
 from metashot.utils.cache import FEATURES_VERSION, PIXELS_VERSION

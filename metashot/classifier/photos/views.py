@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from metashot.data.images import decoding, resizing
-from metashot.data.images.decoding import PixelFormat
+from metashot.data.pixels import decoding
+from metashot.data.pixels.decoding import PixelFormat
+from metashot.models.ops import resizing
 
 _MARGIN = 8  # the centre lacks one part in this many, on every side
 

@@ -17,9 +17,9 @@ from metashot.classifier.fit.fitted import Fitted, Verdict
 from metashot.classifier.fit.score import SET_ASIDE, Score
 from metashot.classifier.fit.support import Support
 from metashot.classifier.photos.duplicates import are_copies
-from metashot.classifier.photos.sources import UNKNOWN
-from metashot.data.images.decoding import PixelFormat
-from metashot.data.images.photo_folders import Listing
+from metashot.classifier.photos.listings import UNKNOWN
+from metashot.data.lists.photo_folders import Listing
+from metashot.data.pixels.decoding import PixelFormat
 from metashot.utils.errors import DataError, some_of
 from metashot.utils.outputs import OutputFile
 from metashot.utils.text import cell

@@ -14,16 +14,16 @@ from typing import Any
 from PIL import Image
 
 from metashot.classifier.fit.fitted import Fitted
+from metashot.classifier.photos.listings import UNKNOWN, is_from_a_report
 from metashot.classifier.photos.reading import Photo, read_photos
-from metashot.classifier.photos.sources import UNKNOWN, is_from_a_report
 from metashot.classifier.report import summary
 from metashot.classifier.report.findings import Findings
 from metashot.classifier.report.labelling import DOUBTFUL
 from metashot.classifier.request import Request
-from metashot.data.images.decoding import Picture
-from metashot.data.images.list_files import DIGEST, RULED
-from metashot.data.images.photo_folders import Listing
-from metashot.data.images.rulings import content_digest
+from metashot.data.lists.list_files import DIGEST, RULED
+from metashot.data.lists.photo_folders import Listing
+from metashot.data.lists.rulings import content_digest
+from metashot.data.pixels.decoding import Picture
 from metashot.utils.files import place_digest
 from metashot.utils.pages import data_url, templates_of
 from metashot.utils.text import from_cell, one_line, plain

@@ -6,7 +6,7 @@ import numpy as np
 
 from metashot.classifier.fit.fitted import Fitted
 from metashot.classifier.fit.score import Score
-from metashot.classifier.photos.sources import UNKNOWN, UNSURE
+from metashot.classifier.photos.listings import UNKNOWN, UNSURE
 from metashot.classifier.report.findings import Findings
 from metashot.classifier.report.labelling import Labelled, Tally, is_mostly_cropped
 from metashot.utils.errors import some_of

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from metashot import DataError
-from metashot.data.images import decoding
+from metashot.data.pixels import decoding
 from tests.data.images.samples import CLASSES, content, images, load, png, write, write_split_folders
 from tests.helpers import ROOT
 
@@ -58,7 +58,7 @@ def test_an_interrupted_or_damaged_cache_is_built_again(folder, monkeypatch):
 def test_of_several_processes_one_builds(folder):
     script = """
 import sys, time
-from metashot.data.images import cache
+from metashot.data.pixels import cache
 from metashot.cli.main import main
 build = cache._build
 cache._build = lambda *arguments: (time.sleep(1), build(*arguments))

@@ -7,8 +7,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from metashot import DataError
-from metashot.data.images import decoding
-from metashot.data.images.decoding import Picture, PixelFormat, decode
+from metashot.data.pixels import decoding
+from metashot.data.pixels.decoding import Picture, PixelFormat, decode
 
 _BLOCKS = np.random.default_rng(0).integers(256, size=(3, 4, 3), dtype=np.uint8)
 _BLOCKS[0] = 255

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from metashot.data.images import parallel
+from metashot.data.pixels import parallel
 from metashot.utils.errors import DataError
 
 

@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 from metashot import DataError
-from metashot.classifier.photos.sources import Reading, read_sources, read_test
+from metashot.classifier.photos.listings import Reading, read_sources, read_test
 from metashot.data.catalogue import load_dataset
-from metashot.data.images.list_tables import Columns
-from metashot.data.images.photo_folders import labelled_photos
+from metashot.data.lists.list_tables import Columns
+from metashot.data.lists.photo_folders import labelled_photos
 from metashot.runs import upgrade
 from tests.data.images.samples import images, png, write, write_classes
 

@@ -11,9 +11,9 @@ import metashot
 from metashot import DataError, UserError
 from metashot.data.benchmarks import standard_classes
 from metashot.data.catalogue import load_dataset
-from metashot.data.images import listed_photos
-from metashot.data.images.division import drawn
+from metashot.data.class_split import drawn
 from metashot.data.labelled import SPLITS
+from metashot.data.lists import listed_photos
 from tests.data.images.samples import content, images, png, write, write_omniglot
 
 STATED = {"train": ["ant", "bee", "sea lion"], "val": ["cat", "dog"], "test": ["eel", "fox"]}

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from metashot.data.images.form import ClassPictures, Form, files_under, has_images, is_followed, pictures_of, subfolders
 from metashot.data.labelled import SPLITS
 from metashot.data.locations import descend
 from metashot.data.names import composed
+from metashot.data.pixels.form import ClassPictures, Form, pictures_of
+from metashot.data.walking import files_under, has_images, is_followed, subfolders
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of
 from metashot.utils.files import is_named_as_image

@@ -1,32 +1,30 @@
-"""The image data sets: where each is looked for, in which forms, and where it is downloaded from."""
+"""Finds a data set of images, downloads it, and reads it in whichever form it lies."""
 
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 from metashot.data.benchmarks import check_test_classes, standard_classes
 from metashot.data.caveats import Caveat, Kind
+from metashot.data.class_split import Splits, as_listed, completed, drawn
 from metashot.data.download import Expected, downloads
-from metashot.data.images import omniglot, pickles
-from metashot.data.images.cache import CachedClass, cached_images
-from metashot.data.images.division import Splits, as_listed, completed, drawn
-from metashot.data.images.folders import find_split_folders, own_folders, split_folders
-from metashot.data.images.form import Form, has_images, subfolders
-from metashot.data.images.list_files import SUFFIXES as LIST_SUFFIXES
-from metashot.data.images.list_tables import FOLDER, Columns
-from metashot.data.images.listed_photos import listed_files, photos_of_list
-from metashot.data.images.split_lists import ANOTHER_SPLIT, Lists, find_label_lists, find_split_lists
+from metashot.data.folders.class_folders import find_split_folders, own_folders, split_folders
 from metashot.data.labelled import ALL, SPLITS, Dataset
+from metashot.data.lists.list_files import SUFFIXES as LIST_SUFFIXES
+from metashot.data.lists.list_tables import FOLDER, Columns
+from metashot.data.lists.listed_photos import listed_files, photos_of_list
+from metashot.data.lists.split_lists import ANOTHER_SPLIT, Lists, find_label_lists, find_split_lists
 from metashot.data.names import folded
+from metashot.data.pixels.cache import CachedClass, cached_images
+from metashot.data.pixels.form import Form
 from metashot.data.source import Reading, Source
+from metashot.data.walking import has_images, subfolders
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of
 
 _MOST_ENCLOSURES = 4
-_PICKLES = (pickles.cache_pickles, pickles.category_pickles, pickles.cifar_pickles, pickles.tiered_files)
-_FOLDERS_OR_LISTS = "class folders inside train, val and test folders, or beside lists of each split's classes or files"
-_ZENODO = "https://zenodo.org/record/7978538/files"
 
 
 def plain_name(name: str) -> str:
@@ -65,6 +63,7 @@ class ImageSource(Source):
     urls: Mapping[str, Expected] = field(default_factory=dict)
     must_be_unzipped: bool = False  # once it is downloaded
     can_be_divided = True
+    known: ClassVar[Sequence["ImageSource"]] = ()  # all those that have names, which may lie side by side
 
     @property
     def is_public(self) -> bool:
@@ -80,6 +79,9 @@ class ImageSource(Source):
     def _is_named(self, folder: Path) -> bool:
         return plain_name(folder.name) in map(plain_name, self.folder_names)
 
+    def _is_any_sets(self, folder: Path) -> bool:
+        return any(source._is_named(folder) for source in self.known)
+
     def holds(self, folder: Path) -> bool:
         """A data root also has images in it, so a benchmark takes bare class folders only under its own name."""
         if self._form(folder):
@@ -87,7 +89,7 @@ class ImageSource(Source):
         if not self.takes_listed_files:
             return False
         is_its_own = self.title is None or any(map(self._is_named, (folder, folder.parent)))
-        is_root = any(plain_name(inner.name) in _NAMED_FOLDERS for inner in subfolders(folder))
+        is_root = any(self._is_any_sets(inner) for inner in subfolders(folder))
         if not has_images(folder):
             return False
         return is_its_own or (not is_root and bool(find_split_lists(folder, Columns())))
@@ -97,7 +99,7 @@ class ImageSource(Source):
         inner = subfolders(folder) if depth < _MOST_ENCLOSURES else []
         for named in filter(self._is_named, inner):
             yield from self._candidates(named, depth + 1)
-        if len(inner) == 1 and not (self.title and plain_name(inner[0].name) in _NAMED_FOLDERS):
+        if len(inner) == 1 and not (self.title and self._is_any_sets(inner[0])):
             yield from (enclosed for enclosed in self._candidates(inner[0], depth + 1) if self._form(enclosed))
         yield folder
 
@@ -224,7 +226,7 @@ class ImageSource(Source):
             class_split=how,
             uses_split_seed=uses_seed,
             uses_columns=form.is_from_lists or bool(lists) or options.label_column == FOLDER,
-            is_whole_benchmark=any(source.is_whole(classes) for source in (self, *IMAGE_SOURCES.values())),
+            is_whole_benchmark=any(source.is_whole(classes) for source in (self, *self.known)),
         )
 
 
@@ -233,91 +235,3 @@ def _agrees_with_folders(lists: Lists | None, folder: Path) -> bool:
     found = find_split_folders(folder)
     in_folders = {(split, folded(inner.name)) for split, path in found.items() for inner in subfolders(path)}
     return bool(lists and in_folders == lists.division)
-
-
-IMAGE_SOURCES = {
-    "mini": ImageSource(
-        "miniImageNet",
-        (split_folders, pickles.cache_pickles, pickles.category_pickles),
-        f"{_FOLDERS_OR_LISTS}; or miniImageNet_category_split_*.pickle",
-        ("miniimagenet",),
-        images=60_000,
-        has_standard_split=True,
-        urls={
-            f"{_ZENODO}/mini-imagenet-cache-{split}.pkl": size
-            for split, size in (("train", 1_145_461_190), ("validation", 292_661_258), ("test", 353_647_539))
-        },
-    ),
-    "tiered": ImageSource(
-        "tieredImageNet",
-        (split_folders, pickles.tiered_files),
-        f"{_FOLDERS_OR_LISTS}; or *_labels.pkl with *_images.npz or *_images_png.pkl",
-        ("tieredimagenet",),
-        images=779_165,
-        has_standard_split=True,
-        urls={
-            f"{_ZENODO}/tiered-imagenet-{name}": None
-            for name in (
-                *(f"{split}_{part}.pkl" for split in SPLITS for part in ("images_png", "labels")),
-                *pickles.TIERED_NAME_FILES,
-            )
-        },
-    ),
-    "omniglot": ImageSource(
-        "Omniglot",
-        (omniglot.folders_or_zips, omniglot.tfds_records),
-        " and ".join(omniglot.PARTS),
-        ("omniglot",),
-        images=32_460,
-        image_size=28,
-        channels=1,
-        inverted=True,
-        quarter_turns=True,
-        by_content=True,  # TFDS keeps no file names
-        has_standard_split=True,
-        takes_listed_files=False,
-        split_name="Vinyals's lists",
-        random_split={"test": 423, "val": 100},  # MAML's
-        urls={
-            f"https://github.com/brendenlake/omniglot/raw/master/python/{part}.zip": digest
-            for part, digest in omniglot.PARTS.items()
-        },
-    ),
-    "cifar_fs": ImageSource(
-        "CIFAR-FS",
-        (split_folders, pickles.cifar_pickles),
-        f"{_FOLDERS_OR_LISTS}; or CIFAR_FS_*.pickle",
-        ("cifar-fs", "cifar100"),
-        images=60_000,
-        image_size=32,
-        has_standard_split=True,
-        urls={f"{_ZENODO}/cifar100.zip": None},
-        must_be_unzipped=True,
-    ),
-    "fc100": ImageSource(
-        "FC100",
-        (split_folders, pickles.fc100_pickles),
-        f"{_FOLDERS_OR_LISTS}; or FC100_*.pickle",
-        ("fc100",),
-        images=60_000,
-        image_size=32,
-        urls={f"{_ZENODO}/fc100.zip": None},
-        must_be_unzipped=True,
-    ),
-    "cub": ImageSource(
-        "CUB",
-        (split_folders,),
-        _FOLDERS_OR_LISTS,
-        ("cub", "CUB_200_2011", "cub200"),
-        11_788,
-        split_name="as its files state",
-    ),
-    "folder": ImageSource(
-        None,
-        (*_PICKLES, pickles.fc100_pickles),
-        f"one folder of images for each class; {_FOLDERS_OR_LISTS}; or the pickles of miniImageNet, tieredImageNet, "
-        "CIFAR-FS or FC100",
-        needs_data_dir=True,
-    ),
-}
-_NAMED_FOLDERS = {plain_name(name) for source in IMAGE_SOURCES.values() for name in source.folder_names}

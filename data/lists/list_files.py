@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from metashot.data.images.folders import split_named
-from metashot.data.images.list_tables import (
+from metashot.data.folders.class_folders import split_named
+from metashot.data.lists.list_tables import (
     NO_COLUMNS,
     SEPARATORS,
     AmbiguousList,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from metashot.data.images.decoding import Picture
+from metashot.data.pixels.decoding import Picture
 from metashot.utils.errors import DataError
 
 

@@ -6,8 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from metashot.data.images.list_files import Entry
-from metashot.data.images.list_tables import parts_of
+from metashot.data.lists.list_files import Entry
+from metashot.data.lists.list_tables import parts_of
 from metashot.data.names import composed, folded
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of

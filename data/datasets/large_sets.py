@@ -7,13 +7,14 @@ from pathlib import Path
 
 from metashot.data.benchmarks import standard_classes
 from metashot.data.caveats import Caveat, Kind
-from metashot.data.images import tfds
-from metashot.data.images.cache import cached_images
-from metashot.data.images.form import ClassPictures, Form, files_under, has_images, is_followed, pictures_of, subfolders
+from metashot.data.datasets import tfds
 from metashot.data.labelled import SPLITS, Dataset
 from metashot.data.leaks import is_wordnet_id
 from metashot.data.locations import descend
+from metashot.data.pixels.cache import cached_images
+from metashot.data.pixels.form import ClassPictures, Form, pictures_of
 from metashot.data.source import Reading, Source
+from metashot.data.walking import files_under, has_images, is_followed, subfolders
 from metashot.utils.errors import DataError, some_of
 
 _TRAINING_FOLDERS = (

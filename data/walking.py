@@ -1,32 +1,13 @@
-"""What a reader of one file form gives the cache, and the folder walking that readers share."""
+"""Walking through folders as people leave them, with their links and their systems' files."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from metashot.data.images.decoding import Picture
-from metashot.data.labelled import name_order
 from metashot.utils.console import note
 from metashot.utils.files import is_named_as_image
 
 _SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin"}
-
-
-class ClassPictures(NamedTuple):
-    split: str | None  # None where the files do not say
-    name: str
-    pictures: Sequence[Picture]
-
-
-class Form(NamedTuple):
-    """A data set as found on disk."""
-
-    description: str
-    sources: Sequence[Path]  # the files and folders that it is read from
-    classes: Callable[[], Iterator[ClassPictures]]  # called only when there is no cache, or for a backbone's own pixels
-    file_per_picture: bool = False  # if so, the progress bar knows its end
-    is_from_lists: bool = False
 
 
 def is_hidden(name: str) -> bool:
@@ -69,8 +50,3 @@ def is_followed(folder: Path, trees: Sequence[Path], say: bool = True) -> bool:
 
 def has_images(folder: Path) -> bool:
     return any(is_named_as_image(file.name) for file in files_under(folder))
-
-
-def pictures_of(paths: Sequence[Path]) -> list[Picture]:
-    """In an order that a file's extension does not change."""
-    return [Picture(str(path), path) for path in sorted(paths, key=lambda path: (name_order(path.stem), path))]

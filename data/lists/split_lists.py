@@ -8,14 +8,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from metashot.data.images.folders import SPLIT_SPELLINGS, find_split_folders, split_named
-from metashot.data.images.form import files_under, is_followed, is_hidden, subfolders
-from metashot.data.images.list_files import SUFFIXES, Entry, ListFile, read_list
-from metashot.data.images.list_tables import FOLDER, AmbiguousList, Columns, NoList, how_to_name, parts_of, same_groups
-from metashot.data.images.listed_photos import PhotoFinder
-from metashot.data.images.rulings import following_content
+from metashot.data.folders.class_folders import SPLIT_SPELLINGS, find_split_folders, split_named
 from metashot.data.labelled import SPLITS
+from metashot.data.lists.list_files import SUFFIXES, Entry, ListFile, read_list
+from metashot.data.lists.list_tables import FOLDER, AmbiguousList, Columns, NoList, how_to_name, parts_of, same_groups
+from metashot.data.lists.listed_photos import PhotoFinder
+from metashot.data.lists.rulings import following_content
 from metashot.data.names import folded
+from metashot.data.walking import files_under, is_followed, is_hidden, subfolders
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of
 from metashot.utils.files import is_named_as_image

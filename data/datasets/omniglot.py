@@ -9,11 +9,12 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from metashot.data.benchmarks import standard_classes
-from metashot.data.images import tfds
-from metashot.data.images.decoding import Picture
-from metashot.data.images.form import ClassPictures, Form, files_under, is_hidden
+from metashot.data.datasets import tfds
 from metashot.data.labelled import SPLITS
 from metashot.data.locations import descend
+from metashot.data.pixels.decoding import Picture
+from metashot.data.pixels.form import ClassPictures, Form
+from metashot.data.walking import files_under, is_hidden
 from metashot.utils.errors import DAMAGED_ARCHIVE, DataError, some_of
 
 # With the SHA-256 of each one's zip, as TensorFlow Datasets records it.

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from metashot.data.images.decoding import Picture, decode_with_digests, depth_of_set
 from metashot.data.labelled import SPLITS, Dataset, LabelledSet
 from metashot.data.names import in_one_spelling, is_class, say_unlabelled
+from metashot.data.pixels.decoding import Picture, decode_with_digests, depth_of_set
 from metashot.data.source import Reading, Source
 from metashot.utils.errors import DataError
 

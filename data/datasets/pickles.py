@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from metashot.data.benchmarks import standard_classes
-from metashot.data.images.decoding import Picture
-from metashot.data.images.folders import find_split_paths
-from metashot.data.images.form import ClassPictures, Form
+from metashot.data.folders.class_folders import find_split_paths
 from metashot.data.labelled import SPLITS
 from metashot.data.locations import descend
+from metashot.data.pixels.decoding import Picture
+from metashot.data.pixels.form import ClassPictures, Form
 from metashot.data.safe_pickle import as_text, load_pickle
 from metashot.utils.errors import DAMAGED_ARCHIVE, DataError
 

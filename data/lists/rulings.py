@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from metashot.data.images.form import files_under
-from metashot.data.images.list_files import Entry, ListFile
+from metashot.data.lists.list_files import Entry, ListFile
+from metashot.data.walking import files_under
 from metashot.utils.console import note
 from metashot.utils.errors import some_of
 from metashot.utils.files import is_named_as_image

@@ -10,14 +10,14 @@ import numpy as np
 import xxhash
 
 from metashot.data.array_files import SUFFIXES, as_name, as_names, names_a_split, read_arrays
+from metashot.data.class_split import drawn
 from metashot.data.features import checked_rows, labelled_rows
-from metashot.data.images.division import drawn
-from metashot.data.images.folders import split_named
-from metashot.data.images.form import is_hidden
+from metashot.data.folders.class_folders import split_named
 from metashot.data.labelled import ALL, SPLITS, Dataset, LabelledSet, joined, with_namesakes_merged
 from metashot.data.leaks import Seen, stated_by_a_user
 from metashot.data.names import in_one_spelling, tidied
 from metashot.data.source import Reading, Source
+from metashot.data.walking import is_hidden
 from metashot.utils.cache import cache_root, writing_to_cache
 from metashot.utils.console import note
 from metashot.utils.contents import SAVING_FEATURES

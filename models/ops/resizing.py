@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from metashot.data.images.decoding import Crop, PixelFormat
+from metashot.data.pixels.decoding import Crop, PixelFormat
 
 _GREY_WEIGHTS = (0.299, 0.587, 0.114)
 

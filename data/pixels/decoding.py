@@ -13,9 +13,9 @@ import pillow_heif
 import xxhash
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from metashot.data.images import depth, salvage
-from metashot.data.images.depth import DeepImage
-from metashot.data.images.parallel import in_processes, in_threads
+from metashot.data.pixels import depth, salvage
+from metashot.data.pixels.depth import DeepImage
+from metashot.data.pixels.parallel import in_processes, in_threads
 from metashot.utils.errors import DataError
 from metashot.utils.files import is_named_as_image
 

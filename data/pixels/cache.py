@@ -21,10 +21,11 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from metashot.data.images.decoding import Picture, PixelFormat, decode_with_digests, depth_of_set, is_raw
-from metashot.data.images.form import Form, files_under
 from metashot.data.labelled import LabelledSet
 from metashot.data.names import in_one_spelling, is_class, say_unlabelled
+from metashot.data.pixels.decoding import Picture, PixelFormat, decode_with_digests, depth_of_set, is_raw
+from metashot.data.pixels.form import Form
+from metashot.data.walking import files_under
 from metashot.utils.cache import PIXELS_VERSION, cache_root, writing_to_cache
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of

@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from metashot.data.images.decoding import Picture
-from metashot.data.images.list_files import ListFile
-from metashot.data.images.list_tables import FOLDER, Columns
-from metashot.data.images.photo_folders import Listing, labelled_photos
+from metashot.data.lists.list_files import ListFile
+from metashot.data.lists.list_tables import FOLDER, Columns
+from metashot.data.lists.photo_folders import Listing, labelled_photos
 from metashot.data.names import composed, folded, tidied
+from metashot.data.pixels.decoding import Picture
 from metashot.presets.limits import check_choice, check_range
 from metashot.utils.errors import DataError, UserError, some_of
 from metashot.utils.text import from_cell, plain

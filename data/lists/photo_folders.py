@@ -5,15 +5,21 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from metashot.data.images.decoding import Picture, is_image
-from metashot.data.images.folders import check_no_flat_splits, class_folders, find_split_folders, without_enclosures
-from metashot.data.images.form import files_under, is_hidden, pictures_of
-from metashot.data.images.list_files import SUFFIXES, ListFile, read_list
-from metashot.data.images.list_tables import NO_COLUMNS, Columns, how_to_name
-from metashot.data.images.listed_photos import PhotoFinder
-from metashot.data.images.rulings import following_content
-from metashot.data.images.split_lists import find_label_lists
+from metashot.data.folders.class_folders import (
+    check_no_flat_splits,
+    class_folders,
+    find_split_folders,
+    without_enclosures,
+)
+from metashot.data.lists.list_files import SUFFIXES, ListFile, read_list
+from metashot.data.lists.list_tables import NO_COLUMNS, Columns, how_to_name
+from metashot.data.lists.listed_photos import PhotoFinder
+from metashot.data.lists.rulings import following_content
+from metashot.data.lists.split_lists import find_label_lists
 from metashot.data.names import composed, in_one_spelling, is_class
+from metashot.data.pixels.decoding import Picture, is_image
+from metashot.data.pixels.form import pictures_of
+from metashot.data.walking import files_under, is_hidden
 from metashot.utils.contents import why_not
 from metashot.utils.errors import DataError, some_of
 

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from metashot.data.images.folders import find_split_folders, split_named
-from metashot.data.images.form import ClassPictures, Form, files_under, has_images, pictures_of, subfolders
-from metashot.data.images.list_files import Entry, ListFile, read_list
-from metashot.data.images.list_tables import Columns, parts_of
-from metashot.data.images.rulings import following_content
+from metashot.data.folders.class_folders import find_split_folders, split_named
+from metashot.data.lists.list_files import Entry, ListFile, read_list
+from metashot.data.lists.list_tables import Columns, parts_of
+from metashot.data.lists.rulings import following_content
 from metashot.data.names import folded, in_one_spelling
+from metashot.data.pixels.form import ClassPictures, Form, pictures_of
+from metashot.data.walking import files_under, has_images, subfolders
 from metashot.utils.errors import DataError, some_of
 from metashot.utils.files import is_named_as_image
 from metashot.utils.text import from_cell, plain

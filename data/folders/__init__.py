@@ -1,0 +1,1 @@
+"""Class folders and split folders."""

@@ -1,1 +1,0 @@
-"""Image data sets: every file form is decoded once into a cache, and read from there."""

@@ -1,0 +1,1 @@
+"""Lists of photos and of splits, as people and their tools write them."""

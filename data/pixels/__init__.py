@@ -1,0 +1,1 @@
+"""From files to pixels: decoding, and the cache of decoded data sets."""
