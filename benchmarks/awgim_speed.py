@@ -17,7 +17,7 @@ from metashot.data.tasks import TaskShape
 from metashot.methods.awgim import AwgimLearner
 from metashot.presets.catalogue import PRESETS
 from metashot.presets.method_settings import AwgimSettings
-from metashot.training.evaluator import Evaluator
+from metashot.scoring.evaluator import Evaluator
 from metashot.training.step import TrainingStep
 from metashot.utils import environment
 from metashot.utils.files import write_json

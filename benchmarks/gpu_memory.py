@@ -7,9 +7,9 @@ from typing import Any
 from absl import app, flags
 
 from benchmarks import gpu_plans
+from metashot.execution.gpu_memory import GIB, peak_bytes
 from metashot.models.ops.products import precision
 from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS
-from metashot.training.gpu_memory import GIB, peak_bytes
 from metashot.utils import environment
 from metashot.utils.files import write_json
 

@@ -11,14 +11,14 @@ import tensorflow as tf
 from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.data.tasks import TaskShape
+from metashot.execution import gpu_memory
+from metashot.execution.devices import Devices
+from metashot.execution.plan import TESTED_ON_A_GPU, plan_for
 from metashot.models.ops import purpose
 from metashot.presets.method_settings import PretrainSettings
 from metashot.presets.settings import Settings
-from metashot.training import gpu_memory
-from metashot.training.devices import Devices
-from metashot.training.evaluator import Evaluator
+from metashot.scoring.evaluator import Evaluator
 from metashot.training.meta_training import MetaTraining
-from metashot.training.plan import TESTED_ON_A_GPU, plan_for
 from metashot.training.pretraining import Pretraining
 
 # The ablations take parts away from these, and the presets of tieredImageNet and Places2 have the same sizes.

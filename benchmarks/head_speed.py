@@ -19,7 +19,7 @@ from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.tasks import TaskShape
 from metashot.heads.catalogue import HEADS
 from metashot.runs.inputs import read_inputs
-from metashot.training.evaluator import Evaluator
+from metashot.scoring.evaluator import Evaluator
 from metashot.utils import environment
 from metashot.utils.files import write_json
 from metashot.utils.runtime import keep_freed_memory

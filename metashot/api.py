@@ -160,9 +160,9 @@ def embed(
     name, data_dir = (image_set_in(folder), folder) if folder.is_dir() else (os.fspath(images), None)
     chosen = RunSettings(dataset=name, image_size=image_size, class_split=class_split, split_seed=split_seed)
 
+    from metashot.execution.devices import one_device
     from metashot.runs.backbones import backbone_for
     from metashot.runs.features import claim, write_features
-    from metashot.training.devices import one_device
 
     with one_device(device).in_use("--image_size"):
         opened = backbone_for(backbone, chosen, data_dir)

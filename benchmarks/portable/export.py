@@ -15,13 +15,13 @@ from metashot import UserError
 from metashot.cli.common import setting_changes
 from metashot.data.resident import ResidentEpisodes
 from metashot.data.tasks import TaskShape
+from metashot.execution.devices import Devices
 from metashot.models.ops.products import precision
 from metashot.presets.catalogue import PRESETS, preset
 from metashot.presets.overrides import override
 from metashot.runs.checkpoint import Checkpoint, Progress
 from metashot.runs.inputs import load_inputs
-from metashot.training.devices import Devices
-from metashot.training.job import VALIDATION_SEED
+from metashot.scoring.evaluator import VALIDATION_SEED
 from metashot.training.train import make_job, new_run
 from metashot.utils import environment
 from metashot.utils.errors import MetashotError

@@ -163,7 +163,7 @@ def run(values: flags.FlagValues) -> int:
     show((f"Note: {note}" for note in request.notes), sys.stderr)
     import_tensorflow_quietly()
     from metashot.classifier.command import carry_out
-    from metashot.training.devices import one_device
+    from metashot.execution.devices import one_device
 
     with one_device(values.device).in_use("the number of support photos"):
         return _SKIPPED_PHOTOS if carry_out(request) else 0

@@ -17,11 +17,11 @@ from metashot.evaluation.request import Evaluation, usual_tasks
 from metashot.evaluation.result import Result
 from metashot.evaluation.scoring import Tasks, drawn_tasks, score, tuned
 from metashot.evaluation.subjects import Subject, head_subject, run_subject
+from metashot.execution.devices import one_device
 from metashot.heads.predictor import Predictor, check_inductive
 from metashot.methods.catalogue import has_fixed_way
 from metashot.runs.folder import Trained, open_trained
 from metashot.runs.restoring import code_behind
-from metashot.training.devices import one_device
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import OutputFile, PathLike, check_apart, holds
 from metashot.utils.randomness import private_randomness

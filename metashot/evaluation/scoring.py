@@ -17,15 +17,14 @@ from metashot.data.task_files import ListedTask
 from metashot.data.tasks import TaskShape
 from metashot.evaluation.subjects import Subject
 from metashot.evaluation.tally import Listener, QueryTally, predictions_file
+from metashot.execution.devices import Devices
+from metashot.execution.plan import TESTED_ON_A_GPU, plan_for
 from metashot.heads.base import Head
 from metashot.heads.centroid import Centroid
 from metashot.heads.conditioning import Conditioning, conditioning_for
 from metashot.heads.predictor import Predictor, false_claim
-from metashot.training.devices import Devices
-from metashot.training.evaluator import Evaluator
-from metashot.training.job import VALIDATION_SEED
-from metashot.training.plan import TESTED_ON_A_GPU, plan_for
-from metashot.training.task_groups import ListedEvaluator
+from metashot.scoring.evaluator import VALIDATION_SEED, Evaluator
+from metashot.scoring.task_groups import ListedEvaluator
 from metashot.utils.console import waiting
 from metashot.utils.errors import Diverged, UserError
 from metashot.utils.outputs import OutputFile

@@ -7,6 +7,7 @@ from typing import Any
 from metashot.data.catalogue import dataset_name, why_missing
 from metashot.data.labelled import ALL
 from metashot.evaluation.request import Evaluation
+from metashot.execution.memory import check_memory
 from metashot.heads.base import Head
 from metashot.heads.catalogue import head_named
 from metashot.heads.predictor import Predictor
@@ -17,7 +18,6 @@ from metashot.runs.backbones import backbone_for, find_backbone, usual_pixels
 from metashot.runs.folder import READ_IN_TRAINING, Trained
 from metashot.runs.inputs import DataDir, Inputs, data_root, inputs_of, read_inputs
 from metashot.runs.restoring import backbone_of, pixels_of, restored_learner, stored_backbone, why_no_pixels
-from metashot.training.memory import check_memory
 from metashot.utils.errors import UserError
 
 OF_THE_TASKS = (*DATA_SETTINGS, "way", "shot", "query")

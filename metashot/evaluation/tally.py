@@ -10,7 +10,7 @@ import numpy as np
 
 from metashot.data.episodes import EpisodeBatch
 from metashot.data.protocol import OUTLIER
-from metashot.training.evaluator import Scores
+from metashot.scoring.evaluator import Scores
 from metashot.utils.outputs import OutputFile
 from metashot.utils.statistics import auroc, ci95_over_groups, mean_and_ci95
 from metashot.utils.text import cell

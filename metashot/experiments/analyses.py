@@ -11,6 +11,7 @@ from sklearn.manifold import TSNE
 from metashot.data.episodes import Episodes, EpisodeSource, labels_of
 from metashot.data.labelled import LabelledSet
 from metashot.data.tasks import TaskShape
+from metashot.execution.devices import one_device
 from metashot.experiments.jobs import Training
 from metashot.methods.awgim import AwgimLearner
 from metashot.methods.base import Learner
@@ -20,7 +21,6 @@ from metashot.presets.settings import Settings
 from metashot.runs.folder import open_trained
 from metashot.runs.inputs import inputs_of
 from metashot.runs.restoring import restored_learner
-from metashot.training.devices import one_device
 from metashot.utils.console import say
 from metashot.utils.errors import UserError
 from metashot.utils.statistics import mean_and_ci95

@@ -19,7 +19,7 @@ _SIZES = ("dataset", "backbone", "image_size", "filters", "way", "shot", "batch_
 
 def timed(run: Training) -> tuple[float, float]:
     """The seconds of a training step, and of a validation task."""
-    from metashot.training.devices import one_device
+    from metashot.execution.devices import one_device
 
     settings = replace(run.settings, validation_tasks=4)
     devices = one_device(run.device)

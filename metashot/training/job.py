@@ -7,12 +7,9 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
+from metashot.execution.devices import Devices
 from metashot.runs.checkpoint import Run
 from metashot.training.board import Board
-from metashot.training.devices import Devices
-
-# The same for every run, and `evaluate.py`'s default, so that runs are validated on the same tasks.
-VALIDATION_SEED = 0
 
 
 class Job(ABC):

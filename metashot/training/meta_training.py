@@ -14,16 +14,16 @@ from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.data.resident import ResidentEpisodes, fits_on_a_device
 from metashot.data.tasks import TaskShape
+from metashot.execution.devices import Devices
+from metashot.execution.gpu_memory import group_size
 from metashot.heads.centroid import Centroid
 from metashot.methods.base import MakeBackbone
 from metashot.methods.catalogue import METHODS, build_learner
 from metashot.presets.settings import Settings
 from metashot.runs.checkpoint import Run
+from metashot.scoring.evaluator import VALIDATION_SEED, Evaluator
 from metashot.training.board import Board
-from metashot.training.devices import Devices
-from metashot.training.evaluator import Evaluator
-from metashot.training.gpu_memory import group_size
-from metashot.training.job import VALIDATION_SEED, Job
+from metashot.training.job import Job
 from metashot.training.step import ResidentSteps, SearchStep, TrainingStep
 from metashot.training.stray_variables import check_no_stray_variables
 from metashot.training.warm_start import warm_start

@@ -8,6 +8,8 @@ import tensorflow as tf
 from metashot.backbones.architectures import build_architecture
 from metashot.data.labelled import Dataset
 from metashot.data.supervised import ImageBatch, ImageBatches, held_out
+from metashot.execution import gpu_memory
+from metashot.execution.devices import Devices
 from metashot.heads.base import unit
 from metashot.models.aml import Affine
 from metashot.models.augmentation import Augmentation
@@ -20,9 +22,7 @@ from metashot.models.ops.purpose import Purpose, tuned_for
 from metashot.models.variables import named_variables
 from metashot.presets.method_settings import PretrainSettings
 from metashot.runs.checkpoint import PRETRAINING_OUTPUT
-from metashot.training import gpu_memory
 from metashot.training.board import Board
-from metashot.training.devices import Devices
 from metashot.training.job import Job
 from metashot.training.optimizer import Optimizer
 from metashot.training.pretraining_validation import FewShotValidation

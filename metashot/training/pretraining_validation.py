@@ -16,8 +16,7 @@ from metashot.heads.centroid import Centroid
 from metashot.models.backbones.readout import Readout
 from metashot.models.network import as_vectors
 from metashot.presets.method_settings import PretrainSettings
-from metashot.training.evaluator import Evaluator
-from metashot.training.job import VALIDATION_SEED
+from metashot.scoring.evaluator import VALIDATION_SEED, Evaluator
 from metashot.utils.errors import DataError
 
 _MOST_ROWS_A_CLASS = 100

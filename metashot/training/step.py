@@ -6,15 +6,15 @@ import tensorflow as tf
 
 from metashot.data.episodes import Episodes
 from metashot.data.resident import ResidentEpisodes
+from metashot.execution.devices import Devices
+from metashot.execution.gpu_memory import fitting_group, group_size
+from metashot.execution.plan import plan_for
 from metashot.methods.base import Learner, Update
 from metashot.methods.episodic import Search
 from metashot.models.augmentation import Augmentation
 from metashot.models.noise import fork
 from metashot.presets.settings import Settings
-from metashot.training.devices import Devices
-from metashot.training.gpu_memory import fitting_group, group_size
 from metashot.training.optimizer import build_optimizer
-from metashot.training.plan import plan_for
 from metashot.utils.errors import UserError
 
 Metrics = dict[str, tf.Tensor]

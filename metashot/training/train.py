@@ -9,6 +9,7 @@ from typing import Any
 from metashot.data.catalogue import with_dataset_located
 from metashot.data.leaks import sample_of
 from metashot.data.tasks import TaskShape, check_possible
+from metashot.execution.memory import check_memory
 from metashot.presets.catalogue import preset
 from metashot.presets.overrides import check_all_have_effect, default_workdir, override
 from metashot.presets.settings import RunSettings, Settings
@@ -16,7 +17,6 @@ from metashot.presets.settings_file import read_config
 from metashot.runs.checkpoint import Run
 from metashot.runs.folder import BACKBONE_FILE, READ_IN_TRAINING, RunFolder
 from metashot.runs.inputs import DataDir, Inputs, load_inputs
-from metashot.training.memory import check_memory
 from metashot.utils.console import waiting
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import PathLike
@@ -101,10 +101,10 @@ def start(
     folder.starting_point(chosen)  # other settings are refused before any data is read
 
     from metashot.backbones.backbone import Backbone
+    from metashot.execution.devices import all_devices
+    from metashot.execution.gpu_memory import until_it_fits
     from metashot.heads.predictor import check_inductive
     from metashot.runs.backbones import backbone_for
-    from metashot.training.devices import all_devices
-    from metashot.training.gpu_memory import until_it_fits
     from metashot.training.loop import Trainer
 
     devices, backbone = all_devices(device), None

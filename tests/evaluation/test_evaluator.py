@@ -11,7 +11,7 @@ from metashot.heads.centroid import Centroid
 from metashot.methods.catalogue import build_learner
 from metashot.methods.episodic import OnBackbone
 from metashot.presets.catalogue import PRESETS
-from metashot.training.evaluator import Evaluator
+from metashot.scoring.evaluator import Evaluator
 from metashot.utils.statistics import mean_and_ci95
 from tests.helpers import ROOT, assert_close
 

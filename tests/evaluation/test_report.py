@@ -12,7 +12,7 @@ from metashot.data.episodes import EpisodeBatch
 from metashot.evaluation.report.diagnosis import Diagnosis
 from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.restoring import restored_learner
-from metashot.training.evaluator import Scores
+from metashot.scoring.evaluator import Scores
 from tests.data.images import samples
 from tests.helpers import ROOT, assert_close
 

@@ -8,8 +8,8 @@ import metashot
 from metashot import DataError, UserError
 from metashot.evaluation.tally import QueryTally
 from metashot.heads.catalogue import HEADS
-from metashot.training import task_groups
-from metashot.training.evaluator import Evaluator
+from metashot.scoring import task_groups
+from metashot.scoring.evaluator import Evaluator
 from tests.data.images import samples
 from tests.helpers import assert_close
 

@@ -25,7 +25,7 @@ from metashot.runs.checkpoint import Run
 from metashot.runs.folder import RunFolder
 from metashot.runs.inputs import load_inputs
 from metashot.runs.restoring import restored_learner
-from metashot.training.evaluator import Evaluator
+from metashot.scoring.evaluator import Evaluator
 from metashot.training.loop import Trainer
 from metashot.training.train import make_job
 from metashot.utils.errors import UserError

@@ -14,12 +14,12 @@ import metashot
 from benchmarks.portable.adopt import adopt
 from benchmarks.portable.export import export
 from metashot import UserError
+from metashot.execution.devices import Devices
 from metashot.presets.catalogue import PRESETS
 from metashot.presets.overrides import override
 from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.inputs import load_inputs
 from metashot.training import meta_training
-from metashot.training.devices import Devices
 from metashot.training.meta_training import MetaTraining
 from metashot.training.step import TrainingStep
 from tests.helpers import (

@@ -7,8 +7,8 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 from benchmarks import gpu_plans
+from metashot.execution.gpu_memory import GIB, peak_bytes
 from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS
-from metashot.training.gpu_memory import GIB, peak_bytes
 
 FREE_GIB = 5.5
 QUICK = ("awgim_mini_1shot", "aml_mini_1shot", "raml_mini_1shot", "raml_maml_mini_1shot", "resnet50_imagenet900")

@@ -13,15 +13,15 @@ from benchmarks.gpu_plans import beside_a_card
 from metashot import UserError
 from metashot.data.episodes import EpisodeSource
 from metashot.data.tasks import TaskShape
+from metashot.execution import gpu_memory
+from metashot.execution.devices import Devices
+from metashot.execution.plan import plan_for
 from metashot.heads.centroid import Centroid
 from metashot.models.backbones.representations import Conv
 from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS
 from metashot.runs.inputs import load_inputs
-from metashot.training import gpu_memory
-from metashot.training.devices import Devices
-from metashot.training.evaluator import Evaluator
+from metashot.scoring.evaluator import Evaluator
 from metashot.training.meta_training import MetaTraining
-from metashot.training.plan import plan_for
 from metashot.training.pretraining import Pretraining
 from metashot.training.step import TrainingStep
 from metashot.utils.runtime import prefer_pips_cuda

@@ -13,7 +13,7 @@ from metashot import UserError
 from metashot.models.backbones.convnet import ConvNet
 from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.folder import RunFolder, open_trained
-from metashot.training.evaluator import Evaluator
+from metashot.scoring.evaluator import Evaluator
 from metashot.training.meta_training import MetaTraining
 from metashot.utils.errors import Interrupted
 from tests.helpers import TINY, ToyLearner, assert_same_run, latest, write_features

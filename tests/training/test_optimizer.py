@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from metashot.execution.gpu_memory import group_size
 from metashot.presets.method_settings import AwgimSettings
 from metashot.training import muon
-from metashot.training.gpu_memory import group_size
 from metashot.training.optimizer import Optimizer
 from tests.helpers import ToyLearner, assert_close
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from metashot.data.episodes import EpisodeBatch
 from metashot.data.protocol import OUTLIER
-from metashot.training.evaluator import Scores
+from metashot.scoring.evaluator import Scores
 
 _BINS, _HARDEST = 10, 3
 

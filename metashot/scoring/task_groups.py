@@ -14,7 +14,7 @@ from metashot.data.task_files import ListedTask
 from metashot.data.tasks import TaskShape
 from metashot.heads.base import LEFT_OUT
 from metashot.heads.predictor import PADDING, Predictor
-from metashot.training.evaluator import Evaluator, Scores
+from metashot.scoring.evaluator import Evaluator, Scores
 
 _GROUPS = 3  # each is padded to a shape of its own
 _NUMBERS_WORTH_A_GRAPH = 200_000_000

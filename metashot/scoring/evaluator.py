@@ -12,12 +12,14 @@ import tensorflow as tf
 from metashot.data.episodes import EpisodeBatch, Episodes
 from metashot.data.protocol import Protocol
 from metashot.data.tasks import TaskShape
+from metashot.execution.gpu_memory import fitting_group, group_size, until_it_fits
+from metashot.execution.plan import Plan, plan_for
 from metashot.heads.predictor import Predictor
 from metashot.models import noise
-from metashot.training.embedding import Embedding
-from metashot.training.gpu_memory import fitting_group, group_size, until_it_fits
-from metashot.training.plan import Plan, plan_for
+from metashot.scoring.embedding import Embedding
 
+# The same for every run, and `evaluate.py`'s default, so that runs are validated on the same tasks.
+VALIDATION_SEED = 0
 _MOST_IMAGE_BYTES = 2**26  # in a batch that is yet to be embedded
 _ROUNDING = 1e-3  # of the logits' spread
 

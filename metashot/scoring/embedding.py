@@ -8,8 +8,8 @@ import tensorflow as tf
 import xxhash
 
 from metashot.data.episodes import Episodes
+from metashot.execution.plan import Plan
 from metashot.models.ops.batching import never_alone
-from metashot.training.plan import Plan
 
 _PIXELS_A_CALL = 200_000  # whose maps stay near the processor
 _MOST_BYTES = 2 * 2**30  # of features; past that it starts anew

@@ -1,0 +1,1 @@
+"""Runs any predictor on fixed tasks, for validation and for testing."""
