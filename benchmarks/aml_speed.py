@@ -18,7 +18,6 @@ from benchmarks.shares import shares
 from benchmarks.timing import median_seconds
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.labelled import LabelledSet
-from metashot.data.tasks import TaskShape
 from metashot.methods.catalogue import build_learner
 from metashot.models.ops.products import precision
 from metashot.presets.catalogue import PRESETS
@@ -60,7 +59,7 @@ def measure(preset: str) -> dict[str, Any]:
     shape = (settings.image_size, settings.image_size, 1 if omniglot else 3)
     rows = np.random.default_rng(0).integers(256, size=(6_400, *shape), dtype=np.uint8)
     images = LabelledSet(rows, tuple(map(str, range(64))), np.full(64, 100), np.arange(len(rows)), "noise", omniglot)
-    source = EpisodeSource([images], TaskShape(*settings.training_shape), 0, "train")
+    source = EpisodeSource([images], settings.training_shape, 0, "train")
     batches, unused = (iter(source.batches(settings.batch_size, 10**7)) for _ in range(2))
 
     learner = build_learner(settings, shape)

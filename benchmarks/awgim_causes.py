@@ -13,8 +13,9 @@ import metashot
 from metashot.data.features import file_name
 from metashot.evaluation.result import Result
 from metashot.evaluation.seeds import paired_difference
+from metashot.inputs.loading import load_inputs
+from metashot.inputs.resolving import resolve_data
 from metashot.presets.catalogue import PRESETS
-from metashot.runs.inputs import load_inputs
 from metashot.utils import environment
 from metashot.utils.files import write_json
 
@@ -67,7 +68,7 @@ def _in_the_span_of_the_class_means(splits: Splits) -> Splits:
 
 
 def main(_: list[str]) -> None:
-    dataset = load_inputs(PRESETS[PRESET], None).dataset
+    dataset = load_inputs(PRESETS[PRESET], resolve_data(PRESETS[PRESET])).dataset
     train, val, test = (np.stack(list(dataset.split(name).rows_by_class())) for name in ("train", "val", "test"))
     mean, as_given = train.mean((0, 1)), {"train": train, "val": val}
     features = {

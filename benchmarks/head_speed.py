@@ -18,7 +18,9 @@ from benchmarks.timing import median_seconds
 from metashot.data.episodes import Episodes, EpisodeSource
 from metashot.data.tasks import TaskShape
 from metashot.heads.catalogue import HEADS
-from metashot.runs.inputs import read_inputs
+from metashot.inputs.reading import read_inputs
+from metashot.inputs.resolving import resolve_data
+from metashot.presets.settings import RunSettings
 from metashot.scoring.evaluator import Evaluator
 from metashot.utils import environment
 from metashot.utils.files import write_json
@@ -90,7 +92,7 @@ def measure(name: str, settings: dict[str, Any], theirs: Any, splits: dict[str, 
 
 def main(_: list[str]) -> None:
     keep_freed_memory()
-    dataset, measured = read_inputs("mini_features", DATA_DIR.value).files, []
+    dataset, measured = read_inputs(resolve_data(RunSettings(dataset="mini_features"), DATA_DIR.value)).files, []
     mean = torch.tensor(dataset.splits["train"].mean_row(), dtype=torch.float32)
     for name, (settings, theirs) in _rivals(mean).items():
         if re.search(ONLY.value, name):

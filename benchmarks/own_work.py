@@ -25,8 +25,10 @@ from benchmarks.processes import peak_gigabytes
 from benchmarks.rows import Row, record
 from metashot.data.pixels.decoding import Picture, decode
 from metashot.data.walking import files_under
-from metashot.runs.backbones import open_backbone
-from metashot.runs.inputs import read_inputs
+from metashot.inputs.backbones import open_backbone
+from metashot.inputs.reading import read_inputs
+from metashot.inputs.resolving import resolve_data
+from metashot.presets.settings import RunSettings
 from metashot.utils.files import is_named_as_image
 
 IMAGES = flags.DEFINE_string("images", None, "A folder of image files; the first 16 are used.", required=True)
@@ -49,7 +51,7 @@ def onnx_export(folder: Path) -> Row:
 
 
 def episodes_file(folder: Path) -> Row:
-    test = read_inputs("mini_features", DATA_DIR.value).files.split("test")
+    test = read_inputs(resolve_data(RunSettings(dataset="mini_features"), DATA_DIR.value)).files.split("test")
     features = test.take(test.order).astype(np.float16)
     np.savez(folder / "half.npz", features=features, labels=test.labels)
     drawn = metashot.evaluate(method="simpleshot", dataset=folder / "half.npz", shot=5, save_episodes=folder / "t.json")

@@ -9,10 +9,10 @@ from absl import flags
 
 from metashot.classifier.fit.fitted import Fitted, fit
 from metashot.classifier.fit.model import Model
+from metashot.classifier.fit.reading import Photo, read_photos
 from metashot.classifier.fit.support import Support
 from metashot.classifier.photos.bursts import with_bursts
 from metashot.classifier.photos.duplicates import find_copies
-from metashot.classifier.photos.reading import Photo, read_photos
 from metashot.data.lists.photo_folders import labelled_photos
 from metashot.data.pixels.decoding import Picture
 

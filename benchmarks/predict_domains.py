@@ -31,7 +31,7 @@ from metashot.backbones.public import ACCURATE, DEFAULT, SMALL
 from metashot.classifier.fit.estimate import Estimate, Judged
 from metashot.classifier.fit.fitted import Fitted
 from metashot.classifier.fit.model import Model, open_model
-from metashot.classifier.photos.reading import Photo
+from metashot.classifier.fit.reading import Photo
 from metashot.utils.runtime import keep_freed_memory
 from metashot.utils.statistics import mean_and_ci95
 

@@ -16,14 +16,16 @@ from sklearn.preprocessing import normalize
 from benchmarks.calibration import calibration_error
 from metashot.classifier.fit.assessment import assess
 from metashot.classifier.fit.model import Model, open_model
+from metashot.classifier.fit.reading import Photo, read_photos
 from metashot.classifier.photos.duplicates import find_copies
-from metashot.classifier.photos.reading import Photo, read_photos
 from metashot.data.extraction import source_pictures
 from metashot.data.labelled import LabelledSet
 from metashot.data.leaks import leak_caveats
 from metashot.data.sampling import TaskSampler
 from metashot.data.tasks import TaskShape
-from metashot.runs.inputs import read_inputs
+from metashot.inputs.reading import read_inputs
+from metashot.inputs.resolving import resolve_data
+from metashot.presets.settings import RunSettings
 from metashot.utils import environment
 from metashot.utils.files import write_json
 from metashot.utils.statistics import mean_and_ci95
@@ -84,7 +86,7 @@ def measure(model: Model, features: LabelledSet, thumbnails: list[bytes], shot: 
 def main(_: list[str]) -> None:
     model = open_model(BACKBONE.value, None, whole_frame=False)
     assert model.backbone
-    dataset = read_inputs("folder", IMAGES.value, model.backbone).files
+    dataset = read_inputs(resolve_data(RunSettings(dataset="folder"), IMAGES.value), model.backbone).files
     images = dataset.splits[SPLIT.value]
     photos = [photo for photo in read_photos(model, list(source_pictures(images))) if isinstance(photo, Photo)]
     rows, thumbnails = np.array([photo.row for photo in photos]), [photo.thumbnail for photo in photos]

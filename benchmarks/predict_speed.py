@@ -16,7 +16,7 @@ from PIL import Image
 from benchmarks.processes import gigabytes
 from benchmarks.rows import Row, record
 from metashot.backbones.public import DEFAULT as DEFAULT_BACKBONE
-from metashot.runs.backbones import open_backbone
+from metashot.inputs.backbones import open_backbone
 
 PARTS = flags.DEFINE_list("parts", ["large", "loop", "many"], "What to measure.")
 MANY_BACKBONE = flags.DEFINE_string("many_backbone", DEFAULT_BACKBONE, "A small one makes 10,000 queries quick.")

@@ -12,7 +12,7 @@ from benchmarks.photo_domains import DRAWS, SHOTS, Classes, fitted_on, paths_by_
 from benchmarks.rows import Row, record
 from metashot.classifier.fit.estimate import Judged
 from metashot.classifier.fit.model import Model, open_model
-from metashot.classifier.photos.reading import Photo, read_photos
+from metashot.classifier.fit.reading import Photo, read_photos
 from metashot.data.pixels.decoding import Picture
 
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")

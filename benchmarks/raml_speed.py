@@ -17,10 +17,10 @@ from benchmarks.aml_torch import as_tasks
 from benchmarks.shares import shares
 from benchmarks.timing import Work, median_seconds
 from metashot.data.labelled import Dataset, LabelledSet
+from metashot.inputs.backbones import open_backbone
 from metashot.models.ops.products import precision
 from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS
 from metashot.presets.method_settings import RamlSettings
-from metashot.runs.backbones import open_backbone
 from metashot.training.meta_training import MetaTraining
 from metashot.training.pretraining import Pretraining
 from metashot.utils import environment

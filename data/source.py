@@ -1,24 +1,12 @@
 """What the rest of metashot asks of a data set."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from metashot.data.labelled import Dataset
 from metashot.data.pixels.decoding import PixelFormat
-
-
-class Reading(NamedTuple):
-    """The settings that say how to read a set of images."""
-
-    image_size: int = 0  # 0: the set's usual size
-    class_split: str = "standard"
-    split_seed: int = 0
-    path_column: str = ""  # of a list of photos, where its header leaves them open
-    label_column: str = ""
-    recorded_split: Mapping[str, Sequence[str]] | None = None  # each split's classes, in place of `class_split`
-    refuses_copies: bool = True  # of a class in another split; a run that is trained already gets a caveat
+from metashot.data.spec import DataSpec
 
 
 class Source(ABC):
@@ -54,4 +42,4 @@ class Source(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def read(self, name: str, folder: Path, options: Reading) -> Dataset: ...
+    def read(self, spec: DataSpec, folder: Path) -> Dataset: ...

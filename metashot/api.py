@@ -2,21 +2,23 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from metashot.data.catalogue import SOURCES, image_set_in, located, with_dataset_located
-from metashot.data.labelled import ALL
+from metashot.data.catalogue import SOURCES, image_set_in
 from metashot.data.tasks import TaskShape
 from metashot.evaluation.request import Evaluation, checked_protocol
+from metashot.inputs.loading import load_inputs
+from metashot.inputs.reading import read_inputs
+from metashot.inputs.resolving import located, resolve_data, with_dataset_located
 from metashot.presets.catalogue import ALL_PRESETS, PRESETS, PRETRAINING_PRESETS, preset
 from metashot.presets.limits import check_image_size
 from metashot.presets.overrides import check_all_have_effect, check_given_once, override
 from metashot.presets.settings import RunSettings, Settings
 from metashot.presets.settings_file import read_config
 from metashot.runs.folder import open_trained
-from metashot.runs.inputs import load_inputs, read_inputs
-from metashot.training.train import start
+from metashot.training.train import TrainingRequest, start
 from metashot.utils.contents import Contents, contents_of
 from metashot.utils.errors import UserError
 from metashot.utils.outputs import PathLike
@@ -47,7 +49,7 @@ def prepare(
     given = read_config(config)
     changes, data_dir = with_dataset_located({**given.changes, **(settings or {})}, data_dir)
     chosen = override(preset(given.preset, ALL_PRESETS), changes)
-    inputs = load_inputs(chosen, data_dir, download_anywhere=True)
+    inputs = load_inputs(chosen, replace(resolve_data(chosen, data_dir), downloads=True))
     of_the_split = changes.keys() & {"class_split", "split_seed", "path_column", "label_column"}
     check_all_have_effect(chosen, of_the_split, inputs.files)
     return inputs.dataset.provenance()
@@ -87,7 +89,8 @@ def train(
     """
     check_given_once(settings or {}, _given(steps=steps, batch_size=batch_size, seed=seed, backbone=backbone))
     varied = {**(settings or {}), **_given(seed=seed, backbone=backbone)}
-    return start(config, PRESETS, workdir, data_dir, _given(steps=steps, batch_size=batch_size), varied, device)
+    budget = _given(steps=steps, batch_size=batch_size)
+    return start(TrainingRequest(config, PRESETS, workdir, data_dir, budget, varied, device))
 
 
 @private_randomness()
@@ -122,7 +125,7 @@ def pretrain(
     """
     check_given_once(settings or {}, _given(steps=steps, batch_size=batch_size, seed=seed))
     budget, varied = _given(steps=steps, batch_size=batch_size), {**(settings or {}), **_given(seed=seed)}
-    return start(config, PRETRAINING_PRESETS, workdir, data_dir, budget, varied, device)
+    return start(TrainingRequest(config, PRETRAINING_PRESETS, workdir, data_dir, budget, varied, device))
 
 
 @private_randomness()
@@ -161,13 +164,14 @@ def embed(
     chosen = RunSettings(dataset=name, image_size=image_size, class_split=class_split, split_seed=split_seed)
 
     from metashot.execution.devices import one_device
-    from metashot.runs.backbones import backbone_for
-    from metashot.runs.features import claim, write_features
+    from metashot.inputs.backbones import backbone_for
+    from metashot.inputs.feature_files import claim, write_features
 
     with one_device(device).in_use("--image_size"):
-        opened = backbone_for(backbone, chosen, data_dir)
+        spec = resolve_data(chosen, data_dir)
+        opened = backbone_for(backbone, chosen, spec)
         claim(out, {"backbone": opened.digest})
-        inputs = read_inputs(name, data_dir, opened, **chosen.data_options)
+        inputs = read_inputs(spec, opened)
         check_all_have_effect(chosen, ("class_split", "split_seed"), inputs.files)
         return write_features(inputs.files, opened, lambda: inputs.dataset, out).provenance()
 
@@ -404,12 +408,12 @@ def episodes(
     dataset, data_dir = located(dataset, data_dir)
     shape = {"way": way, "shot": shot, "query": query, "batch_size": batch_size}
     chosen = override(RunSettings(), {"dataset": dataset, **shape, **(settings or {})})
+    spec = resolve_data(chosen, data_dir, split=split)
     if backbone is not None:
-        from metashot.runs.backbones import backbone_for
+        from metashot.inputs.backbones import backbone_for
 
-        backbone = backbone_for(backbone, chosen, data_dir)
-    options: dict[str, Any] = chosen.data_options | ({"class_split": ALL} if split == ALL else {})
-    inputs = read_inputs(chosen.dataset, data_dir, backbone, **options)
+        backbone = backbone_for(backbone, chosen, spec)
+    inputs = read_inputs(spec, backbone)
     check_all_have_effect(chosen, settings or (), inputs.files)
     source = EpisodeSource(
         [inputs.rows(inputs.files.split(split))], TaskShape(way, shot, query), seed, split, 0, protocol
@@ -434,8 +438,8 @@ def load(run: PathLike) -> Any:
     """
     import keras
 
+    from metashot.inputs.backbones import open_backbone
     from metashot.models.pixels import with_checked_pixels
-    from metashot.runs.backbones import open_backbone
     from metashot.runs.keras_model import model_of
 
     if contents_of(Path(run).expanduser()) is Contents.KERAS_MODEL:

@@ -16,11 +16,12 @@ from metashot.cli.common import setting_changes
 from metashot.data.resident import ResidentEpisodes
 from metashot.data.tasks import TaskShape
 from metashot.execution.devices import Devices
+from metashot.inputs.loading import load_inputs
+from metashot.inputs.resolving import resolve_data
 from metashot.models.ops.products import precision
 from metashot.presets.catalogue import PRESETS, preset
 from metashot.presets.overrides import override
 from metashot.runs.checkpoint import Checkpoint, Progress
-from metashot.runs.inputs import load_inputs
 from metashot.scoring.evaluator import VALIDATION_SEED
 from metashot.training.train import make_job, new_run
 from metashot.utils import environment
@@ -57,7 +58,7 @@ def export(config: str, out: Path, data_dir: str | Path | None, changes: Mapping
     if out.exists() and any(out.iterdir()):
         raise UserError(f"--out: {out} is not empty. Name a new folder.")
     settings = override(preset(config, PRESETS), changes)
-    inputs = load_inputs(settings, data_dir)
+    inputs = load_inputs(settings, resolve_data(settings, data_dir))
     splits = inputs.dataset.splits
     job = make_job(settings, inputs, Devices("gpu"))
     if not (resident := job.resident):

@@ -16,7 +16,8 @@ from metashot.data.folders.class_folders import split_named
 from metashot.data.labelled import ALL, SPLITS, Dataset, LabelledSet, joined, with_namesakes_merged
 from metashot.data.leaks import Seen, stated_by_a_user
 from metashot.data.names import in_one_spelling, tidied
-from metashot.data.source import Reading, Source
+from metashot.data.source import Source
+from metashot.data.spec import DataSpec
 from metashot.data.walking import is_hidden
 from metashot.utils.cache import cache_root, writing_to_cache
 from metashot.utils.console import note
@@ -153,15 +154,15 @@ class FeatureArrays(Source):
     def by_hand(self, root: Path) -> str:
         return f"Save features by {SAVING_FEATURES}."
 
-    def read(self, name: str, folder: Path, options: Reading) -> Dataset:
-        if options.class_split not in ("standard", "random", ALL):
+    def read(self, spec: DataSpec, folder: Path) -> Dataset:
+        if spec.class_split not in ("standard", "random", ALL):
             raise UserError("class_split takes lists only for images. Save a `split` array with the features.")
         whole: LabelledSet | None = None
         if folder.is_dir():
             by_split = _read_folder(folder)
             files = list(by_split.values())
             splits = _told_apart({split: file.rows for split, file in by_split.items()}, folder)
-            if options.class_split != "standard":
+            if spec.class_split != "standard":
                 whole = with_namesakes_merged(joined(list(splits.values()), str(folder)))
             how = "as its files state"
         else:
@@ -170,21 +171,21 @@ class FeatureArrays(Source):
             splits, how = {"test": whole}, "all are test classes"
             if files[0].splits is not None:
                 splits, how = _parts(whole, files[0].splits, folder), "as its file states"
-        if whole and options.class_split == ALL:
+        if whole and spec.class_split == ALL:
             splits, how = {ALL: whole}, "not divided"
-        elif whole and options.class_split == "random":
-            of_classes = drawn(whole.classes, [None] * len(whole.classes), SPLITS[1:], options.split_seed)
+        elif whole and spec.class_split == "random":
+            of_classes = drawn(whole.classes, [None] * len(whole.classes), SPLITS[1:], spec.split_seed)
             splits = _parts(whole, np.array(of_classes)[whole.labels], folder)
-            how = f"drawn at random, with split_seed={options.split_seed}"
+            how = f"drawn at random, with split_seed={spec.split_seed}"
         lists = [file.trained_on for file in files if file.trained_on is not None]
         seen = stated_by_a_user([name for names in lists for name in names], splits.values()) if lists else None
         return Dataset(
-            name,
+            spec.name,
             splits,
             "own features",
             lists_classes=True,
             class_split=how,
-            uses_split_seed=options.class_split == "random",
+            uses_split_seed=spec.class_split == "random",
             extractor_saw=Seen(seen),
         )
 

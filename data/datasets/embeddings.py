@@ -8,7 +8,8 @@ from metashot.data.download import downloads
 from metashot.data.features import OWN_FEATURES, file_name, read_features
 from metashot.data.labelled import SPLITS, Dataset
 from metashot.data.locations import descend
-from metashot.data.source import Reading, Source
+from metashot.data.source import Source
+from metashot.data.spec import DataSpec
 from metashot.utils.errors import DataError
 
 URL = "https://storage.googleapis.com/leo-embeddings/embeddings.zip"
@@ -40,11 +41,11 @@ class Embeddings(Source):
         expected = root / "embeddings" / self.benchmark / self.view / file_name("{train,val,test}")
         return f"To place the files by hand, unzip {URL} to get {expected}. {OWN_FEATURES}"
 
-    def read(self, name: str, folder: Path, options: Reading) -> Dataset:
+    def read(self, spec: DataSpec, folder: Path) -> Dataset:
         for benchmark, view in set(_PUBLISHED) - {(self.benchmark, self.view)}:
             if folder.resolve().as_posix().lower().endswith(f"/{benchmark}/{view}".lower()):
                 raise DataError(
-                    f"{folder} holds {benchmark}/{view}, but the data set {name} is {self.benchmark}/{self.view}. "
+                    f"{folder} holds {benchmark}/{view}, but the data set {spec.name} is {self.benchmark}/{self.view}. "
                     "Choose another preset or --data_dir."
                 )
         files = {}
@@ -53,7 +54,7 @@ class Embeddings(Source):
             if path is None:
                 raise DataError(f"{folder / file_name(split)} is missing. Put it beside the other splits' files.")
             files[split] = path
-        return read_features(name, self.benchmark, files)
+        return read_features(spec.name, self.benchmark, files)
 
     def download(self, root: Path) -> None:
         with downloads("LEO's embeddings", root, self.by_hand(root)) as fetch:
@@ -65,7 +66,7 @@ class Embeddings(Source):
             unpacked = self.find(folder)
             if unpacked is None:
                 raise DataError(f"the archive has no {self.benchmark}/{self.view}")
-            self.read("download", unpacked, Reading())
+            self.read(DataSpec("download", unpacked), unpacked)
             target = root / "embeddings" / self.benchmark / self.view
             target.parent.mkdir(parents=True, exist_ok=True)
             unpacked.rename(target)

@@ -9,7 +9,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from metashot.data.caveats import Caveat, Kind
 from metashot.data.labelled import Dataset, LabelledSet
-from metashot.data.source import Reading, Source
+from metashot.data.source import Source
+from metashot.data.spec import DataSpec
 
 # No shape stands under two names (as Latin A and Greek Α would), which would leak it across splits.
 CHARACTERS = {
@@ -82,6 +83,6 @@ class Glyphs(Source):
     def standard_classes(self, split: str) -> list[str]:
         return list(CHARACTERS[split])
 
-    def read(self, name: str, folder: Path, options: Reading) -> Dataset:
-        size = (options.image_size or self.image_size) if self.holds_images else 14
-        return glyphs(name, size, as_features=not self.holds_images)
+    def read(self, spec: DataSpec, folder: Path) -> Dataset:
+        size = (spec.image_size or self.image_size) if self.holds_images else 14
+        return glyphs(spec.name, size, as_features=not self.holds_images)

@@ -19,7 +19,8 @@ from metashot.data.lists.split_lists import ANOTHER_SPLIT, Lists, find_label_lis
 from metashot.data.names import folded
 from metashot.data.pixels.cache import CachedClass, cached_images
 from metashot.data.pixels.form import Form
-from metashot.data.source import Reading, Source
+from metashot.data.source import Source
+from metashot.data.spec import DataSpec
 from metashot.data.walking import has_images, subfolders
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of
@@ -132,37 +133,37 @@ class ImageSource(Source):
                 raise DataError("the files hold no images")
             folder.rename(target)
 
-    def _form_and_lists(self, folder: Path, options: Reading) -> tuple[Form, Lists | None]:
+    def _form_and_lists(self, folder: Path, spec: DataSpec) -> tuple[Form, Lists | None]:
         """With any lists of classes, which are still to be applied."""
-        columns = Columns(options.path_column, options.label_column)
+        columns = Columns(spec.path_column, spec.label_column)
         form = photos_of_list(folder, columns) if folder.is_file() else self._form(folder)
-        is_standard = options.class_split == "standard" and not options.recorded_split and folder.is_dir()
+        is_standard = spec.class_split == "standard" and not spec.given_split and folder.is_dir()
         lists = None
-        if options.class_split not in ("standard", "random", ALL):
-            lists = _chosen_lists(options.class_split, columns)
+        if spec.class_split not in ("standard", "random", ALL):
+            lists = _chosen_lists(spec.class_split, columns)
         elif is_standard and (not form or form.file_per_picture):
             lists = find_split_lists(folder, columns)
             if _agrees_with_folders(lists, folder):
                 lists = None
         if lists and lists.name_files and self.takes_listed_files:
             return listed_files(lists.files, folder, columns), None
-        if not form and not options.recorded_split and (labels := find_label_lists(folder, columns)):
+        if not form and not spec.given_split and (labels := find_label_lists(folder, columns)):
             return listed_files(labels.files, folder, columns), lists
         if form := form or own_folders(folder):
             return form, lists
         raise DataError(f"{folder} holds images, but in no class folders. {self.by_hand(folder.parent)}")
 
     def _divided(
-        self, classes: Sequence[CachedClass], lists: Lists | None, folder: Path, options: Reading
+        self, classes: Sequence[CachedClass], lists: Lists | None, folder: Path, spec: DataSpec
     ) -> tuple[Splits, str, bool]:
         """Each class's split, how it was chosen, and whether `split_seed` had a part in that."""
-        names, stated, seed = [one.name for one in classes], [one.split for one in classes], options.split_seed
-        if options.recorded_split:
-            recorded = {name: split for split, members in options.recorded_split.items() for name in members}
+        names, stated, seed = [one.name for one in classes], [one.split for one in classes], spec.split_seed
+        if spec.given_split:
+            recorded = {name: split for split, members in spec.given_split.items() for name in members}
             return [recorded.get(name) for name in names], "as the run recorded it", False
-        if options.class_split == ALL:
+        if spec.class_split == ALL:
             return [ALL] * len(names), "not divided", False
-        if options.class_split == "random":
+        if spec.class_split == "random":
             counts = self.random_split if sum(len(one.rows) for one in classes) == self.images else None
             return (
                 drawn(names, [None] * len(names), SPLITS[1:], seed, counts),
@@ -197,35 +198,35 @@ class ImageSource(Source):
     def standard_classes(self, split: str) -> list[str] | None:
         return standard_classes(self.title, split) if self.title and self.has_standard_split else None
 
-    def read(self, name: str, folder: Path, options: Reading) -> Dataset:
-        form, lists = self._form_and_lists(folder, options)
-        cache = cached_images(form, self.pixels(options.image_size), self.by_content)
-        is_divided_anew = lists or options.recorded_split or options.class_split in ("random", ALL)
+    def read(self, spec: DataSpec, folder: Path) -> Dataset:
+        form, lists = self._form_and_lists(folder, spec)
+        cache = cached_images(form, self.pixels(spec.image_size), self.by_content)
+        is_divided_anew = lists or spec.given_split or spec.class_split in ("random", ALL)
         classes = cache.merged_classes() if is_divided_anew else cache.classes
-        divided, how, uses_seed = self._divided(classes, lists, folder, options)
+        divided, how, uses_seed = self._divided(classes, lists, folder, spec)
         splits = {
             split: cache.labelled_set(members, f"the {split} split of {folder}", self.quarter_turns)
             for split in (*SPLITS, ALL)
             if (members := [one for one, its_split in zip(classes, divided, strict=True) if its_split == split])
         }
-        is_standard = options.class_split == "standard"
+        is_standard = spec.class_split == "standard"
         caveats = []
         if self.title and self.has_standard_split and is_standard and len(splits) == len(SPLITS):
             caveats += check_test_classes(self.title, splits)
-        elif self.title and not is_standard and not (self.random_split and options.class_split == "random"):
+        elif self.title and not is_standard and not (self.random_split and spec.class_split == "random"):
             caveats.append(Caveat(Kind.NOT_STANDARD, f"{self.title}'s classes are {how}"))
         if self.title and len(cache.rows) != self.images:
             text = f"{len(cache.rows):,} images, where {self.title} has {self.images:,}"
             caveats.append(Caveat(Kind.NOT_STANDARD, text))
         return Dataset(
-            name,
+            spec.name,
             splits,
             f"{self.title or 'own images'}, from {form.description}",
             caveats,
             lists_classes=not (self.has_standard_split and is_standard and not lists),
             class_split=how,
             uses_split_seed=uses_seed,
-            uses_columns=form.is_from_lists or bool(lists) or options.label_column == FOLDER,
+            uses_columns=form.is_from_lists or bool(lists) or spec.label_column == FOLDER,
             is_whole_benchmark=any(source.is_whole(classes) for source in (self, *self.known)),
         )
 

@@ -13,7 +13,8 @@ from metashot.data.leaks import is_wordnet_id
 from metashot.data.locations import descend
 from metashot.data.pixels.cache import cached_images
 from metashot.data.pixels.form import ClassPictures, Form, pictures_of
-from metashot.data.source import Reading, Source
+from metashot.data.source import Source
+from metashot.data.spec import DataSpec
 from metashot.data.walking import files_under, has_images, is_followed, subfolders
 from metashot.utils.errors import DataError, some_of
 
@@ -111,9 +112,9 @@ class LargeSet(Source):
             return Form("TFDS records", [folder], records)
         return Form("class folders", [folder], folders, file_per_picture=True)
 
-    def read(self, name: str, folder: Path, options: Reading) -> Dataset:
+    def read(self, spec: DataSpec, folder: Path) -> Dataset:
         form = self._form(folder)
-        cache = cached_images(form, self.pixels(options.image_size), variant=name)
+        cache = cached_images(form, self.pixels(spec.image_size), variant=spec.name)
         train = cache.labelled_set(cache.classes, str(folder))
         count = len(train.classes)
         caveats = []
@@ -123,7 +124,7 @@ class LargeSet(Source):
             text = f"{len(train.order):,} images, where {self.title} has over {self.least_images:,}"
             caveats.append(Caveat(Kind.NOT_STANDARD, text))
         origin = f"{self.title}, from {form.description}"
-        return Dataset(name, {"train": train}, origin, caveats, is_whole_benchmark=not caveats)
+        return Dataset(spec.name, {"train": train}, origin, caveats, is_whole_benchmark=not caveats)
 
 
 IMAGENET_900 = LargeSet(

@@ -11,7 +11,8 @@ import numpy as np
 from metashot.data.labelled import SPLITS, Dataset, LabelledSet
 from metashot.data.names import in_one_spelling, is_class, say_unlabelled
 from metashot.data.pixels.decoding import Picture, decode_with_digests, depth_of_set
-from metashot.data.source import Reading, Source
+from metashot.data.source import Source
+from metashot.data.spec import DataSpec
 from metashot.utils.errors import DataError
 
 
@@ -51,24 +52,24 @@ class DataSource(Source):
         labelled = LabelledSet.from_names(np.array(rows), names, numbers, source)
         return replace(labelled, pictures=sources, row_digests=np.array(digests, np.uint64))
 
-    def read(self, name: str, folder: Path, options: Reading) -> Dataset:
+    def read(self, spec: DataSpec, folder: Path) -> Dataset:
         by_split: dict[str, list[tuple[str, Any]]] = {split: [] for split in SPLITS}
         unlabelled = 0
         for split, label, row in self.examples(folder):
             if split not in by_split:
-                raise DataError(f"The data set {name} gives the split {split!r}. Give train, val or test.")
+                raise DataError(f"The data set {spec.name} gives the split {split!r}. Give train, val or test.")
             if label is None or not is_class(str(label)):
                 unlabelled += 1
             else:
                 by_split[split].append((str(label), row))
-        say_unlabelled(unlabelled, name)
+        say_unlabelled(unlabelled, spec.name)
         images = [row for examples in by_split.values() for _, row in examples] if self.holds_images else []
         bits = depth_of_set([_picture(number, image) for number, image in enumerate(images)])
         splits = {
-            split: self._labelled(examples, f"the {split} split of {name}", options.image_size, bits)
+            split: self._labelled(examples, f"the {split} split of {spec.name}", spec.image_size, bits)
             for split, examples in by_split.items()
             if examples
         }
         if not splits:
-            raise DataError(f"The data set {name} gives no examples from {folder}. Check --data_dir.")
-        return Dataset(name, splits, f"the registered data set {name}", lists_classes=True)
+            raise DataError(f"The data set {spec.name} gives no examples from {folder}. Check --data_dir.")
+        return Dataset(spec.name, splits, f"the registered data set {spec.name}", lists_classes=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from absl import flags
 
-from metashot.data.catalogue import with_dataset_located
+from metashot.inputs.resolving import with_dataset_located
 from metashot.presets.catalogue import preset
 from metashot.presets.overrides import override
 from metashot.presets.settings import RunSettings

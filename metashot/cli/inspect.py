@@ -5,7 +5,7 @@ For example: metashot inspect runs/aml_glyphs
 
 from absl import flags
 
-from metashot.runs.description import describe
+from metashot.inputs.description import describe
 from metashot.utils.errors import UserError
 
 ARGUMENTS = "PATH"

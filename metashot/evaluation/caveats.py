@@ -23,10 +23,6 @@ _MARKS = {
     Kind.SHORT_PRETRAINING: "short pre-training",
     Kind.READ_DIFFERENTLY: "data read differently",
 }
-_READ_DIFFERENTLY = (
-    "the run's data is not as the release that trained it recorded it: metashot now reads those files differently, "
-    "or they have changed"
-)
 
 
 def marks(results: Sequence[Result]) -> list[str]:
@@ -59,21 +55,17 @@ def _of_the_run(subject: "Subject", split: str) -> list[Caveat]:
     caveats = run.shortfall(subject.trained.progress.step)
     if run.data["origin"] != files.origin and subject.is_own_data:
         caveats += upgrade.with_kinds(caveats_from_json(run.data))  # a copy may have lost its provenance file
-    if subject.is_read_differently or run.earlier_data:
-        caveats.append(Caveat(Kind.READ_DIFFERENTLY, _READ_DIFFERENTLY))
+    of_changes = [*subject.data_caveats, *run.earlier_reading.caveats]
+    caveats += of_changes
     if not subject.is_own_data:
         caveats.append(Caveat(Kind.OTHER_DATA, f"trained on {run.data['name']}, and tested on other data"))
-    elif (
-        split != ALL
-        and not subject.is_read_differently
-        and run.change_in(subject.inputs.described().provenance(), [split])
-    ):
+    elif split != ALL and not subject.data_caveats and run.change_in(subject.inputs.described().provenance(), [split]):
         caveats.append(Caveat(Kind.OTHER_DATA, f"the {split} split has changed since the run was trained"))
 
     if subject.is_own_data and split in (ALL, *run.trained_on):
         classes = "some of these" if split == ALL else f"the {split}"
         caveats.append(Caveat(Kind.LEAK, f"leak: the model was trained on {classes} classes"))
-    elif not subject.is_own_data or subject.is_read_differently or run.earlier_data:
+    elif not subject.is_own_data or of_changes:
         leaks = leak_caveats(run.seen, files.split(split), split, "model")
         if not leaks and not run.seen.images and subject.tested.source.needs_data_dir:
             leaks = [Caveat(Kind.MAY_LEAK, "whether the model saw these images is unknown: its run did not record any")]
@@ -91,8 +83,7 @@ def caveats_of(subject: "Subject", asked: Evaluation) -> list[Caveat]:
     if subject.trained:
         caveats += _of_the_run(subject, asked.split)
     else:
-        if subject.is_read_differently:
-            caveats.append(Caveat(Kind.READ_DIFFERENTLY, _READ_DIFFERENTLY))
+        caveats += subject.data_caveats
         if subject.tested.source.holds_images and not subject.inputs.backbone:
             caveats.append(Caveat(Kind.RAW_PIXELS, "on raw pixels, with no backbone"))
     if asked.tune and asked.split == "val":

@@ -20,6 +20,7 @@ from metashot.evaluation.subjects import Subject, head_subject, run_subject
 from metashot.execution.devices import one_device
 from metashot.heads.predictor import Predictor, check_inductive
 from metashot.methods.catalogue import has_fixed_way
+from metashot.presets.settings import DATA_SETTINGS
 from metashot.runs.folder import Trained, open_trained
 from metashot.runs.restoring import code_behind
 from metashot.utils.errors import UserError
@@ -73,7 +74,12 @@ def _key(asked: Evaluation, subject: Subject, file: TaskFile | None) -> str:
         tasks=_task_count(asked, subject),
         episodes=file and file.digest,
         tuned_but=sorted(asked.changes) if asked.tune else None,
-        settings=[subject.settings, subject.tested.data_options, subject.tested.summary, subject.tested.query],
+        settings=[
+            subject.settings,
+            [getattr(subject.tested, name) for name in DATA_SETTINGS],
+            subject.tested.summary,
+            subject.tested.query,
+        ],
         data=inputs.described(asked.split).provenance(),
         rows=[[split.classes, xxhash.xxh3_128_hexdigest(split.digests.tobytes())] for split in splits],
         backbone=inputs.backbone and inputs.backbone.identity,
@@ -128,7 +134,8 @@ def _data(subject: Subject, split: str, row_shape: list[int]) -> dict[str, Any]:
 
 def _folder(subject: Subject) -> Path:
     """From which the paths in a file of tasks start."""
-    found = subject.tested.source.find(subject.inputs.root) or subject.inputs.root
+    root = subject.inputs.spec.root
+    found = subject.tested.source.find(root) or root
     return found.parent if found.is_file() else found
 
 

@@ -1,22 +1,24 @@
 """What is to be scored, and on what: a run, a head, or a head on a run's backbone. Finding that embeds nothing."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from metashot.data.catalogue import dataset_name, why_missing
-from metashot.data.labelled import ALL
+from metashot.data.catalogue import dataset_name
+from metashot.data.caveats import Caveat
 from metashot.evaluation.request import Evaluation
 from metashot.execution.memory import check_memory
 from metashot.heads.base import Head
 from metashot.heads.catalogue import head_named
 from metashot.heads.predictor import Predictor
+from metashot.inputs.backbones import backbone_for, find_backbone, usual_pixels
+from metashot.inputs.reading import Inputs, inputs_of, read_inputs
+from metashot.inputs.resolving import resolve_data
 from metashot.methods.catalogue import has_fixed_way
 from metashot.presets.overrides import check_all_have_effect, override
 from metashot.presets.settings import DATA_SETTINGS, RunSettings, Settings
-from metashot.runs.backbones import backbone_for, find_backbone, usual_pixels
 from metashot.runs.folder import READ_IN_TRAINING, Trained
-from metashot.runs.inputs import DataDir, Inputs, data_root, inputs_of, read_inputs
 from metashot.runs.restoring import backbone_of, pixels_of, restored_learner, stored_backbone, why_no_pixels
 from metashot.utils.errors import UserError
 
@@ -30,7 +32,7 @@ class Subject:
     head: Head | None = None
     trained: Trained | None = None  # the run whose learner is scored
     is_own_data: bool = False  # whether it is the data that the run was trained on
-    is_read_differently: bool = False
+    data_caveats: Sequence[Caveat] = ()  # if that data is no longer as the run recorded it
     inductive: bool = False
     under: Trained | None = None  # the run whose features a head takes
 
@@ -61,10 +63,6 @@ class Subject:
         return _on_own_features(self.trained, self.inputs) if self.trained else self.inputs
 
 
-def _options(tested: RunSettings, split: str) -> dict[str, Any]:
-    return tested.data_options | ({"class_split": ALL} if split == ALL else {})
-
-
 def _on_own_features(trained: Trained, inputs: Inputs) -> Inputs:
     if len(trained.checkpoint.run.data["row_shape"]) == 1:
         return inputs
@@ -75,21 +73,15 @@ def _on_own_data(trained: Trained, asked: Evaluation, changes: dict[str, object]
     run = trained.checkpoint.run
     if fixed := [name for name in changes if name in DATA_SETTINGS]:
         raise UserError(f"--set: {fixed[0]} is the run's own. To test on other data, add --dataset.")
-    inputs = inputs_of(trained, asked.data_dir)
-    is_read_differently = run.check_data(inputs.described().provenance(), inputs.root, trained.checkpoint.path)
+    spec = resolve_data(run.settings, asked.data_dir, trained.run)
+    inputs = inputs_of(trained, spec)
+    caveats = run.check_data(inputs.described().provenance(), spec.root, trained.checkpoint.path)
+    scored = resolve_data(run.settings, asked.data_dir, trained.run, split=asked.split)
     if not isinstance(run.settings, Settings):  # pre-training's own data lacks the test classes
-        inputs = read_inputs(run.settings.dataset, inputs.root, **_options(run.settings, asked.split))
-    elif asked.split == ALL:
-        inputs = inputs_of(trained, asked.data_dir, class_split=ALL, recorded_split=None)
-    tested = override(run.settings, changes)
-    return Subject(tested, inputs, trained=trained, is_own_data=True, is_read_differently=is_read_differently)
-
-
-def _place_of_other_data(trained: Trained, tested: RunSettings, data_dir: DataDir) -> DataDir:
-    """Without `data_dir`, the run's own is tried before the default."""
-    if data_dir or not trained.data_dir or tested.source.needs_data_dir:
-        return data_dir
-    return None if why_missing(tested.dataset, data_root(trained.data_dir)[0], False) else trained.data_dir
+        inputs = read_inputs(scored)
+    elif scored != spec:
+        inputs = inputs_of(trained, scored)
+    return Subject(override(run.settings, changes), inputs, trained=trained, is_own_data=True, data_caveats=caveats)
 
 
 def _on_named_data(trained: Trained, asked: Evaluation, changes: dict[str, object]) -> Subject:
@@ -104,8 +96,8 @@ def _on_named_data(trained: Trained, asked: Evaluation, changes: dict[str, objec
     if tested.source.holds_images and not (backbone or sees_pixels):
         raise UserError(why_no_pixels(run))
     pixels = (backbone.pixels if backbone else pixels_of(run)) if sees_pixels else None
-    data_dir = _place_of_other_data(trained, tested, asked.data_dir)
-    inputs = read_inputs(name, data_dir, backbone, pixels, **_options(tested, asked.split))
+    spec = resolve_data(tested, asked.data_dir, trained.run, is_runs_own=False, split=asked.split)
+    inputs = read_inputs(spec, backbone, pixels)
     if not tested.source.holds_images and list(inputs.files.row_shape) != run.data["row_shape"]:
         raise UserError(
             f"{name} has {inputs.files.row_shape[0]} features, and this run takes {run.data['row_shape'][0]}."
@@ -141,10 +133,11 @@ def head_subject(method: str, trained: Trained | None, asked: Evaluation) -> Sub
     if trained:
         of_run = _on_data_for(trained, asked, of_tasks)
         inputs = _on_own_features(trained, of_run.inputs)
-        return Subject(of_run.tested, inputs, head, None, of_run.is_own_data, of_run.is_read_differently, under=trained)
+        return Subject(of_run.tested, inputs, head, None, of_run.is_own_data, of_run.data_caveats, under=trained)
     tested = override(RunSettings(), {"dataset": asked.dataset, **of_tasks})
-    found = None if asked.backbone is None else find_backbone(asked.backbone, usual_pixels(tested, asked.data_dir))
-    backbone = found and backbone_for(found, tested, asked.data_dir)
-    inputs = read_inputs(tested.dataset, asked.data_dir, backbone, **_options(tested, asked.split))
+    spec = resolve_data(tested, asked.data_dir, split=asked.split)
+    found = None if asked.backbone is None else find_backbone(asked.backbone, usual_pixels(spec))
+    backbone = found and backbone_for(found, tested, spec)
+    inputs = read_inputs(spec, backbone)
     check_all_have_effect(tested, of_tasks, inputs.files)
     return Subject(tested, inputs, head, under=found if isinstance(found, Trained) else None)

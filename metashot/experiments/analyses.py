@@ -13,13 +13,14 @@ from metashot.data.labelled import LabelledSet
 from metashot.data.tasks import TaskShape
 from metashot.execution.devices import one_device
 from metashot.experiments.jobs import Training
+from metashot.inputs.reading import inputs_of
+from metashot.inputs.resolving import resolve_data
 from metashot.methods.awgim import AwgimLearner
 from metashot.methods.base import Learner
 from metashot.methods.catalogue import build_learner
 from metashot.methods.gradient import GradientLearner
 from metashot.presets.settings import Settings
 from metashot.runs.folder import open_trained
-from metashot.runs.inputs import inputs_of
 from metashot.runs.restoring import restored_learner
 from metashot.utils.console import say
 from metashot.utils.errors import UserError
@@ -92,7 +93,7 @@ def gated_features(learner: GradientLearner, test: LabelledSet) -> dict[str, Any
 
 def _restored(run: Training) -> tuple[Learner, dict[str, LabelledSet]]:
     trained = open_trained(run.folder)
-    inputs = inputs_of(trained, run.data_dir)
+    inputs = inputs_of(trained, resolve_data(run.settings, run.data_dir, trained.run))
     return restored_learner(trained.checkpoint, inputs.backbone), inputs.dataset.splits
 
 

@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from metashot.data.catalogue import SOURCES, located
+from metashot.data.catalogue import SOURCES
 from metashot.evaluation.request import Evaluation
 from metashot.evaluation.result import Result
 from metashot.experiments.jobs import Job, Training, usual_tasks_of
@@ -18,6 +18,7 @@ from metashot.experiments.leaderboard import Leaderboard
 from metashot.experiments.runner import Runner
 from metashot.experiments.table_files import TableFiles
 from metashot.heads.catalogue import HEADS
+from metashot.inputs.resolving import located
 from metashot.presets.catalogue import PRESETS, role_of, sibling
 from metashot.presets.limits import check_range
 from metashot.presets.settings import DATA_SETTINGS

@@ -46,7 +46,7 @@ def results_on_same_tasks(names: Sequence[str], asked: Evaluation) -> list[tuple
         first = runs[names[0]].checkpoint.run.settings
         tasks = {"split": asked.split, "seed": asked.seed, "episodes": None, **asked.protocol._asdict()}
         tasks |= {"shot": asked.shot or first.shot, "query": asked.query or first.query}
-    data_dirs = [asked.data_dir] if asked.data_dir else [*(run.data_dir for run in runs.values()), None]
+    places = [asked.data_dir] if asked.data_dir else [*(run.data_dir for run in runs.values()), None]
 
     def stated(name: str, result: Result | None) -> Stated:
         if result:
@@ -60,9 +60,9 @@ def results_on_same_tasks(names: Sequence[str], asked: Evaluation) -> list[tuple
         return evaluate(replace(replace(asked, **tasks), ckpt=name, way=None))  # a run keeps its way
 
     if all(tasks["split"] in run.checkpoint.run.data["splits"] for run in runs.values()):
-        check_same_tasks([stated(name, files.get(name)) for name in names], data_dirs)
+        check_same_tasks([stated(name, files.get(name)) for name in names], places)
     named = [(name, files.get(name) or scored(name)) for name in names]
-    check_same_tasks([stated(name, result) for name, result in named], data_dirs)
+    check_same_tasks([stated(name, result) for name, result in named], places)
     shared = min(result.tasks for _, result in named)
     if not runs and asked.tasks and asked.tasks > shared:
         raise UserError(f"--tasks would have no effect: these result files share only {shared:,} tasks. Leave it out.")

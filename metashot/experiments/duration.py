@@ -9,7 +9,7 @@ from typing import Any
 from metashot.evaluation.request import usual_tasks
 from metashot.experiments import worker
 from metashot.experiments.jobs import Training
-from metashot.runs.inputs import load_inputs
+from metashot.inputs.loading import load_inputs
 from metashot.training.train import make_job
 from metashot.utils.errors import DataError, UserError
 
@@ -24,7 +24,7 @@ def timed(run: Training) -> tuple[float, float]:
     settings = replace(run.settings, validation_tasks=4)
     devices = one_device(run.device)
     with devices.in_use(settings.memory_settings, settings.precision):
-        job = make_job(settings, load_inputs(settings, run.data_dir), devices)
+        job = make_job(settings, load_inputs(settings, run.data), devices)
         calls, validator = job.steps(0), getattr(job, "validator", ())
         next(calls), list(validator)  # these compile
         started = time.monotonic()

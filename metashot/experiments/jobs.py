@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from metashot.data.catalogue import SOURCES
+from metashot.data.spec import DataSpec
 from metashot.evaluation.request import Evaluation, usual_tasks
+from metashot.inputs.resolving import resolve_data
 from metashot.presets.catalogue import ALL_PRESETS, PRETRAINING_PRESETS
 from metashot.presets.overrides import override
 from metashot.presets.settings import RunSettings
@@ -27,6 +29,10 @@ class Training:
     @property
     def settings(self) -> RunSettings:
         return override(ALL_PRESETS[self.preset], {**self.changes, "steps": self.steps})
+
+    @property
+    def data(self) -> DataSpec:
+        return resolve_data(self.settings, self.data_dir)
 
     @property
     def is_pretraining(self) -> bool:

@@ -12,7 +12,6 @@ from metashot.experiments.jobs import Job, Training
 from metashot.experiments.outcome import Finding, Outcome
 from metashot.experiments.plan import Request, plan
 from metashot.experiments.runner import Runner
-from metashot.runs.inputs import data_root
 from metashot.utils.console import say
 from metashot.utils.errors import DataError, MetashotError
 from metashot.utils.outputs import OutputFile, json_with
@@ -32,12 +31,11 @@ class Reproduction:
 
     def _missing(self, training: Training) -> str | None:
         """What to fetch before this run can be trained."""
-        root, downloads = data_root(self.request.data_dir)
         before = training.pretraining
         if before and before.steps_done < before.steps and (why := self._missing(before)):
             return f"{why} A row that is not about its backbone takes another, by --set=backbone=RUN."
         dataset = training.settings.dataset
-        return self._faulty_data.get(dataset) or why_missing(dataset, root, downloads)
+        return self._faulty_data.get(dataset) or why_missing(training.data)
 
     def _is_wanted(self, job: Job) -> bool:
         return job.training is not None and self.request.only in job.training.preset

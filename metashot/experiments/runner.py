@@ -12,13 +12,13 @@ from metashot.evaluation.evaluate import evaluate, key_of
 from metashot.evaluation.result import Result, read_result
 from metashot.experiments import worker
 from metashot.experiments.jobs import Job, Training, shell_lines
+from metashot.inputs.loading import load_inputs
 from metashot.presets.catalogue import ALL_PRESETS
 from metashot.presets.overrides import differences
 from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.folder import READ_IN_TRAINING, RunFolder
-from metashot.runs.inputs import load_inputs
 from metashot.runs.restoring import code_behind
-from metashot.training.train import start
+from metashot.training.train import TrainingRequest, start
 from metashot.utils.console import note, say
 from metashot.utils.errors import MetashotError
 from metashot.utils.outputs import OutputFile, json_with
@@ -26,7 +26,11 @@ from metashot.utils.outputs import OutputFile, json_with
 
 def train(training: Training) -> None:
     budget = {"steps": training.steps}
-    start(training.preset, ALL_PRESETS, training.folder, training.data_dir, budget, training.changes, training.device)
+    start(
+        TrainingRequest(
+            training.preset, ALL_PRESETS, training.folder, training.data_dir, budget, training.changes, training.device
+        )
+    )
 
 
 def _is_same_recipe(stored: Checkpoint, training: Training) -> bool:
@@ -38,7 +42,7 @@ def _is_same_recipe(stored: Checkpoint, training: Training) -> bool:
 
 def _what_has_changed(stored: Checkpoint, training: Training) -> str | None:
     """Since a run of the same recipe was trained."""
-    inputs = load_inputs(training.settings, training.data_dir)
+    inputs = load_inputs(training.settings, training.data)
     if stored.run.users_code != code_behind(training.settings, inputs.backbone):
         return "was trained with another version of your own code"
     return stored.run.change_in(inputs.described().provenance(), READ_IN_TRAINING)

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from metashot.data.catalogue import SOURCES
-from metashot.data.labelled import ALL
 from metashot.evaluation.result import Result
-from metashot.runs.inputs import DataDir, data_root, read_inputs
+from metashot.inputs.reading import read_inputs
+from metashot.inputs.resolving import resolve_data
+from metashot.presets.settings import RunSettings
 from metashot.utils.errors import MetashotError, UserError
+from metashot.utils.outputs import PathLike
 
-_OF_THE_READING = ("split_seed", "path_column", "label_column")
+_OF_THE_READING = ("class_split", "split_seed", "path_column", "label_column")
 
 
 class Stated(NamedTuple):
@@ -35,23 +38,26 @@ def tasks_of(result: Result) -> dict[str, Any]:
     return {key: getattr(result, key) for key in keys}
 
 
-def _source_at_usual_size(stated: Stated, data_dirs: Sequence[DataDir]) -> str:
+def _source_at_usual_size(stated: Stated, places: Sequence[PathLike | None]) -> str:
     """A fingerprint is of decoded pixels, so it changes with their size. The images, if found, give the usual one."""
     data, split = stated.data, stated.tasks["split"]
     source, own = SOURCES.get(data["name"]), source_of(stated, split)
     if not source or source.is_generated or source.by_content or data.get("backbone") or len(data["row_shape"]) < 3:
         return own
-    options: dict[str, Any] = {"class_split": ALL if split == ALL else stated.settings.get("class_split", "standard")}
-    options |= {name: stated.settings[name] for name in _OF_THE_READING if name in stated.settings}
-    for data_dir in dict.fromkeys(data_dirs) if data["row_shape"][0] != source.image_size else ():
+    if data["row_shape"][0] == source.image_size:
+        return own
+    reading = {name: stated.settings[name] for name in _OF_THE_READING if name in stated.settings}
+    for place in dict.fromkeys(places):
         with suppress(MetashotError, KeyError):
-            if source.find(data_root(data_dir)[0]):
-                as_scored, usual = (
-                    read_inputs(data["name"], data_dir, **options, image_size=size).files.provenance()["splits"][split]
-                    for size in (data["row_shape"][0], 0)
-                )
-                if as_scored["fingerprint"] == own:
-                    return usual["fingerprint"]
+            spec = replace(
+                resolve_data(RunSettings(dataset=data["name"], **reading), place, split=split), downloads=False
+            )
+            as_scored, usual = (
+                read_inputs(replace(spec, image_size=size)).files.provenance()["splits"][split]
+                for size in (data["row_shape"][0], 0)
+            )
+            if as_scored["fingerprint"] == own:
+                return usual["fingerprint"]
     return own
 
 
@@ -67,13 +73,13 @@ def _why_sources_differ(first: Stated, second: Stated, split: str) -> str:
     return f"their {split} splits are not known to be the same source images: {' and '.join(described)}"
 
 
-def check_same_tasks(all_stated: Sequence[Stated], data_dirs: Sequence[DataDir]) -> None:
-    """`data_dirs` are where the images may be, in case they were scored at different sizes."""
+def check_same_tasks(all_stated: Sequence[Stated], places: Sequence[PathLike | None]) -> None:
+    """`places` are where the images may be, in case they were scored at different sizes."""
     sources = [source_of(stated, stated.tasks["split"]) for stated in all_stated]
     if all(stated.tasks["episodes"] for stated in all_stated):  # the file names the rows, in any features of them
         sources = [""] * len(sources)
     if len(set(sources)) > 1:
-        sources = [_source_at_usual_size(stated, data_dirs) for stated in all_stated]
+        sources = [_source_at_usual_size(stated, places) for stated in all_stated]
     first = all_stated[0]
     for stated, source in zip(all_stated, sources, strict=True):
         differing = [key for key, value in first.tasks.items() if value != stated.tasks[key]]

@@ -14,7 +14,6 @@ from typing import Any
 import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
-from metashot.data.catalogue import with_dataset_located
 from metashot.evaluation.caveats import as_notes, caveat_texts, marks, with_marks
 from metashot.evaluation.request import Evaluation
 from metashot.evaluation.result import Result
@@ -24,12 +23,13 @@ from metashot.experiments.formats import Bold, Grid, Layout
 from metashot.experiments.jobs import Job, Training, usual_tasks_of
 from metashot.experiments.runner import Runner
 from metashot.heads.catalogue import head_named
+from metashot.inputs.loading import load_inputs
+from metashot.inputs.resolving import with_dataset_located
 from metashot.presets.catalogue import PRESETS, preset
 from metashot.presets.limits import check_range
 from metashot.presets.overrides import check_all_have_effect, override
 from metashot.presets.settings import RunSettings
 from metashot.presets.settings_file import read_config
-from metashot.runs.inputs import load_inputs
 from metashot.runs.restoring import code_behind
 from metashot.utils.console import say
 from metashot.utils.errors import Diverged, UserError
@@ -149,7 +149,7 @@ class Sweep:
         if not job.training:
             return runner.result(job)
         settings = job.training.settings
-        inputs = load_inputs(settings, job.training.data_dir)
+        inputs = load_inputs(settings, job.training.data)
         key = reuse_key(
             settings=vars(settings),
             data=inputs.described().provenance(),

@@ -87,7 +87,7 @@ class EpisodicLearner(Learner):
 
     def measure(self, episodes: Episodes) -> dict[str, tf.Tensor]:
         """Returns `loss/total`, `accuracy/query` and any other means over the tasks, in training mode."""
-        logits = self.training_logits(episodes, self.settings.training_shape[0])
+        logits = self.training_logits(episodes, self.settings.training_shape.way)
         labels = episodes.query_labels
         return {"loss/total": cross_entropy(logits, labels), "accuracy/query": accuracy(logits, labels)}
 

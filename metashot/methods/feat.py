@@ -48,7 +48,7 @@ class Feat(EpisodicLearner):
         rows = tf.concat([episodes.support, episodes.query], 1)
         labels = tf.concat([episodes.support_labels, episodes.query_labels], 1)
         attended = self._attended(rows, noise.fork(episodes.key, "classes"), labels[:, None] == labels[..., None])
-        centres = layers.class_means(attended, one_hot_like(labels, self.settings.training_shape[0], rows))
+        centres = layers.class_means(attended, one_hot_like(labels, self.settings.training_shape.way, rows))
         contrastive = cross_entropy(closeness(rows, centres) / self.settings.contrastive_temperature, labels)
         plain = super().measure(episodes)
         terms = {

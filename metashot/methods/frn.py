@@ -66,7 +66,7 @@ class Frn(EpisodicLearner):
         return -self.gamma * errors / query.shape[2:-1].num_elements()
 
     def measure(self, episodes: Episodes) -> dict[str, tf.Tensor]:
-        way, labels = self.settings.training_shape[0], episodes.query_labels
+        way, labels = self.settings.training_shape.way, episodes.query_labels
         logits = self.logits(episodes, way)
         grams = _class_grams(episodes.support, one_hot_like(episodes.support_labels, way, logits))
         weighted = {

@@ -38,7 +38,7 @@ class RelationNetwork(EpisodicLearner):
         return self.for_each_task(self.model, adapted, self._maps(query))
 
     def measure(self, episodes: Episodes) -> dict[str, tf.Tensor]:
-        way, labels = self.settings.training_shape[0], episodes.query_labels
+        way, labels = self.settings.training_shape.way, episodes.query_labels
         logits = self.logits(episodes, way)
         error = tf.reduce_mean(tf.square(tf.sigmoid(logits) - one_hot_like(labels, way, logits)))
         return {"loss/total": error, "accuracy/query": accuracy(logits, labels)}

@@ -9,7 +9,7 @@ from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, make_dataclass
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 from metashot.presets import method_settings
 from metashot.presets.method_settings import PretrainSettings
@@ -27,6 +27,11 @@ class Role:
     row: str  # its name in a table; the presets of one row are siblings, which differ in their shot
     full_budget: str  # the preset whose budget it is measured against, which may be itself
     on_a_cpu: str | None = None  # a preset that takes a shorter way to the same network
+
+
+class Budget(TypedDict):
+    steps: int
+    batch_size: int
 
 
 PRESETS: dict[str, Settings] = {}
@@ -80,6 +85,12 @@ def _read_all() -> None:
 def role_of(name: str) -> Role:
     """A stored run may name a preset that is not registered here."""
     return ROLES.get(name) or Role(name, name)
+
+
+def full_budget_of(name: str) -> Budget | None:
+    """Gives the budget that a run of this preset is measured against, or None if the preset is unknown."""
+    full = ALL_PRESETS.get(role_of(name).full_budget)
+    return Budget(steps=full.steps, batch_size=full.batch_size) if full else None
 
 
 def sibling(name: str, shot: int) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from metashot.data.pixels.decoding import Crop, PixelFormat
+from metashot.data.tasks import TaskShape
 from metashot.presets.limits import IMAGE_SIZES, MAX_ROWS_A_CLASS, check_annealing, check_image_size, one_of, within
 from metashot.presets.settings import AdamSettings, EpisodicSettings, GradientSettings, NetworkSettings, Settings
 from metashot.utils.errors import UserError
@@ -141,8 +142,8 @@ class ReptileSettings(NetworkSettings):
         check_annealing(self.steps, self.anneal_steps)
 
     @property
-    def training_shape(self) -> tuple[int, int, int]:
-        return self.way, self.train_shot, 1  # the queries only feed the training curves
+    def training_shape(self) -> TaskShape:
+        return TaskShape(self.way, self.train_shot, 1)  # the queries only feed the training curves
 
 
 @dataclass(frozen=True, kw_only=True)

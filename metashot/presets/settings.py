@@ -5,10 +5,11 @@ from before a setting existed, so a new setting's default must keep the old beha
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from metashot.data.catalogue import SOURCES, dataset_name
 from metashot.data.source import Source
+from metashot.data.tasks import TaskShape
 from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.presets.limits import (
     IMAGE_SIZES,
@@ -76,11 +77,6 @@ class RunSettings:
         return SOURCES[dataset_name(self.dataset)]
 
     @property
-    def data_options(self) -> dict[str, Any]:
-        """What `load_dataset` needs besides the name."""
-        return {name: getattr(self, name) for name in DATA_SETTINGS}
-
-    @property
     def unused(self) -> dict[str, str]:
         """The settings that have no effect beside the others, each with the reason."""
         if not self.source.holds_images:
@@ -117,9 +113,8 @@ class Settings(RunSettings):
         return ["train", "val"] if self.train_on_val else ["train"]
 
     @property
-    def training_shape(self) -> tuple[int, int, int]:
-        """Way, shot and query count of a training task."""
-        return self.way, self.shot, self.train_query or self.query
+    def training_shape(self) -> TaskShape:
+        return TaskShape(self.way, self.shot, self.train_query or self.query)
 
     @property
     def is_transductive(self) -> bool:
@@ -191,8 +186,8 @@ class EpisodicSettings(ImageSettings, AdamSettings):
     clip_norm: float = within(0.0, 0)
 
     @property
-    def training_shape(self) -> tuple[int, int, int]:
-        return self.train_way or self.way, *super().training_shape[1:]
+    def training_shape(self) -> TaskShape:
+        return super().training_shape._replace(way=self.train_way or self.way)
 
 
 @dataclass(frozen=True, kw_only=True)

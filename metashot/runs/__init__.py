@@ -1,1 +1,1 @@
-"""All about a stored run: its checkpoint, its folder, its data, and what can be restored from it."""
+"""All about a stored run: its checkpoint, its folder, and what can be restored from it."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import msgspec
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from metashot.data.caveats import Caveat, Kind
 from metashot.data.labelled import SPLITS, Provenance
 from metashot.data.leaks import Seen, together
-from metashot.presets.catalogue import ALL_PRESETS, SETTINGS_CLASSES, role_of
+from metashot.presets.catalogue import SETTINGS_CLASSES, Budget
 from metashot.presets.method_settings import PretrainSettings
 from metashot.presets.settings import RunSettings
 from metashot.runs import upgrade
@@ -41,6 +41,7 @@ class _Record(TypedDict):
     data: Provenance
     data_dir: str
     progress: _StoredProgress
+    full_budget: NotRequired[Budget | None]
 
 
 def _summary(provenance: Mapping[str, Any], split: str) -> str:
@@ -60,13 +61,13 @@ class Run:
     seen_images: str | None = None  # a sample of the digests of its training rows
     validation_images: str | None = None  # the same, of the rows that it validates on
     users_code: list[str] = field(default_factory=list)  # digests of the plug-ins that it began with
-    # `upgrade` sets these for the runs of earlier releases.
-    recorded_split: dict[str, list[str]] | None = None  # its classes, where its files now state another split
-    may_be_read_differently: bool = False
-    earlier_data: dict[str, Any] | None = None  # as it was read before this release went on with the run
+    full_budget: Budget | None = None  # None: that of its own settings
+    earlier_reading: upgrade.EarlierReading = field(default_factory=upgrade.EarlierReading)
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, "method": self.settings.method, **asdict(self)}
+        stated = asdict(self)
+        of_earlier_reading = stated.pop("earlier_reading")
+        return {"format_version": FORMAT_VERSION, "method": self.settings.method, **stated, **of_earlier_reading}
 
     @property
     def trained_on(self) -> list[str]:
@@ -78,18 +79,16 @@ class Run:
 
     @property
     def seen(self) -> Seen:
-        parts = [Seen(self.classes(split), self.seen_images) for split in self.trained_on]
-        if self.earlier_data:
-            parts.append(replace(self, data=self.earlier_data, earlier_data=None).seen)
-        return together(parts)
+        readings = [self, *(replace(self, data=data) for data in self.earlier_reading.trained_on)]
+        return together([Seen(run.classes(split), self.seen_images) for run in readings for split in self.trained_on])
 
     def shortfall(self, steps: int) -> list[Caveat]:
-        """A caveat if `steps` of this run are fewer than its preset's full budget has, or see less data."""
-        full = ALL_PRESETS.get(role_of(self.preset).full_budget, self.settings)
+        """Gives a caveat if `steps` of this run are fewer than its full budget has, or see less data."""
+        full = self.full_budget or Budget(steps=self.settings.steps, batch_size=self.settings.batch_size)
         size, unit = self.settings.batch_size, self.settings.unit
-        if steps >= full.steps and steps * size >= full.steps * full.batch_size:
+        if steps >= full["steps"] and steps * size >= full["steps"] * full["batch_size"]:
             return []
-        budget = f"{steps:,} steps of {size} {unit}, where the full budget is {full.steps:,} of {full.batch_size}"
+        budget = f"{steps:,} steps of {size} {unit}, where the full budget is {full['steps']:,} of {full['batch_size']}"
         if isinstance(self.settings, PretrainSettings):
             return [Caveat(Kind.SHORT_PRETRAINING, f"short pre-training: {budget}")]
         return [Caveat(Kind.SHORT_RUN, f"short run: {budget}")]
@@ -110,18 +109,19 @@ class Run:
                 return f"was trained on other data: its {split} split had {old}, and this one has {new}"
         return None
 
-    def check_data(self, data: Mapping[str, Any], data_dir: Path, where: Path, splits: Iterable[str] = SPLITS) -> bool:
-        """Refuses other data. Returns whether it is the run's own, which this release reads differently."""
+    def check_data(
+        self, data: Mapping[str, Any], root: Path, where: Path, splits: Iterable[str] = SPLITS
+    ) -> list[Caveat]:
+        """Refuses other data than the run's own. Returns a caveat if it is its own, and yet has changed."""
         change = self.change_in(data, splits)
-        is_same_folder = str(data_dir) == self.data_dir
-        if change and self.may_be_read_differently and upgrade.is_read_differently(self.data, data, is_same_folder):
-            return True
-        if change:
-            raise UserError(
-                f"{where} {change}. Point --data_dir at the run's data (then in {self.data_dir}), or train in "
-                "another --workdir. To test it on other data, add --dataset."
-            )
-        return False
+        if not change:
+            return []
+        if caveats := self.earlier_reading.excuse(self.data, data, is_same_folder=str(root) == self.data_dir):
+            return caveats
+        raise UserError(
+            f"{where} {change}. Point --data_dir at the run's data (then in {self.data_dir}), or train in "
+            "another --workdir. To test it on other data, add --dataset."
+        )
 
 
 @dataclass

@@ -107,6 +107,10 @@ class Trained(NamedTuple):
     progress: Progress  # of the whole run, which may have gone on past the checkpoint
 
     @property
+    def run(self) -> Run:
+        return replace(self.checkpoint.run, data_dir=self.data_dir)
+
+    @property
     def folder(self) -> Path:
         return self.checkpoint.path.absolute().parent.parent
 

@@ -5,7 +5,7 @@ Each function takes a record as it was read, of any version up to today's, and c
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ import numpy as np
 
 from metashot.data.caveats import Caveat, Kind, caveats_from_json, caveats_to_json
 from metashot.data.names import is_class, tidied
+from metashot.data.spec import DataSpec
 from metashot.models.backbones.catalogue import ARCHITECTURES
-from metashot.presets.catalogue import SETTINGS_CLASSES
+from metashot.presets.catalogue import SETTINGS_CLASSES, full_budget_of
 from metashot.utils.files import place_digest, read_archive
 
 Record = dict[str, Any]
@@ -32,8 +33,47 @@ _KINDS = {
     "on raw pixels": Kind.RAW_PIXELS,
     "no class gives more": Kind.CAPPED_QUERIES,
 }
+# The presets of 0.2 that are now files of settings, each with the preset of its full budget.
+_READINGS = ("plain", "deviation", "dropout", "inner_steps", "padded", "late_small", "late_large")
+_TRIALS = ("plain", "fast", "softmax", "mild", "balanced", "small_batch", "longer", "together", "faster")
+_FULL_BUDGETS = {f"aml_reading_{name}_cpu": "aml_omniglot_20way_1shot" for name in _READINGS}
+_FULL_BUDGETS |= {f"resnet_trial_{name}_cpu": "resnet50_imagenet900" for name in _TRIALS}
+_READ_DIFFERENTLY = Caveat(
+    Kind.READ_DIFFERENTLY,
+    "the run's data is not as the release that trained it recorded it: metashot now reads those files differently, "
+    "or they have changed",
+)
 # Version 1 of an export had one head, with these settings beside its penalty.
 _FIRST_HEAD = {"centring": "classes", "intercept": False, "balanced": True}
+
+
+@dataclass(frozen=True)
+class EarlierReading:
+    """How the release that began a run read its data. A checkpoint stores these fields beside those of the run."""
+
+    recorded_split: dict[str, list[str]] | None = None  # its classes, where its files now state another split
+    may_be_read_differently: bool = False
+    earlier_data: Record | None = None  # as it was read before this release went on with the run
+
+    def applied_to(self, spec: DataSpec) -> DataSpec:
+        return replace(spec, given_split=self.recorded_split)
+
+    def excuse(self, recorded: Record, found: Mapping[str, Any], is_same_folder: bool) -> list[Caveat]:
+        """Gives a caveat if data that differs from the `recorded` may be the same files, and else none."""
+        is_excused = self.may_be_read_differently and is_read_differently(recorded, found, is_same_folder)
+        return [_READ_DIFFERENTLY] if is_excused else []
+
+    def once_resumed(self, recorded: Record, was_excused: bool) -> "EarlierReading":
+        return EarlierReading(self.recorded_split, False, recorded if was_excused else self.earlier_data)
+
+    @property
+    def trained_on(self) -> list[Record]:
+        """The provenance of any other reading that the run has been trained on."""
+        return [self.earlier_data] if self.earlier_data else []
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        return [_READ_DIFFERENTLY] if self.earlier_data else []
 
 
 def with_kinds(caveats: Iterable[Caveat]) -> list[Caveat]:
@@ -66,6 +106,14 @@ def _may_have_a_nameless_crane(data: Record) -> bool:
 
 
 def checkpoint(record: Record) -> Record:
+    """Also gathers the keys of `EarlierReading` under `earlier_reading`."""
+    record = _of_version_2(record)
+    budget = full_budget_of(_FULL_BUDGETS.get(record["preset"]) or record["preset"])
+    reading = {part.name: record[part.name] for part in fields(EarlierReading) if part.name in record}
+    return {"full_budget": budget} | record | {"earlier_reading": EarlierReading(**reading)}
+
+
+def _of_version_2(record: Record) -> Record:
     settings = _with_start_renamed(record["settings"])
     if record["format_version"] > 1:
         data = record["data"]

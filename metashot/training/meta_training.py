@@ -48,7 +48,7 @@ class MetaTraining(Job):
     ) -> None:
         self.settings, self.devices = settings, devices or Devices()
         pools = [dataset.split(split) for split in settings.trained_on]
-        tasks = (pools, TaskShape(*settings.training_shape), settings.seed, "train", settings.task_pool)
+        tasks = (pools, settings.training_shape, settings.seed, "train", settings.task_pool)
         self.episodes = EpisodeSource(*tasks)
         shape = TaskShape(settings.way, settings.shot, settings.query)
         self._validation = EpisodeSource([dataset.split("val")], shape, VALIDATION_SEED, "val")

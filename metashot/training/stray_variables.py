@@ -10,7 +10,7 @@ from metashot.utils.errors import UserError, some_of
 
 def check_no_stray_variables(learner: Learner, task: Episodes) -> None:
     """Traces it on a batch of one task, in training and in testing, and looks at what the graph reads."""
-    way = learner.settings.training_shape[0]
+    way = learner.settings.training_shape.way
 
     def work(task: Episodes) -> object:
         with batching.tasks(vectorized=False):

@@ -14,12 +14,15 @@ from metashot.backbones.backbone import Backbone
 from metashot.cli.main import main
 from metashot.data.catalogue import load_dataset
 from metashot.data.episodes import EpisodeSource
+from metashot.data.spec import DataSpec
 from metashot.data.tasks import TaskShape
+from metashot.inputs.backbones import open_backbone
+from metashot.inputs.reading import inputs_of, read_inputs
+from metashot.inputs.resolving import resolve_data
 from metashot.methods.catalogue import build_learner
 from metashot.methods.raml import Raml
-from metashot.runs.backbones import open_backbone
+from metashot.presets.settings import RunSettings
 from metashot.runs.folder import open_trained
-from metashot.runs.inputs import inputs_of, read_inputs
 from tests.data.images import samples
 from tests.helpers import as_flags, assert_close, latest, random_backbone
 
@@ -28,6 +31,11 @@ pytestmark = pytest.mark.xdist_group("chain")
 
 def succeed(*arguments):
     assert main([str(argument) for argument in arguments]) == 0
+
+
+def own_inputs(folder):
+    trained = open_trained(folder)
+    return inputs_of(trained, resolve_data(trained.run.settings, run=trained.run))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -55,7 +63,7 @@ def test_raml_learns_and_its_result_says_what_it_stands_on(chain):
     result = metashot.evaluate(chain / "raml", tasks=50)
     assert min(result["accuracy"], result["baseline"]["accuracy"]) > 50
     assert (result["data"]["backbone"]["name"], result["transductive"]) == ("conv4_glyphs", False)
-    assert result["data"]["splits"] == load_dataset("glyphs", chain, image_size=16).provenance()["splits"]
+    assert result["data"]["splits"] == load_dataset(DataSpec("glyphs", chain, image_size=16)).provenance()["splits"]
     caveats = "\n".join(result["caveats"])
     assert "short pre-training: 80 steps of 64 images" in caveats
     assert "pre-trained with filters=16, where conv4_glyphs has 32" in caveats
@@ -70,7 +78,7 @@ def test_meta_training_leaves_the_backbone_bit_equal(chain):
 
 def test_cached_features_give_the_logits_of_the_backbone_in_the_loop(chain):
     checkpoint = latest(chain / "raml")
-    inputs = inputs_of(open_trained(chain / "raml"))
+    inputs = own_inputs(chain / "raml")
     features, backbone = inputs.dataset, inputs.backbone
     learner, model = build_learner(checkpoint.run.settings, features.row_shape), backbone.build()
     checkpoint.restore("weights", learner.variables)
@@ -80,13 +88,15 @@ def test_cached_features_give_the_logits_of_the_backbone_in_the_loop(chain):
         support, query = (represent(rows[0])[None] for rows in (task.support, task.query))
         return learner.predict(learner.adapt(support, task.support_labels, 5), query)
 
-    assert_close(logits(features, tf.identity), logits(load_dataset("glyphs", chain, image_size=16), model), 1e-4)
+    assert_close(
+        logits(features, tf.identity), logits(load_dataset(DataSpec("glyphs", chain, image_size=16)), model), 1e-4
+    )
 
 
 def test_embedded_features_load_for_awgim_and_keep_their_backbone(chain, tmp_path):
     succeed("embed", f"--backbone={chain / 'pretrained'}", "--images=glyphs", f"--out={tmp_path}")
-    loaded = load_dataset("mini_features", tmp_path)
-    ramls = inputs_of(open_trained(chain / "raml")).dataset
+    loaded = load_dataset(DataSpec("mini_features", tmp_path))
+    ramls = own_inputs(chain / "raml").dataset
     for name, split in ramls.splits.items():
         ours = dict(zip(loaded.splits[name].classes, map(bytes, loaded.splits[name].rows_by_class()), strict=True))
         assert ours == dict(zip(split.classes, map(bytes, split.rows_by_class()), strict=True))
@@ -115,7 +125,7 @@ def test_embedding_a_folder_states_a_leak_and_overwrites_nothing_else(tmp_path, 
         succeed(*command)
     leak = "leak: the extractor was trained on 2 of the test classes"
     assert leak in capsys.readouterr().out
-    loaded = read_inputs("mini_features", tmp_path / "out").described()
+    loaded = read_inputs(resolve_data(RunSettings(dataset="mini_features"), tmp_path / "out")).described()
     assert leak in [caveat.text for caveat in loaded.caveats]
     assert sorted(name for split in loaded.splits.values() for name in split.classes) == sorted(names)
     provenance = (tmp_path / "out/provenance.json").read_text()

@@ -11,7 +11,7 @@ import metashot
 from metashot import UserError
 from metashot.backbones.backbone import Backbone
 from metashot.backbones.own_models import UsualPixels
-from metashot.runs.backbones import open_backbone
+from metashot.inputs.backbones import open_backbone
 from tests.helpers import assert_close
 
 SHAPE = (32, 32, 3)

@@ -12,8 +12,8 @@ from metashot import Classifier, UserError
 from metashot.backbones.backbone import Backbone, History
 from metashot.backbones.own_models import UsualPixels
 from metashot.data.pixels.decoding import PixelFormat
-from metashot.runs.backbones import open_backbone
-from metashot.runs.description import describe
+from metashot.inputs.backbones import open_backbone
+from metashot.inputs.description import describe
 from tests.classifier.photos import photo, write_photos
 from tests.data.images.samples import png, write
 from tests.helpers import VECTORS, assert_close

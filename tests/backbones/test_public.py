@@ -11,9 +11,9 @@ from PIL import Image
 import metashot
 from metashot import UserError
 from metashot.data.pixels.decoding import Picture, decode
+from metashot.inputs.backbones import open_backbone
 from metashot.models.backbones.hub import weights_of
 from metashot.models.backbones.transformer import dinov2
-from metashot.runs.backbones import open_backbone
 from tests.helpers import ROOT, TINY, tiny_dinov2
 from tests.needs import lacking
 

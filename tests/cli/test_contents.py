@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 import metashot
 from metashot import Classifier, DataError, UserError
 from metashot.data.pixels import parallel
-from metashot.runs.description import describe
+from metashot.inputs.description import describe
 from tests.classifier.photos import write_photos
 from tests.helpers import random_backbone
 

@@ -9,8 +9,10 @@ from safetensors.numpy import save_file
 
 import metashot
 from metashot import DataError, UserError
-from metashot.data.catalogue import load_dataset, located
-from metashot.runs.description import describe
+from metashot.data.catalogue import load_dataset
+from metashot.data.spec import DataSpec
+from metashot.inputs.description import describe
+from metashot.inputs.resolving import located
 from tests.data.images import samples
 from tests.helpers import ROOT, random_backbone
 
@@ -28,7 +30,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 def read(given, **options):
     name, path = located(given, None)
-    return load_dataset(name, Path(path), **options)
+    return load_dataset(DataSpec(name, Path(path), **options))
 
 
 def content(given, **options):

@@ -13,7 +13,7 @@ from PIL import Image
 import metashot
 from metashot.data import extraction
 from metashot.data.pixels.decoding import Crop, Picture, PixelFormat, decode
-from metashot.runs.backbones import open_backbone
+from metashot.inputs.backbones import open_backbone
 from metashot.utils import cache
 from tests.helpers import tiny_dinov2
 

@@ -9,6 +9,7 @@ import metashot
 from metashot.data import download
 from metashot.data.catalogue import why_missing
 from metashot.data.datasets import embeddings
+from metashot.data.spec import DataSpec
 from tests.helpers import write_features
 
 
@@ -100,7 +101,7 @@ def test_offline_nothing_is_downloaded(command, published, refused, tmp_path, mo
     monkeypatch.setenv("METASHOT_DATA", str(tmp_path / "root"))
     monkeypatch.setenv("METASHOT_OFFLINE", "1")
     assert "METASHOT_OFFLINE forbids" in refused(command, "--config=awgim_mini_1shot")
-    assert "METASHOT_OFFLINE forbids" in why_missing("mini_features", tmp_path / "root", download=True)
+    assert "METASHOT_OFFLINE forbids" in why_missing(DataSpec("mini_features", tmp_path / "root", downloads=True))
     assert not published.seen
 
 

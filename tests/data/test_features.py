@@ -10,12 +10,15 @@ from metashot.data.benchmarks import standard_classes
 from metashot.data.catalogue import load_dataset
 from metashot.data.features import LEO_ORIGIN
 from metashot.data.labelled import SPLITS
-from metashot.runs.inputs import read_inputs
+from metashot.data.spec import DataSpec
+from metashot.inputs.reading import read_inputs
+from metashot.inputs.resolving import resolve_data
+from metashot.presets.settings import RunSettings
 from tests.helpers import VECTORS, feature_content, write_features
 
 
 def load(root, name="mini_features"):
-    return load_dataset(name, root)
+    return load_dataset(DataSpec(name, root))
 
 
 def with_field(name, change):
@@ -160,7 +163,9 @@ def test_swapped_val_and_test_are_refused(leo_sized, tmp_path):
 def test_provenance_marks_stand_ins_and_leaks(tmp_path):
     path = write_features(tmp_path) / "provenance.json"
     path.write_text(json.dumps({"extractor": "a net", "trained_on": ["train0", "test1"]}), "utf-8-sig")
-    assert set(read_inputs("mini_features", tmp_path).described().provenance()["caveats"]) > {
+    assert set(
+        read_inputs(resolve_data(RunSettings(dataset="mini_features"), tmp_path)).described().provenance()["caveats"]
+    ) > {
         "stand-in features (a net)",
         "leak: the extractor was trained on 1 of the test classes",
     }

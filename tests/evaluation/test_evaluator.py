@@ -6,6 +6,7 @@ import pytest
 
 from metashot.data.catalogue import load_dataset
 from metashot.data.episodes import EpisodeSource
+from metashot.data.spec import DataSpec
 from metashot.data.tasks import TaskShape
 from metashot.heads.centroid import Centroid
 from metashot.methods.catalogue import build_learner
@@ -21,7 +22,7 @@ def test_the_interval():
 
 
 def test_centroid_scores_equal_a_task_by_task_computation(data_dir):
-    splits = load_dataset("mini_features", data_dir).splits
+    splits = load_dataset(DataSpec("mini_features", data_dir)).splits
     source = EpisodeSource([splits["test"]], TaskShape(4, 3, 5), 7, "test")
 
     def unit(rows):
@@ -38,7 +39,7 @@ def test_centroid_scores_equal_a_task_by_task_computation(data_dir):
 
 
 def turned_glyphs(tasks):
-    pool = replace(load_dataset("glyphs", ROOT, image_size=16).splits["test"], quarter_turns=True)
+    pool = replace(load_dataset(DataSpec("glyphs", ROOT, image_size=16)).splits["test"], quarter_turns=True)
     few = pool.subset(pool.spread(3) & (pool.labels < 4))
     source = EpisodeSource([few], TaskShape(3, 1, 2), 0, "test")
     return source, next(iter(source.batches(tasks, 1)))

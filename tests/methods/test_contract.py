@@ -17,13 +17,14 @@ import metashot
 from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import LabelledSet
 from metashot.data.tasks import TaskShape
+from metashot.inputs.loading import load_inputs
+from metashot.inputs.resolving import resolve_data
 from metashot.methods.catalogue import METHODS
 from metashot.methods.gradient import GradientLearner
 from metashot.presets.catalogue import PRESETS
 from metashot.presets.overrides import override
 from metashot.runs.checkpoint import Run
 from metashot.runs.folder import RunFolder
-from metashot.runs.inputs import load_inputs
 from metashot.runs.restoring import restored_learner
 from metashot.scoring.evaluator import Evaluator
 from metashot.training.loop import Trainer
@@ -91,7 +92,7 @@ class Case:
             random_backbone().save(self.root / "stored.npz")
             users_model().save(self.root / "users.keras")
             self.settings = replace(self.settings, backbone=str(self.root / self.changes["backbone"]))
-        self.inputs = load_inputs(self.settings, self.root)
+        self.inputs = load_inputs(self.settings, resolve_data(self.settings, self.root))
         self.dataset, job = self.inputs.dataset, make_job(self.settings, self.inputs, None)
         run = Run(self.preset, self.settings, self.dataset.provenance(), str(self.root))
         self.trainer = Trainer(run, job, RunFolder(self.root / "unbroken"), self.inputs.attachments())
@@ -151,7 +152,7 @@ def test_inductive_logits_are_the_same_alone_or_among_others(case):
     support, labels, query = case.episodes[:3]
     for inductive in (True, False):
         learner = case.trained_learner(inductive=inductive)
-        adapted = learner.adapt(support, labels, case.settings.training_shape[0])
+        adapted = learner.adapt(support, labels, case.settings.training_shape.way)
         together, alone = learner.predict(adapted, query)[:, 2:3], learner.predict(adapted, query[:, 2:3])
         assert not (inductive and learner.transductive) or case.settings.method == "relation"
         assert (
@@ -163,7 +164,7 @@ def test_inductive_logits_are_the_same_alone_or_among_others(case):
 def test_permuting_the_queries_permutes_the_logits_and_the_probe_finds_what_it_claims(case):
     support, labels, query = case.episodes[:3]
     learner = case.trained_learner()
-    adapted = learner.adapt(support, labels, case.settings.training_shape[0])
+    adapted = learner.adapt(support, labels, case.settings.training_shape.way)
     order = np.roll(range(query.shape[1]), 1)
     expected = tf.gather(learner.predict(adapted, query), order, axis=1)
     assert_close(learner.predict(adapted, tf.gather(query, order, axis=1)), expected, 1e-4)
@@ -249,7 +250,7 @@ def test_it_is_a_keras_model_that_survives_saving(case):
     model, episodes = metashot.load(latest(case.run).path), case.episodes
     inputs = episodes.support, episodes.support_labels, episodes.query
     logits = model(inputs)
-    assert_close(logits, case.trained_learner().logits(episodes, case.settings.training_shape[0]), 1e-4)
+    assert_close(logits, case.trained_learner().logits(episodes, case.settings.training_shape.way), 1e-4)
     model.save(case.root / "model.keras")
     again = keras.models.load_model(case.root / "model.keras")
     assert_close(again([part[1:] for part in inputs]), logits[1:], 1e-5)

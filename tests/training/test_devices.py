@@ -15,10 +15,11 @@ from benchmarks.portable.adopt import adopt
 from benchmarks.portable.export import export
 from metashot import UserError
 from metashot.execution.devices import Devices
+from metashot.inputs.loading import load_inputs
+from metashot.inputs.resolving import resolve_data
 from metashot.presets.catalogue import PRESETS
 from metashot.presets.overrides import override
 from metashot.runs.checkpoint import Checkpoint
-from metashot.runs.inputs import load_inputs
 from metashot.training import meta_training
 from metashot.training.meta_training import MetaTraining
 from metashot.training.step import TrainingStep
@@ -111,7 +112,7 @@ class Case:
         return ["train", f"--config={self.preset}", f"--workdir={self.root / name}", *as_flags(self.changes | changes)]
 
     def job(self, kind, **changes):
-        dataset = load_inputs(self.settings, None).dataset
+        dataset = load_inputs(self.settings, resolve_data(self.settings)).dataset
         return MetaTraining(replace(self.settings, **changes), dataset, Devices(kind))
 
 

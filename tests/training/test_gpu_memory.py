@@ -17,9 +17,10 @@ from metashot.execution import gpu_memory
 from metashot.execution.devices import Devices
 from metashot.execution.plan import plan_for
 from metashot.heads.centroid import Centroid
+from metashot.inputs.loading import load_inputs
+from metashot.inputs.resolving import resolve_data
 from metashot.models.backbones.representations import Conv
 from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS
-from metashot.runs.inputs import load_inputs
 from metashot.scoring.evaluator import Evaluator
 from metashot.training.meta_training import MetaTraining
 from metashot.training.pretraining import Pretraining
@@ -111,14 +112,16 @@ class InNumpy(Centroid):
 @pytest.mark.parametrize("kind", [Greedy, InNumpy])
 def test_a_gpus_plan_scores_a_head_that_runs_out_of_memory_or_cannot_be_compiled(kind):
     settings = PRESETS["awgim_glyphs"]
-    source = EpisodeSource([load_inputs(settings, None).dataset.split("val")], TaskShape(5, 1, 3), 0, "val")
+    source = EpisodeSource(
+        [load_inputs(settings, resolve_data(settings)).dataset.split("val")], TaskShape(5, 1, 3), 0, "val"
+    )
     plan = plan_for(kind(), source.shape, source.row_shape, vectorize=16)
     assert list(Evaluator(kind(), source, 40, plan)) == list(Evaluator(Centroid(), source, 40))
 
 
 def test_pretraining_says_what_it_needs_before_its_first_step(capsys):
     settings = replace(PRETRAINING_PRESETS["conv4_glyphs"], filters=2, batch_size=4)
-    job = Pretraining(settings, load_inputs(settings, None).dataset, Devices("gpu"))
+    job = Pretraining(settings, load_inputs(settings, resolve_data(settings)).dataset, Devices("gpu"))
     with beside_a_card(free_gib=0):
         next(job.steps(0))
     assert re.search(r"needs about 0\.0 GiB on each GPU, and 0\.0 are free.*bfloat16", "".join(capsys.readouterr()))

@@ -10,9 +10,10 @@ from metashot.data.benchmarks import standard_classes
 from metashot.data.catalogue import load_dataset
 from metashot.data.labelled import SPLITS, Dataset
 from metashot.data.pixels.decoding import Picture, decode
+from metashot.data.spec import DataSpec
 from metashot.data.supervised import held_out
+from metashot.inputs.backbones import open_backbone
 from metashot.presets.catalogue import PRETRAINING_PRESETS
-from metashot.runs.backbones import open_backbone
 from metashot.runs.checkpoint import Run
 from metashot.runs.folder import RunFolder
 from metashot.training.loop import Trainer
@@ -94,7 +95,7 @@ def test_the_backbone_gives_the_features_that_validation_scored_on_another_data_
         assert "leak" not in result["caveat_kinds"]
     assert "chosen_on_scored" not in metashot.evaluate(backbone=run, **scored)["caveat_kinds"]
 
-    backbone, train = open_backbone(run), load_dataset("imagenet900", tmp_path / "data").split("train")
+    backbone, train = open_backbone(run), load_dataset(DataSpec("imagenet900", tmp_path / "data")).split("train")
     assert not [name for name in backbone.weights if name.startswith("head")]
     held = np.stack([decode(Picture("", row), backbone.pixels) for row in train.take(train.order[held_out(train)])])
     features = backbone(held)

@@ -9,13 +9,14 @@ import tensorflow as tf
 
 import metashot
 from metashot.data.catalogue import load_dataset
+from metashot.data.spec import DataSpec
 from metashot.evaluation.caveats import marks
 from metashot.evaluation.papers import experiment
 from metashot.evaluation.result import Result, read_result
 from metashot.experiments.outcome import Finding, Outcome
 from metashot.experiments.tables import laid_out
+from metashot.inputs.backbones import open_backbone
 from metashot.methods.catalogue import METHODS, build_learner
-from metashot.runs.backbones import open_backbone
 from metashot.runs.checkpoint import Checkpoint
 from metashot.training.optimizer import build_optimizer
 from metashot.training.pretraining import Pretraining
@@ -39,7 +40,7 @@ def test_a_stored_checkpoint_opens_whole(method):
 
 def test_a_stored_pretraining_checkpoint_opens_whole():
     checkpoint = Checkpoint.load(STORED / "pretrain_v1.npz")
-    state = Pretraining(checkpoint.run.settings, load_dataset("glyphs", STORED, image_size=16)).state
+    state = Pretraining(checkpoint.run.settings, load_dataset(DataSpec("glyphs", STORED, image_size=16))).state
     for group, variables in state.items():
         checkpoint.restore(group, variables)
     assert sum(map(len, state.values())) == len(checkpoint.arrays)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from metashot.classifier.photos.listings import CSV_COLUMNS
 from metashot.runs import upgrade
 from metashot.utils.errors import UserError
 from metashot.utils.files import UNREADABLE_ARCHIVE, read_archive
@@ -23,7 +24,6 @@ _OF_AN_EXPORT = re.compile(
     r"|assets\.extra/((classifier|backbone|checkpoint)\.npz)?"
 )
 MAKER = "metashot"  # by which a converted model is known as ours
-CSV_COLUMNS, CSV_DETAILS = ["path", "label", "probability"], ["runner_up", "runner_up_probability", "true_label"]
 
 
 def _looks_like_our_csv(path: Path) -> bool:

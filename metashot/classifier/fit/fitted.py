@@ -13,11 +13,11 @@ from metashot.classifier.fit.assessment import Assessment, Suspect, assess
 from metashot.classifier.fit.estimate import Estimate, Judged, for_new_photos, like_the_support
 from metashot.classifier.fit.heads import Fitter, HeadChoice, Logits, head_for
 from metashot.classifier.fit.model import Model
+from metashot.classifier.fit.reading import Photo, read_photos
 from metashot.classifier.fit.rejection import Familiarity, Rejection, held_out_familiarity, set_rejection
 from metashot.classifier.fit.score import SET_ASIDE, Score
 from metashot.classifier.fit.support import Support
 from metashot.classifier.photos.listings import UNKNOWN, UNSURE
-from metashot.classifier.photos.reading import Photo, read_photos
 from metashot.data.pixels.decoding import Picture
 from metashot.models.ops.batching import never_alone
 from metashot.utils.errors import DataError, UserError

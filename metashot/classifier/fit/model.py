@@ -13,11 +13,11 @@ from metashot.classifier.fit.heads import Fitter, HeadChoice, head_for
 from metashot.data.lists.photo_folders import Listing
 from metashot.data.pixels.decoding import PixelFormat, depth_of_set
 from metashot.heads.predictor import check_inductive
+from metashot.inputs.backbones import open_backbone
 from metashot.methods.base import Learner
 from metashot.methods.catalogue import has_fixed_way
 from metashot.presets.limits import MAX_WAY
 from metashot.presets.settings import Settings
-from metashot.runs.backbones import open_backbone
 from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.folder import open_trained
 from metashot.runs.restoring import pixels_of, restored_learner, stored_backbone, why_no_pixels

@@ -12,10 +12,10 @@ import numpy as np
 from PIL import Image
 
 from metashot.classifier.fit.model import Model
+from metashot.classifier.fit.reading import PREVIEW_SIDE, read_photos
 from metashot.classifier.photos.bursts import with_bursts
 from metashot.classifier.photos.duplicates import find_copies
 from metashot.classifier.photos.listings import UNKNOWN, check_two_classes, classes_of
-from metashot.classifier.photos.reading import PREVIEW_SIDE, read_photos
 from metashot.data.lists.list_files import ListFile
 from metashot.data.lists.photo_folders import Listing
 from metashot.utils.errors import DataError, some_of

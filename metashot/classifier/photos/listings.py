@@ -18,6 +18,8 @@ from metashot.utils.errors import DataError, UserError, some_of
 from metashot.utils.text import from_cell, plain
 
 UNKNOWN, UNSURE = "unknown", "unsure"
+CSV_COLUMNS = ["path", "label", "probability"]  # of the labels that `predict` writes
+CSV_DETAILS = ["runner_up", "runner_up_probability", "true_label"]
 
 
 class Reading(NamedTuple):

@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from metashot.classifier.export.targets import CSV_COLUMNS, CSV_DETAILS
 from metashot.classifier.fit.estimate import Judged
 from metashot.classifier.fit.fitted import Fitted, Verdict
 from metashot.classifier.fit.score import SET_ASIDE, Score
 from metashot.classifier.fit.support import Support
 from metashot.classifier.photos.duplicates import are_copies
-from metashot.classifier.photos.listings import UNKNOWN
+from metashot.classifier.photos.listings import CSV_COLUMNS, CSV_DETAILS, UNKNOWN
 from metashot.data.lists.photo_folders import Listing
 from metashot.data.pixels.decoding import PixelFormat
 from metashot.utils.errors import DataError, some_of

@@ -14,8 +14,8 @@ from typing import Any
 from PIL import Image
 
 from metashot.classifier.fit.fitted import Fitted
+from metashot.classifier.fit.reading import Photo, read_photos
 from metashot.classifier.photos.listings import UNKNOWN, is_from_a_report
-from metashot.classifier.photos.reading import Photo, read_photos
 from metashot.classifier.report import summary
 from metashot.classifier.report.findings import Findings
 from metashot.classifier.report.labelling import DOUBTFUL

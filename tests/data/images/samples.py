@@ -10,13 +10,14 @@ from PIL import Image
 from metashot.data.benchmarks import standard_classes
 from metashot.data.catalogue import load_dataset
 from metashot.data.labelled import SPLITS
+from metashot.data.spec import DataSpec
 
 CLASSES = {split: standard_classes("miniImageNet", split)[:3] for split in SPLITS}
 CHARACTERS = {split: standard_classes("Omniglot", split)[:3] for split in SPLITS}
 
 
 def load(name, root, image_size=16, split_seed=0):
-    return load_dataset(name, root, image_size=image_size, split_seed=split_seed)
+    return load_dataset(DataSpec(name, root, image_size=image_size, split_seed=split_seed))
 
 
 def content(dataset):

@@ -14,6 +14,7 @@ from metashot.classifier.photos.listings import Reading, read_sources, read_test
 from metashot.data.catalogue import load_dataset
 from metashot.data.lists.list_tables import Columns
 from metashot.data.lists.photo_folders import labelled_photos
+from metashot.data.spec import DataSpec
 from metashot.runs import upgrade
 from tests.data.images.samples import images, png, write, write_classes
 
@@ -55,7 +56,7 @@ def expected(template="{i}_{n}", classes=BIRDS):
 
 
 def prepared(**options):
-    return load_dataset("folder", Path("set"), image_size=16, **options)
+    return load_dataset(DataSpec("folder", Path("set"), image_size=16, **options))
 
 
 def classes_in(dataset):
@@ -158,7 +159,7 @@ def test_one_list_beside_flat_images_is_divided_as_class_folders_are():
     photos("set/images/{i}_{n}.png", EVERY)
     sheet("set/labels.csv", "FILE_NAME,CATEGORY,SUPER_CATEGORY", "{i}_{n}.png,{c},", EVERY)
     photos("folders/{c}/{n}.png", EVERY)
-    by_folders = load_dataset("folder", Path("folders"), image_size=16)
+    by_folders = load_dataset(DataSpec("folder", Path("folders"), image_size=16))
     assert prepared().provenance()["splits"] == by_folders.provenance()["splits"]
 
 
@@ -264,12 +265,12 @@ def test_a_test_list_must_have_the_truth_for_every_photo():
 def test_features_from_other_code_are_told_how_to_save_them():
     write(Path("set/novel_features.plk"), pickle.dumps({0: [np.zeros(3)]}))
     with pytest.raises(DataError, match=r"For features of your own.*pickle\.dump"):
-        load_dataset("mini_features", Path("set"))
+        load_dataset(DataSpec("mini_features", Path("set")))
     for split in SPLIT:
         with zipfile.ZipFile(f"set/{split}_embeddings.pkl", "w") as archive:
             archive.writestr("data.pkl", b"")
     with pytest.raises(DataError, match=r"is a zip.*pickle\.dump"):
-        load_dataset("mini_features", Path("set"))
+        load_dataset(DataSpec("mini_features", Path("set")))
 
 
 def test_tieredimagenets_classes_get_their_wordnet_ids():
@@ -279,7 +280,10 @@ def test_tieredimagenets_classes_get_their_wordnet_ids():
         write(Path(f"set/tiered-imagenet-{split}_images_png.pkl"), [png(images(name, 1)[0]) for name in classes])
         labels = {"label_specific": [0, 1], "label_specific_str": [f"{name}, a kind" for name in classes]}
         write(Path(f"set/tiered-imagenet-{split}_labels.pkl"), labels)
-    assert load_dataset("tiered", Path("set"), image_size=16).split("test").classes == ("n00000004", "n00000005")
+    assert load_dataset(DataSpec("tiered", Path("set"), image_size=16)).split("test").classes == (
+        "n00000004",
+        "n00000005",
+    )
 
 
 def test_tieredimagenets_crane_is_the_bird_and_a_run_from_before_it_had_that_name_still_opens():
@@ -288,11 +292,13 @@ def test_tieredimagenets_crane_is_the_bird_and_a_run_from_before_it_had_that_nam
     for split, word in zip(SPLIT, ("crane", "tench", "stork"), strict=True):
         write(Path(f"set/{split}_images_png.pkl"), [png(images(word, 1)[0])])
         write(Path(f"set/{split}_labels.pkl"), {"label_specific": [0], "label_specific_str": [word]})
-    dataset = load_dataset("tiered", Path("set"), image_size=16)
+    dataset = load_dataset(DataSpec("tiered", Path("set"), image_size=16))
     assert dataset.split("train").classes == ("n02012849",)
     found, recorded = dataset.provenance(), dataset.provenance()
     recorded["splits"]["train"]["fingerprint"] = "of another order"
-    assert upgrade.checkpoint({"format_version": 2, "settings": {}, "data": recorded})["may_be_read_differently"]
+    assert upgrade.checkpoint({"format_version": 2, "preset": "", "settings": {}, "data": recorded})[
+        "may_be_read_differently"
+    ]
     assert upgrade.is_read_differently(recorded, found, is_same_folder=False)
 
 
@@ -308,7 +314,7 @@ def test_a_list_that_cannot_be_read_does_not_give_way_to_the_folders(row, messag
 
 
 def counts_in(folder, **options):
-    splits = load_dataset("folder", Path(folder), **options).splits
+    splits = load_dataset(DataSpec("folder", Path(folder), **options)).splits
     return {name: dict(zip(split.classes, split.counts.tolist(), strict=True)) for name, split in splits.items()}
 
 

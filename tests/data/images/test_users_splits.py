@@ -14,6 +14,7 @@ from metashot.data.catalogue import load_dataset
 from metashot.data.class_split import drawn
 from metashot.data.labelled import SPLITS
 from metashot.data.lists import listed_photos
+from metashot.data.spec import DataSpec
 from tests.data.images.samples import content, images, png, write, write_omniglot
 
 STATED = {"train": ["ant", "bee", "sea lion"], "val": ["cat", "dog"], "test": ["eel", "fox"]}
@@ -24,7 +25,7 @@ CLEAN = {
 
 
 def load(root, name="folder", **options):
-    return load_dataset(name, root, image_size=16, **options)
+    return load_dataset(DataSpec(name, root, image_size=16, **options))
 
 
 def class_folders(folder, names=EVERY):

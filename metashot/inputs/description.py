@@ -3,10 +3,12 @@
 from pathlib import Path
 
 from metashot.backbones.onnx_reading import is_onnx
-from metashot.data.catalogue import image_set_in, located
+from metashot.data.catalogue import image_set_in
 from metashot.data.labelled import Dataset
+from metashot.inputs.reading import read_inputs
+from metashot.inputs.resolving import located, resolve_data
+from metashot.presets.settings import RunSettings
 from metashot.runs.folder import BACKBONE_FILE, SHIPPED, open_trained
-from metashot.runs.inputs import read_inputs
 from metashot.utils.contents import Contents, contents_of
 from metashot.utils.errors import UserError, some_of
 
@@ -29,7 +31,7 @@ def _of_run(name: str) -> list[str]:
 
 
 def _of_backbone(name: str) -> list[str]:
-    from metashot.runs.backbones import open_backbone  # only this needs TensorFlow
+    from metashot.inputs.backbones import open_backbone  # only this needs TensorFlow
 
     backbone = open_backbone(name, frozen=False)
     classes = backbone.history.trained_on
@@ -61,8 +63,8 @@ def describe(name: str) -> list[str]:
         raise UserError(f"{path} does not exist. Name a run, a backbone, a file of features or a folder of data.")
     if contents not in (Contents.FEATURES, Contents.FOLDER, Contents.UNKNOWN):
         return [f"{path} is {contents.description}. {contents.advice}"]
-    dataset, _ = located(path, None)
+    dataset = located(path, None).dataset
     if path.is_dir() and dataset == "folder":
         dataset = image_set_in(path)
-    lines = _of_data(read_inputs(dataset, path).files)
+    lines = _of_data(read_inputs(resolve_data(RunSettings(dataset=dataset), path)).files)
     return lines + _of_backbone(name) if (path / BACKBONE_FILE).is_file() else lines

@@ -1,5 +1,6 @@
 """From what a user calls a backbone to the backbone."""
 
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,17 @@ from metashot.backbones.onnx_reading import OnnxName, is_onnx
 from metashot.backbones.own_models import USUAL_PHOTO_SIZE, UsualPixels
 from metashot.backbones.probe import check_independent_of_batch
 from metashot.backbones.public import PREFIX, public_backbone
-from metashot.data.catalogue import why_missing
+from metashot.data.catalogue import SOURCES, why_missing
 from metashot.data.extraction import source_pictures
 from metashot.data.labelled import ALL
 from metashot.data.locations import default_data_root
 from metashot.data.pixels.decoding import PixelFormat, read_picture
+from metashot.data.spec import DataSpec
+from metashot.inputs.reading import inputs_of, read_inputs
+from metashot.inputs.resolving import resolve_data
 from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.presets.settings import RunSettings
 from metashot.runs.folder import BACKBONE_FILE, SHIPPED, Trained, open_trained
-from metashot.runs.inputs import DataDir, data_root, inputs_of, read_inputs
 from metashot.runs.restoring import backbone_of, why_no_pixels
 from metashot.utils.contents import Contents, contents_of, refuse_other_contents
 from metashot.utils.errors import UserError
@@ -29,42 +32,41 @@ from metashot.utils.errors import UserError
 _PHOTOS_MEASURED = 16
 
 
-def _own_images(trained: Trained, data_dir: DataDir, pixels: PixelFormat) -> np.ndarray:
-    """A gradient learner keeps no batch statistics, so as a backbone it takes those of its training images."""
-    run = trained.checkpoint.run
-    places = [str(place) for place in (trained.data_dir, data_dir) if place]
-    if not run.settings.source.needs_data_dir:
-        places.append(str(default_data_root()))
-    found = [place for place in places if not why_missing(run.settings.dataset, data_root(place)[0], False)]
+def _own_images(trained: Trained, beside: DataSpec | None, pixels: PixelFormat) -> np.ndarray:
+    """Samples a run's training images. A gradient learner keeps no batch statistics, so a backbone takes theirs."""
+    run = trained.run
+    roots = [run.data_dir, beside and beside.root, None if run.settings.source.needs_data_dir else default_data_root()]
+    specs = [replace(resolve_data(run.settings, root, run), downloads=False) for root in roots if root]
+    found = next((spec for spec in specs if not why_missing(spec)), None)
     if not found:
+        tried = " or ".join(dict.fromkeys(str(spec.root) for spec in specs))
         raise UserError(
             f"As a backbone, {run.preset} takes its batch statistics from {run.settings.dataset}, which is not in "
-            f"{' or '.join(places)}. Put it there, by `metashot prepare --config={run.preset}`, or name another."
+            f"{tried}. Put it there, by `metashot prepare --config={run.preset}`, or name another."
         )
-    return inputs_of(trained, found[0]).sample(pixels)
+    return inputs_of(trained, found).sample(pixels)
 
 
-def usual_pixels(settings: RunSettings, data_dir: DataDir) -> UsualPixels:
+def usual_pixels(spec: DataSpec) -> UsualPixels:
     """Says what a model gets that leaves its input open: the data set's usual size, unless its photos are larger."""
-    source = settings.source
+    source = SOURCES[spec.name]
 
     @cache
     def size() -> int:
-        if settings.image_size or source.is_generated or not source.holds_images or source.channels == 1:
-            return settings.image_size or source.image_size
-        options: dict[str, Any] = settings.data_options | {"class_split": ALL}
-        images = read_inputs(settings.dataset, data_dir, **options).files.split(ALL)
+        if spec.image_size or source.is_generated or not source.holds_images or source.channels == 1:
+            return spec.image_size or source.image_size
+        images = read_inputs(replace(spec, class_split=ALL, given_split=None)).files.split(ALL)
         some = images.subset(np.arange(len(images.order)) % max(1, len(images.order) // _PHOTOS_MEASURED) == 0)
         sides = [read_picture(picture, 1, lambda image: min(image.size)) or 0 for picture in source_pictures(some)]
         return USUAL_PHOTO_SIZE if np.median(sides) > source.image_size else source.image_size
 
-    return UsualPixels(size, source.channels, source.inverted, bool(settings.image_size))
+    return UsualPixels(size, source.channels, source.inverted, bool(spec.image_size))
 
 
-def backbone_for(name: Any, settings: RunSettings, data_dir: DataDir) -> Backbone:
+def backbone_for(name: Any, settings: RunSettings, spec: DataSpec) -> Backbone:
     """Opens it at the size of image that the settings ask for."""
     trains = getattr(settings, "trains_backbone", False)
-    backbone = open_backbone(name, usual_pixels(settings, data_dir), data_dir, frozen=not trains)
+    backbone = open_backbone(name, usual_pixels(spec), spec, frozen=not trains)
     if trains:
         backbone.check_is_tensorflows("be trained, so add --set=freeze_backbone=true")
     return backbone.at_size(settings.image_size)
@@ -73,13 +75,13 @@ def backbone_for(name: Any, settings: RunSettings, data_dir: DataDir) -> Backbon
 def open_backbone(
     name: Any,
     usual: UsualPixels = UsualPixels(),  # noqa: B008
-    data_dir: DataDir = None,
+    beside: DataSpec | None = None,  # near which a run's own images may lie
     frozen: bool = True,
 ) -> Backbone:
     """Opens one that comes with weights, by its name or by what `find_backbone` made of that."""
     found = name if isinstance(name, Backbone | Trained) else find_backbone(name, usual)
     if isinstance(found, Trained):
-        of_run = backbone_of(found, partial(_own_images, found, data_dir))
+        of_run = backbone_of(found, partial(_own_images, found, beside))
         if of_run is None:
             raise UserError(why_no_pixels(found.checkpoint.run))
         found = of_run

@@ -1,11 +1,10 @@
-"""From settings to data: finding it, and turning it into the rows that a model takes."""
+"""Reads resolved data, and turns it into the rows that a model takes."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,26 +13,25 @@ from metashot.data.caveats import Caveat
 from metashot.data.extraction import Unchanged, extracted
 from metashot.data.labelled import Dataset, LabelledSet
 from metashot.data.leaks import Seen, choice_caveats, leak_caveats
-from metashot.data.locations import default_data_root
 from metashot.data.pixels.decoding import PixelFormat
+from metashot.data.spec import DataSpec
+from metashot.inputs.resolving import resolve_data
 from metashot.presets.method_settings import PretrainSettings
 from metashot.presets.settings import RunSettings, Settings
 from metashot.runs import upgrade
-from metashot.runs.checkpoint import Run
 from metashot.runs.folder import BACKBONE_FILE, Trained
 from metashot.utils.errors import UserError
 
 if TYPE_CHECKING:  # `prepare` needs no TensorFlow unless there is a backbone
     from metashot.backbones.backbone import Backbone
 
-DataDir = str | os.PathLike[str] | None
 _MOST_BASE_ROWS, _SAMPLE_ROWS = 6_400, 256
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
     files: Dataset  # as they were read
-    root: Path
+    spec: DataSpec
     backbone: "Backbone | None" = None  # a pre-trained one
     pixels: PixelFormat | None = None  # what a network that trains takes, if it is not the data set's own format
 
@@ -95,84 +93,49 @@ class Inputs:
         return {BACKBONE_FILE: lambda path: Backbone.load(beside).save(path)} if beside and beside.is_file() else {}
 
 
-def data_root(data_dir: DataDir) -> tuple[Path, bool]:
-    """And whether a missing data set is downloaded there on first use."""
-    root = Path(data_dir).expanduser().absolute() if data_dir else default_data_root()
-    return root, root == default_data_root()
-
-
-def read_inputs(
-    name: str,
-    data_dir: DataDir,
-    backbone: "Backbone | None" = None,
-    pixels: PixelFormat | None = None,
-    download_anywhere: bool = False,
-    **options: Any,
-) -> Inputs:
-    """With `pixels`, the rows are images in that format; else a `backbone`'s features; else as they are stored."""
-    source, (root, downloads) = SOURCES[name], data_root(data_dir)
-    if source.needs_data_dir and not data_dir:
-        what = "folder that holds your class folders" if source.holds_images else "file of your features"
-        raise UserError(f"--data_dir is missing. Name the {what}.")
+def read_inputs(spec: DataSpec, backbone: "Backbone | None" = None, pixels: PixelFormat | None = None) -> Inputs:
+    """Reads rows that are images in the format `pixels`; or else a `backbone`'s features; or else as they lie."""
+    source = SOURCES[spec.name]
     if (backbone or pixels) and not source.holds_images:
-        raise UserError(f"{name} holds features, and this model takes images. Choose a data set of images.")
+        raise UserError(f"{spec.name} holds features, and this model takes images. Choose a data set of images.")
+    size = spec.image_size
     if backbone:  # it reads the source files itself. This copy only orders and fingerprints them
-        options["image_size"] = backbone.pixels.size if source.is_generated else 0
+        size = backbone.pixels.size if source.is_generated else 0
     elif pixels:
-        options["image_size"] = pixels.size
+        size = pixels.size
         pixels = None if pixels.channels == source.channels == 1 or pixels == source.pixels(pixels.size) else pixels
-    return Inputs(load_dataset(name, root, download_anywhere or downloads, **options), root, backbone, pixels)
+    return Inputs(load_dataset(replace(spec, image_size=size)), spec, backbone, pixels)
 
 
-def _validation_images(settings: PretrainSettings, data_dir: DataDir) -> LabelledSet:
-    name = dataset_name(settings.validate_on)
-    if not SOURCES[name].holds_images:
-        raise UserError(f"validate_on is {name}, which holds features. Name a data set of images.")
-    return read_inputs(name, data_dir, image_size=settings.image_size).files.split("val")
+def _validation_images(settings: PretrainSettings, spec: DataSpec) -> LabelledSet:
+    other = RunSettings(dataset=dataset_name(settings.validate_on), image_size=settings.image_size)
+    if not other.source.holds_images:
+        raise UserError(f"validate_on is {other.dataset}, which holds features. Name a data set of images.")
+    return read_inputs(resolve_data(other, spec.root)).files.split("val")
 
 
-def load_inputs(
-    settings: RunSettings,
-    data_dir: DataDir,
-    backbone: "Backbone | None" = None,
-    earlier: Run | None = None,
-    **options: Any,
-) -> Inputs:
-    """For training. `backbone` stands for the setting's; `earlier` is the run that is resumed or tested."""
-    of_run = {"recorded_split": earlier.recorded_split, "refuses_copies": False} if earlier else {}
-    options = settings.data_options | of_run | options
-    if isinstance(settings, Settings):
-        if settings.backbone and not settings.source.holds_images:
-            raise UserError(
-                f"{settings.dataset} holds features, which need no backbone. Give the setting backbone an empty value."
-            )
-        if settings.source.holds_images and not settings.backbone:
-            raise UserError(
-                f"{settings.method} needs a backbone to turn images into features. Add --set=backbone=NAME, where "
-                "NAME is trained://resnet_imagenet900 for ours; hf://timm/resnet50.a1_in1k for a public one, which has "
-                "seen ImageNet; or a run such as that of `pretrain_representation.py --config=resnet50_imagenet900`."
-            )
-        if not backbone and (settings.is_pretrained or (settings.backbone and not settings.trains_backbone)):
-            from metashot.runs.backbones import backbone_for
-
-            backbone = backbone_for(settings.backbone, settings, data_dir)
-        pixels = backbone.pixels if backbone and settings.trains_backbone else None
-        return read_inputs(settings.dataset, data_dir, backbone, pixels, **options)
-    assert isinstance(settings, PretrainSettings)
+def _pretraining_inputs(settings: PretrainSettings, spec: DataSpec) -> Inputs:
     if not settings.source.holds_images:
         raise UserError(f"{settings.dataset} holds features, and pre-training takes images.")
-    inputs = read_inputs(settings.dataset, data_dir, **options)
+    inputs = read_inputs(spec)
     inputs.files.split("train")
     splits = {name: split for name, split in inputs.files.splits.items() if name != "test"}
     if settings.validate_on:
-        splits["val"] = _validation_images(settings, data_dir)
+        splits["val"] = _validation_images(settings, spec)
     return replace(inputs, files=replace(inputs.files, splits=splits, lists_classes=True))
 
 
-def inputs_of(trained: Trained, data_dir: DataDir = None, **options: Any) -> Inputs:
-    """The data that a run was trained on."""
+def training_inputs(settings: RunSettings, spec: DataSpec, backbone: "Backbone | None") -> Inputs:
+    """Reads the data as a run takes it. `backbone` is the pre-trained one that its settings name, opened."""
+    if isinstance(settings, PretrainSettings):
+        return _pretraining_inputs(settings, spec)
+    assert isinstance(settings, Settings)
+    return read_inputs(spec, backbone, backbone.pixels if backbone and settings.trains_backbone else None)
+
+
+def inputs_of(trained: Trained, spec: DataSpec) -> Inputs:
+    """Reads a run's own data, under its stored backbone."""
     from metashot.runs.restoring import stored_backbone
 
     run = trained.checkpoint.run
-    backbone = stored_backbone(trained) if run.data.get("backbone") else None
-    return load_inputs(run.settings, data_dir or trained.data_dir, backbone, run, **options)
+    return training_inputs(run.settings, spec, stored_backbone(trained) if run.data.get("backbone") else None)
