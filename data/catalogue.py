@@ -18,6 +18,7 @@ from metashot.data.walking import is_hidden
 from metashot.utils.console import waiting
 from metashot.utils.contents import why_not
 from metashot.utils.errors import DataError, UserError, did_you_mean, some_of
+from metashot.utils.flags import Flag
 
 SOURCES: dict[str, Source] = {
     "mini_features": Embeddings("miniImageNet", "center"),
@@ -64,8 +65,14 @@ def _not_found(name: str, root: Path) -> str:
         found = some_of(path.name + ("/" if path.is_dir() else "") for path in _entries(folder))
         return f"{folder} holds {found}, which is no form of {name} that metashot reads. {source.by_hand(root)}"
     state = "does not hold it" if root.is_dir() else "is not a folder"
-    fetch = ", or fetch it with `metashot prepare` and the same --config and --data_dir" if source.is_public else ""
-    return f"The data set {name} is missing: {root} {state}. Point --data_dir at it{fetch}. {source.by_hand(root)}"
+    fetch = (
+        f", or fetch it with `metashot prepare` and the same {Flag('config')} and {Flag('data_dir')}"
+        if source.is_public
+        else ""
+    )
+    return (
+        f"The data set {name} is missing: {root} {state}. Point {Flag('data_dir')} at it{fetch}. {source.by_hand(root)}"
+    )
 
 
 def why_missing(spec: DataSpec) -> str | None:

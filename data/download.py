@@ -14,6 +14,7 @@ from requests.adapters import HTTPAdapter, Retry
 from tqdm import tqdm
 
 from metashot.utils.errors import DAMAGED_ARCHIVE, DataError
+from metashot.utils.flags import Flag
 from metashot.utils.staging import staging_folder
 from metashot.version import __version__
 
@@ -134,6 +135,6 @@ def downloads(title: str, root: Path, by_hand: str) -> Iterator[Callable[[Mappin
                 if not any(path.suffix != ".version" for path in waiting.glob("*")):
                     shutil.rmtree(waiting, ignore_errors=True)
     except (*DAMAGED_ARCHIVE, DataError) as error:
-        elsewhere = " If you may not write there, give another --data_dir, or set METASHOT_CACHE."
+        elsewhere = f" If you may not write there, give another {Flag('data_dir')}, or set METASHOT_CACHE."
         advice = elsewhere if getattr(error, "filename", None) else ""
         raise DataError(f"Could not download {title}: {str(error).rstrip('.')}.{advice} {by_hand}") from None

@@ -14,6 +14,7 @@ import xxhash
 from metashot.data.caveats import Caveat, caveats_to_json
 from metashot.data.names import composed
 from metashot.utils.errors import DataError, some_of
+from metashot.utils.flags import Change, Flag
 
 if TYPE_CHECKING:
     from metashot.data.leaks import Seen
@@ -200,8 +201,8 @@ class Dataset:
                 )
             if shared := set(map(composed, first.classes)) & set(map(composed, second.classes)):
                 raise DataError(
-                    f"{first.source} and {second.source} share classes: {some_of(sorted(shared))}. "
-                    "Keep each class in one split only, or divide the classes anew with --set=class_split=random."
+                    f"{first.source} and {second.source} share classes: {some_of(sorted(shared))}. Keep each class in "
+                    f"one split only, or divide the classes anew with {Change('class_split', 'random')}."
                 )
             names = dict(zip(second.class_digests, second.classes, strict=True))
             pairs = zip(first.classes, first.class_digests, strict=True)
@@ -217,10 +218,10 @@ class Dataset:
 
     def split(self, name: str) -> LabelledSet:
         if name not in self.splits:
-            cure = "" if ALL in self.splits else "To test on all of them, give --split=all."
+            cure = "" if ALL in self.splits else f"To test on all of them, give {Flag('split', 'all')}."
             raise DataError(
                 f"There are no {name} classes here, only {some_of(split.source for split in self.splits.values())}. "
-                f"Add a {name} split, or divide all the classes anew with --set=class_split=random. {cure}"
+                f"Add a {name} split, or divide all the classes anew with {Change('class_split', 'random')}. {cure}"
             )
         return self.splits[name]
 

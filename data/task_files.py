@@ -17,6 +17,7 @@ from metashot.data.names import composed
 from metashot.utils.console import note
 from metashot.utils.contents import Contents, why_not
 from metashot.utils.errors import DataError, some_of
+from metashot.utils.flags import Flag
 
 FORMAT_VERSION = 1
 Row = int | str
@@ -98,7 +99,9 @@ class _Places:
 
     def of_class(self, name: str) -> int:
         if composed(name) not in self._numbers:
-            raise ValueError(f"{name!r} is no class of {self._pool.source}. If it is in another split, add --split=all")
+            raise ValueError(
+                f"{name!r} is no class of {self._pool.source}. If it is in another split, add {Flag('split', 'all')}"
+            )
         return self._numbers[composed(name)]
 
     def _of_row(self, name: str, row: Row) -> int:
@@ -137,15 +140,15 @@ def _listed(task: _StoredTask, places: _Places) -> ListedTask:
 
 def _read(path: Path) -> list[_StoredTask]:
     if reason := why_not(path, "file of tasks", Contents.TASKS):
-        raise DataError(f"--episodes: {reason}")
+        raise DataError(f"{Flag('episodes')}: {reason}")
     try:
         content = json.loads(path.read_bytes())
         if isinstance(content, dict) and content.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise DataError(f"--episodes: {path} was written by a newer metashot. Upgrade metashot to open it.")
+            raise DataError(f"{Flag('episodes')}: {path} was written by a newer metashot. Upgrade metashot to open it.")
         tasks = msgspec.convert(content, _Stored).tasks
     except (OSError, ValueError, TypeError, RecursionError, msgspec.ValidationError) as error:
         raise DataError(
-            f"--episodes: {path} cannot be read as a file of tasks: {error}. Write it as {_FORM}."
+            f"{Flag('episodes')}: {path} cannot be read as a file of tasks: {error}. Write it as {_FORM}."
         ) from None
     unread = content.keys() - {"format_version", "tasks"}
     unread |= {key for task in content["tasks"] for key in task} - set(_StoredTask.__struct_fields__)
@@ -166,7 +169,9 @@ class TaskFile:
         if repeats := len(stored) - len(self._tasks):
             note(f"{repeats:,} tasks of {path} repeat an earlier one, and each counts once")
         if len(self._tasks) < 2:
-            raise DataError(f"--episodes: {path} has fewer than two distinct tasks, which an interval takes. Add more.")
+            raise DataError(
+                f"{Flag('episodes')}: {path} has fewer than two distinct tasks, which an interval takes. Add more."
+            )
         self.digest = hashlib.sha256(ascii(self._tasks).encode()).hexdigest()[:16]
 
     def tasks_in(self, pool: LabelledSet, folder: Path) -> list[ListedTask]:

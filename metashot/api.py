@@ -21,6 +21,7 @@ from metashot.runs.folder import open_trained
 from metashot.training.train import TrainingRequest, start
 from metashot.utils.contents import Contents, contents_of
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import PathLike
 from metashot.utils.randomness import private_randomness
 
@@ -156,10 +157,12 @@ def embed(
     Example:
         metashot.embed("trained://conv4_mini", "photos", "features")
     """
-    check_image_size("--image_size", image_size)
+    check_image_size(Flag("image_size"), image_size)
     folder, out = Path(images).expanduser(), Path(out).expanduser()
     if not folder.is_dir() and os.fspath(images) not in SOURCES:
-        raise UserError(f"--images: {folder} is not a folder. Name one that holds class folders, or a data set.")
+        raise UserError(
+            f"{Flag('images')}: {folder} is not a folder. Name one that holds class folders, or a data set."
+        )
     name, data_dir = (image_set_in(folder), folder) if folder.is_dir() else (os.fspath(images), None)
     chosen = RunSettings(dataset=name, image_size=image_size, class_split=class_split, split_seed=split_seed)
 
@@ -167,7 +170,7 @@ def embed(
     from metashot.inputs.backbones import backbone_for
     from metashot.inputs.feature_files import claim, write_features
 
-    with one_device(device).in_use("--image_size"):
+    with one_device(device).in_use("image_size"):
         spec = resolve_data(chosen, data_dir)
         opened = backbone_for(backbone, chosen, spec)
         claim(out, {"backbone": opened.digest})
@@ -319,7 +322,7 @@ def compare(
         inductive=inductive,
         device=device,
     )
-    files = TableFiles(out, "--out", runs) if out else None
+    files = TableFiles(out, Flag("out"), runs) if out else None
     named = results_on_same_tasks([os.fspath(run) for run in runs], asked)
     if files:
         board = Leaderboard({(name, "accuracy"): seeds for name, seeds in by_seeds(named).items()})

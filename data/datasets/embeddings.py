@@ -11,6 +11,7 @@ from metashot.data.locations import descend
 from metashot.data.source import Source
 from metashot.data.spec import DataSpec
 from metashot.utils.errors import DataError
+from metashot.utils.flags import Flag
 
 URL = "https://storage.googleapis.com/leo-embeddings/embeddings.zip"
 _PUBLISHED = (("miniImageNet", "center"), ("miniImageNet", "multiview"), ("tieredImageNet", "center"))
@@ -46,7 +47,7 @@ class Embeddings(Source):
             if folder.resolve().as_posix().lower().endswith(f"/{benchmark}/{view}".lower()):
                 raise DataError(
                     f"{folder} holds {benchmark}/{view}, but the data set {spec.name} is {self.benchmark}/{self.view}. "
-                    "Choose another preset or --data_dir."
+                    f"Choose another preset or {Flag('data_dir')}."
                 )
         files = {}
         for split in SPLITS:

@@ -15,7 +15,7 @@ from metashot.data.labelled import ALL, SPLITS, Dataset
 from metashot.data.lists.list_files import SUFFIXES as LIST_SUFFIXES
 from metashot.data.lists.list_tables import FOLDER, Columns
 from metashot.data.lists.listed_photos import listed_files, photos_of_list
-from metashot.data.lists.split_lists import ANOTHER_SPLIT, Lists, find_label_lists, find_split_lists
+from metashot.data.lists.split_lists import Lists, another_split, find_label_lists, find_split_lists
 from metashot.data.names import folded
 from metashot.data.pixels.cache import CachedClass, cached_images
 from metashot.data.pixels.form import Form
@@ -24,6 +24,7 @@ from metashot.data.spec import DataSpec
 from metashot.data.walking import has_images, subfolders
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of
+from metashot.utils.flags import Change
 
 _MOST_ENCLOSURES = 4
 
@@ -178,14 +179,17 @@ class ImageSource(Source):
             if not set(map(folded, names)) <= standard.keys():
                 raise DataError(
                     f"Nothing in {folder} says how {self.title}'s classes are split. Put train.txt, val.txt and "
-                    f"test.txt beside them, with one class on each line. {ANOTHER_SPLIT}"
+                    f"test.txt beside them, with one class on each line. {another_split()}"
                 )
             stated = [standard[folded(name)] for name in names]
         splits, own = completed(names, stated, seed)
         if own:
             chosen = f"the {' and '.join(own)} classes were drawn by metashot, with split_seed={seed}"
             how = f"{how}, but {chosen}" if any(stated) else chosen
-            note(f"{folder} does not state a whole split, so {chosen}. To use your own, add --set=class_split=DIR.")
+            note(
+                f"{folder} does not state a whole split, so {chosen}. To use your own, add "
+                f"{Change('class_split', 'DIR')}."
+            )
         return splits, how, bool(own)
 
     def is_whole(self, classes: Sequence[CachedClass]) -> bool:

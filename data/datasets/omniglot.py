@@ -16,6 +16,7 @@ from metashot.data.pixels.decoding import Picture
 from metashot.data.pixels.form import ClassPictures, Form
 from metashot.data.walking import files_under, is_hidden
 from metashot.utils.errors import DAMAGED_ARCHIVE, DataError, some_of
+from metashot.utils.flags import Flag
 
 # With the SHA-256 of each one's zip, as TensorFlow Datasets records it.
 PARTS = {
@@ -33,7 +34,7 @@ def _classes(drawings: Iterable[tuple[str, Picture]]) -> Iterator[ClassPictures]
     if unknown := [members[name][0].name for name in members if name not in standard]:
         raise DataError(
             f"These are of no Omniglot character: {some_of(unknown)}. Remove them, or train on your own classes "
-            "with --config=aml_folder."
+            f"with {Flag('config', 'aml_folder')}."
         )
     return (ClassPictures(*standard[name], pictures) for name, pictures in members.items())
 

@@ -14,6 +14,7 @@ from metashot.data.pixels.decoding import Picture, decode_with_digests, depth_of
 from metashot.data.source import Source
 from metashot.data.spec import DataSpec
 from metashot.utils.errors import DataError
+from metashot.utils.flags import Flag
 
 
 def _picture(number: int, image: Any) -> Picture:
@@ -71,5 +72,5 @@ class DataSource(Source):
             if examples
         }
         if not splits:
-            raise DataError(f"The data set {spec.name} gives no examples from {folder}. Check --data_dir.")
+            raise DataError(f"The data set {spec.name} gives no examples from {folder}. Check {Flag('data_dir')}.")
         return Dataset(spec.name, splits, f"the registered data set {spec.name}", lists_classes=True)

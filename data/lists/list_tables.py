@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from metashot.utils.errors import DataError, some_of
 from metashot.utils.files import is_named_as_image
+from metashot.utils.flags import Change, Flag
 
 SEPARATORS = ",;\t|"
 FOLDER = "folder"  # as a label column: the folder that each photo lies in
@@ -80,7 +81,9 @@ def _is_number(text: str) -> bool:
 
 
 def how_to_name(role: str) -> str:
-    return f"--{role}_column=NAME to label photos, or --set={role}_column=NAME to train and evaluate"
+    return (
+        f"{Flag(role + '_column', 'NAME')} to label photos, or {Change(role + '_column', 'NAME')} to train and evaluate"
+    )
 
 
 class Table:

@@ -15,6 +15,7 @@ from metashot.data.pixels.form import ClassPictures, Form, pictures_of
 from metashot.data.walking import files_under, has_images, subfolders
 from metashot.utils.errors import DataError, some_of
 from metashot.utils.files import is_named_as_image
+from metashot.utils.flags import Change
 from metashot.utils.text import from_cell, plain
 
 
@@ -158,7 +159,9 @@ def photos_of_list(path: Path, columns: Columns) -> Form:
     if not listed.names_files:
         raise DataError(f"{path} names no photo. Give the list the columns path and label.")
     if listed.holds_predictions:
-        raise DataError(f"The labels in {path} are a model's. If you have checked them, add --set=label_column=label.")
+        raise DataError(
+            f"The labels in {path} are a model's. If you have checked them, add {Change('label_column', 'label')}."
+        )
     description = "a list of files" + (
         f", by the columns {' and '.join(filter(None, columns))}" if any(columns) else ""
     )

@@ -22,6 +22,7 @@ from metashot.data.pixels.form import pictures_of
 from metashot.data.walking import files_under, is_hidden
 from metashot.utils.contents import why_not
 from metashot.utils.errors import DataError, some_of
+from metashot.utils.flags import Flag
 
 _SYSTEM_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
 
@@ -86,7 +87,7 @@ def _on_nesting(folder: Path, classes: dict[str, list[Path]], leaves: bool) -> l
         return []
     return [
         f"the photos of {some_of(nested)} lie in subfolders, and each of these counts as one class. "
-        f"With --classes=leaves, each of the {len(holders):,} deepest folders is a class"
+        f"With {Flag('classes', 'leaves')}, each of the {len(holders):,} deepest folders is a class"
     ]
 
 

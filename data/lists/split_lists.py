@@ -19,12 +19,16 @@ from metashot.data.walking import files_under, is_followed, is_hidden, subfolder
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of
 from metashot.utils.files import is_named_as_image
+from metashot.utils.flags import Change
 
-ANOTHER_SPLIT = "Or choose the split yourself, with --set=class_split=DIR or --set=class_split=random."
 _UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".yaml", ".yml", ".xml", ".mat", ".npy", ".pkl", ".pickle", ".parquet")
 _SPLIT_OF = {word: split for split, words in SPLIT_SPELLINGS.items() for word in words}
 _MOST_DEPTH = 3
 Group = dict[Path, str | None]  # files that go together, each with the split that its name or its folder's states
+
+
+def another_split() -> str:
+    return f"Or choose the split yourself, with {Change('class_split', 'DIR')} or {Change('class_split', 'random')}."
 
 
 class Lists(NamedTuple):
@@ -155,7 +159,7 @@ def find_split_lists(folder: Path, columns: Columns, is_chosen: bool = False) ->
             else:
                 faults.append(str(error))
     if faults and not any({split for split, _ in lists.division} == set(SPLITS) for lists in found):
-        raise DataError(f"This looks like a split, but cannot be read: {faults[0]} {ANOTHER_SPLIT}")
+        raise DataError(f"This looks like a split, but cannot be read: {faults[0]} {another_split()}")
     for fault in faults:
         note(f"passed over a file that looks like a split: {fault}")
     of_images = [lists for lists in found if lists.shared_classes]
@@ -163,7 +167,7 @@ def find_split_lists(folder: Path, columns: Columns, is_chosen: bool = False) ->
     if of_images and not found:
         raise DataError(
             f"{of_images[0]} give the same classes to several splits: {some_of(of_images[0].shared_classes)}. "
-            f"Few-shot learning must test on new ones. Keep each class in one split only. {ANOTHER_SPLIT}"
+            f"Few-shot learning must test on new ones. Keep each class in one split only. {another_split()}"
         )
     if of_images:
         note(f"the split is that of {found[0]}, since {of_images[0]} divide each class's images, and not the classes")
@@ -171,7 +175,7 @@ def find_split_lists(folder: Path, columns: Columns, is_chosen: bool = False) ->
     if any(not (first <= other or other <= first) for first in divisions for other in divisions):
         raise DataError(
             f"There are several splits here, which differ: {some_of(lists.files[0].path for lists in found)}. "
-            "Name the folder of the one to use, with --set=class_split=DIR."
+            f"Name the folder of the one to use, with {Change('class_split', 'DIR')}."
         )
     return max(found, key=lambda lists: len(lists.entries), default=None)
 

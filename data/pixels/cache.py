@@ -29,6 +29,7 @@ from metashot.data.walking import files_under
 from metashot.utils.cache import PIXELS_VERSION, cache_root, writing_to_cache
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of
+from metashot.utils.flags import Flag
 from metashot.utils.reuse import cache_key
 from metashot.utils.staging import staging_folder
 
@@ -145,7 +146,9 @@ def _write_pixels(form: Form, wanted: PixelFormat, files: int, path: Path) -> _W
     if unreadable:
         raise DataError(f"Cannot read {some_of(sorted(unreadable))}. Replace or remove these files.")
     if not path.stat().st_size:
-        raise DataError(f"There are no images in {some_of(form.sources)}. Point --data_dir at the class folders.")
+        raise DataError(
+            f"There are no images in {some_of(form.sources)}. Point {Flag('data_dir')} at the class folders."
+        )
     return _Written(list(numbers), np.array(labels), np.array(digests, np.uint64), bits)
 
 

@@ -42,7 +42,7 @@ from metashot.data.lists.photo_folders import Listing
 from metashot.data.names import in_one_spelling
 from metashot.models.ops.products import precision
 from metashot.runs import upgrade
-from metashot.utils.errors import DataError, UserError, for_the_caller
+from metashot.utils.errors import DataError, UserError
 from metashot.utils.files import is_named_as_image
 from metashot.utils.outputs import PathLike
 from metashot.utils.randomness import private_randomness
@@ -55,7 +55,7 @@ def _listings(sources: Any, reading: Reading) -> list[Listing]:
     listings = read_sources([Path(name).expanduser() for name in named], [], reading)
     check_columns_were_used(listings, reading)
     for note in (note for listing in listings for note in listing.notes):
-        warnings.warn(for_the_caller(note), stacklevel=5)
+        warnings.warn(note, stacklevel=5)
     return listings
 
 

@@ -7,6 +7,7 @@ from absl import flags
 
 from metashot import api
 from metashot.cli.common import define_scoring_flags
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, json_with
 from metashot.utils.runtime import import_tensorflow_quietly
 
@@ -23,7 +24,9 @@ def run(values: flags.FlagValues, *runs: str) -> None:
     from metashot.experiments.compare import summarize_comparison
 
     target = (
-        OutputFile(values.json, "--json", json_with("differences"), (*runs, values.data_dir)) if values.json else None
+        OutputFile(values.json, Flag("json"), json_with("differences"), (*runs, values.data_dir))
+        if values.json
+        else None
     )
     if not all(name.lower().endswith(".json") for name in runs):
         import_tensorflow_quietly()

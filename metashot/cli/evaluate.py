@@ -13,6 +13,7 @@ from metashot.cli.common import define_scoring_flags, define_set_flag, setting_c
 from metashot.evaluation.result import Result
 from metashot.evaluation.summary import summarize
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, json_with, real
 from metashot.utils.runtime import import_tensorflow_quietly
 
@@ -48,7 +49,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     arguments = {name: value for name, value in values.flag_values_dict().items() if name not in ("json", "set")}
     inputs = values.ckpt, values.data_dir, values.dataset, values.backbone, values.episodes
-    target = OutputFile(values.json, "--json", json_with("per_task"), inputs) if values.json else None
+    target = OutputFile(values.json, Flag("json"), json_with("per_task"), inputs) if values.json else None
     for flag in ("predictions", "save_episodes", "report"):
         if target and arguments[flag] and real(arguments[flag]) == real(values.json):
             raise UserError(f"--json and --{flag} would overwrite each other. Give them separate places.")

@@ -25,7 +25,8 @@ from metashot.cli import (
     train,
 )
 from metashot.utils.console import each_note_once
-from metashot.utils.errors import Interrupted, MetashotError, UserError, did_you_mean, on_a_command_line
+from metashot.utils.errors import Interrupted, MetashotError, UserError, did_you_mean
+from metashot.utils.flags import on_a_command_line
 from metashot.utils.runtime import keep_freed_memory
 from metashot.version import __version__
 

@@ -12,6 +12,7 @@ from metashot.cli.common import USUAL_TASKS, define_data_flags, define_device_fl
 from metashot.evaluation.papers import experiment, experiments
 from metashot.presets.limits import DEVICES, MAX_TASKS, check_choice, check_range
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, json_with
 from metashot.utils.runtime import import_tensorflow_quietly
 
@@ -62,8 +63,8 @@ def run(values: flags.FlagValues, *names: str) -> int | None:
         print("When these have run, the same command without --print_commands gathers them.", file=sys.stderr)
         return None
     stem = request.workdir / "tables" / (chosen.name + ("_cpu" if request.budget == "cpu" else ""))
-    record = OutputFile(stem.with_suffix(".json"), "--workdir", json_with("findings"))
-    files = TableFiles(stem, "--workdir", record=record.path)
+    record = OutputFile(stem.with_suffix(".json"), Flag("workdir"), json_with("findings"))
+    files = TableFiles(stem, Flag("workdir"), record=record.path)
     print(reproduction.forecast(), flush=True)
     outcome = reproduction.run()
     layout = tables.laid_out(outcome)

@@ -24,6 +24,7 @@ from metashot.presets.settings import DATA_SETTINGS
 from metashot.runs.folder import Trained, open_trained
 from metashot.runs.restoring import code_behind
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, PathLike, check_apart, holds
 from metashot.utils.randomness import private_randomness
 from metashot.utils.reuse import file_digest, reuse_key, users_code
@@ -39,15 +40,21 @@ _OUTPUTS = {  # how each flag's own files are known
 
 def _open_run(asked: Evaluation) -> Trained | None:
     if not asked.ckpt and not (asked.method and asked.dataset):
-        raise UserError("--ckpt is missing. Name a run folder; or score a head with no run, by --method and --dataset.")
+        raise UserError(
+            f"{Flag('ckpt')} is missing. Name a run folder; or score a head with no run, by {Flag('method')} and "
+            f"{Flag('dataset')}."
+        )
     if asked.ckpt and asked.backbone is not None:
-        raise UserError("Give --backbone or --ckpt, not both: a run has its own backbone.")
+        raise UserError(f"Give {Flag('backbone')} or {Flag('ckpt')}, not both: a run has its own backbone.")
     if asked.tune and not asked.method:
-        raise UserError("--tune chooses the settings of a head. Add --method.")
+        raise UserError(f"{Flag('tune')} chooses the settings of a head. Add {Flag('method')}.")
     if asked.tune and asked.split == ALL:
-        raise UserError("--tune needs val classes apart from those that are tested. Leave --tune or --split=all out.")
+        raise UserError(
+            f"{Flag('tune')} needs val classes apart from those that are tested. Leave {Flag('tune')} or "
+            f"{Flag('split', 'all')} out."
+        )
     if asked.shuffle and (asked.imbalance or asked.outliers):
-        raise UserError("--shuffle takes balanced tasks with no outliers.")
+        raise UserError(f"{Flag('shuffle')} takes balanced tasks with no outliers.")
     return open_trained(asked.ckpt, scored=not asked.method) if asked.ckpt else None
 
 
@@ -99,7 +106,7 @@ def key_of(asked: Evaluation) -> str:
 def _predictor(asked: Evaluation, subject: Subject) -> Predictor:
     predictor = subject.predictor.shuffled(asked.shuffle) if asked.shuffle else subject.predictor
     if asked.inductive:
-        check_inductive(subject.predictor, "--inductive")
+        check_inductive(subject.predictor, Flag("inductive"))
     return predictor
 
 
@@ -163,10 +170,13 @@ def _shape(subject: Subject, tasks: Tasks) -> dict[str, Any]:
 
 def _outputs(asked: Evaluation, trained: Trained | None, paths: Mapping[str, PathLike | None]) -> dict[str, OutputFile]:
     if paths.get("save_episodes") and (asked.episodes or asked.outliers):
-        raise UserError("--save_episodes takes drawn tasks with no outliers. Leave --episodes and --outliers out.")
+        raise UserError(
+            f"{Flag('save_episodes')} takes drawn tasks with no outliers. Leave {Flag('episodes')} and "
+            f"{Flag('outliers')} out."
+        )
     backbone = asked.backbone if isinstance(asked.backbone, str | Path) else None
     inputs = [asked.ckpt, asked.data_dir or (trained and trained.data_dir), backbone, asked.episodes]
-    outputs = {flag: OutputFile(path, f"--{flag}", _OUTPUTS[flag], inputs) for flag, path in paths.items() if path}
+    outputs = {flag: OutputFile(path, Flag(flag), _OUTPUTS[flag], inputs) for flag, path in paths.items() if path}
     check_apart(outputs.values())
     return outputs
 

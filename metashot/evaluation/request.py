@@ -9,6 +9,7 @@ from metashot.data.protocol import Protocol
 from metashot.presets.limits import MAX_SEED, MAX_TASKS, MAX_WAY, check_choice, check_range
 from metashot.presets.overrides import check_given_once
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import PathLike
 
 _OF_DRAWN_TASKS = ("tasks", "way", "shot", "query", "seed", "imbalance", "outliers", "shuffle", "tune")
@@ -20,10 +21,10 @@ def usual_tasks(on_fixed_features: bool) -> int:
 
 
 def checked_protocol(split: str, seed: int, imbalance: float | None, outliers: int) -> Protocol:
-    check_choice("--split", split, (*SPLITS, ALL))
-    check_range("--seed", seed, 0, MAX_SEED)
-    check_range("--imbalance", 1 if imbalance is None else imbalance, 0.01, 1e6)
-    check_range("--outliers", outliers, 0, MAX_WAY)
+    check_choice(Flag("split"), split, (*SPLITS, ALL))
+    check_range(Flag("seed"), seed, 0, MAX_SEED)
+    check_range(Flag("imbalance"), 1 if imbalance is None else imbalance, 0.01, 1e6)
+    check_range(Flag("outliers"), outliers, 0, MAX_WAY)
     return Protocol(imbalance, outliers)
 
 
@@ -54,13 +55,15 @@ class Evaluation:
     def __post_init__(self) -> None:
         checked_protocol(self.split, self.seed, self.imbalance, self.outliers)
         if self.tasks is not None:
-            check_range("--tasks", self.tasks, 2, MAX_TASKS)
+            check_range(Flag("tasks"), self.tasks, 2, MAX_TASKS)
         shape = {"way": self.way, "shot": self.shot, "query": self.query}
         check_given_once(self.settings, {name: value for name, value in shape.items() if value is not None})
         if self.episodes:
             idle = [name for name in _OF_DRAWN_TASKS if getattr(self, name) != getattr(Evaluation, name)]
             if idle := idle or [name for name in _OF_DRAWN_TASKS if name in self.settings]:
-                raise UserError(f"--{idle[0]} does not go with --episodes, whose file fixes the tasks. Leave it out.")
+                raise UserError(
+                    f"{Flag(idle[0])} does not go with {Flag('episodes')}, whose file fixes the tasks. Leave it out."
+                )
 
     @property
     def protocol(self) -> Protocol:

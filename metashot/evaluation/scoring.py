@@ -27,6 +27,7 @@ from metashot.scoring.evaluator import VALIDATION_SEED, Evaluator
 from metashot.scoring.task_groups import ListedEvaluator
 from metashot.utils.console import waiting
 from metashot.utils.errors import Diverged, UserError
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile
 from metashot.utils.statistics import mean_and_ci95
 
@@ -53,7 +54,9 @@ class Scored:
 def _source(subject: Subject, pool: LabelledSet, tasks: Tasks) -> EpisodeSource:
     shape = TaskShape(subject.tested.way, subject.tested.shot, subject.tested.query)
     if len(pool.classes) < shape.way + tasks.protocol.outliers and tasks.protocol.outliers:
-        raise UserError(f"{pool.source} has {len(pool.classes)} classes, too few for --way and --outliers together.")
+        raise UserError(
+            f"{pool.source} has {len(pool.classes)} classes, too few for {Flag('way')} and {Flag('outliers')} together."
+        )
     return EpisodeSource([pool], shape, tasks.seed, tasks.split, protocol=tasks.protocol)
 
 

@@ -21,6 +21,7 @@ from metashot.presets.settings import DATA_SETTINGS, RunSettings, Settings
 from metashot.runs.folder import READ_IN_TRAINING, Trained
 from metashot.runs.restoring import backbone_of, pixels_of, restored_learner, stored_backbone, why_no_pixels
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Change, Flag
 
 OF_THE_TASKS = (*DATA_SETTINGS, "way", "shot", "query")
 
@@ -72,7 +73,7 @@ def _on_own_features(trained: Trained, inputs: Inputs) -> Inputs:
 def _on_own_data(trained: Trained, asked: Evaluation, changes: dict[str, object]) -> Subject:
     run = trained.checkpoint.run
     if fixed := [name for name in changes if name in DATA_SETTINGS]:
-        raise UserError(f"--set: {fixed[0]} is the run's own. To test on other data, add --dataset.")
+        raise UserError(f"{Flag('set')}: {fixed[0]} is the run's own. To test on other data, add {Flag('dataset')}.")
     spec = resolve_data(run.settings, asked.data_dir, trained.run)
     inputs = inputs_of(trained, spec)
     caveats = run.check_data(inputs.described().provenance(), spec.root, trained.checkpoint.path)
@@ -87,7 +88,7 @@ def _on_own_data(trained: Trained, asked: Evaluation, changes: dict[str, object]
 def _on_named_data(trained: Trained, asked: Evaluation, changes: dict[str, object]) -> Subject:
     run, name = trained.checkpoint.run, dataset_name(asked.dataset or "")
     if "image_size" in changes:
-        raise UserError("--set: a run takes images of the size that it was trained on. Leave image_size out.")
+        raise UserError(f"{Flag('set')}: a run takes images of the size that it was trained on. Leave image_size out.")
     keeps_its_split = name == run.settings.dataset and not run.settings.source.needs_data_dir  # of a benchmark
     plain = {setting: getattr(RunSettings(), setting) for setting in DATA_SETTINGS if setting != "image_size"}
     tested = override(run.settings, {"dataset": name, **({} if keeps_its_split else plain), **changes})
@@ -114,12 +115,14 @@ def run_subject(trained: Trained, asked: Evaluation) -> Subject:
     own = trained.checkpoint.run.settings
     assert isinstance(own, Settings)
     if others := [name for name in asked.changes if name not in OF_THE_TASKS]:
-        raise UserError(f"--set: a trained run's {others[0]} cannot change. It takes: {', '.join(OF_THE_TASKS)}.")
+        raise UserError(
+            f"{Flag('set')}: a trained run's {others[0]} cannot change. It takes: {', '.join(OF_THE_TASKS)}."
+        )
     shape = override(own, asked.changes)
     if has_fixed_way(own) and shape.way != own.way:
         raise UserError(
-            f"--way={shape.way}: this run's output layer has one unit for each of the {own.way} classes "
-            f"that it was trained to tell apart. Leave --way out, or train with --set=way={shape.way}."
+            f"{Flag('way', shape.way)}: this run's output layer has one unit for each of the {own.way} classes "
+            f"that it was trained to tell apart. Leave {Flag('way')} out, or train with {Change('way', shape.way)}."
         )
     check_memory(shape, shape.way * shape.query, shape.backbone, copies=1)
     return replace(_on_data_for(trained, asked, asked.changes), inductive=asked.inductive)

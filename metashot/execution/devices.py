@@ -14,6 +14,7 @@ from metashot.models.ops.products import precision
 from metashot.presets.limits import DEVICES, check_choice
 from metashot.utils import environment
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 
 Structure = TypeVar("Structure")
 _LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
@@ -52,7 +53,7 @@ class Devices:
                 yield
         except tf.errors.ResourceExhaustedError:
             cures = ["Stop other programs that use it"]
-            cures += ["give --device=cpu"] if self.kind == "gpu" else []
+            cures += [f"give {Flag('device', 'cpu')}"] if self.kind == "gpu" else []
             cures += [f"lower {memory_settings}"] if memory_settings else []
             raise UserError(f"Out of memory on the {self.kind.upper()}. {', or '.join(cures)}.") from None
         except _LOST_WORKER:
@@ -118,12 +119,13 @@ class Devices:
 
 
 def _kind(device: str) -> str:
-    check_choice("--device", device, DEVICES)
+    check_choice(Flag("device"), device, DEVICES)
     found = tf.config.get_visible_devices("GPU")
     if device == "gpu" and not found:
         raise UserError(
-            "--device=gpu: TensorFlow finds no GPU. Install metashot[gpu], by `pip install '.[gpu]'` in a checkout "
-            "on Linux or WSL, and check `nvidia-smi` and CUDA_VISIBLE_DEVICES. Or leave --device out."
+            f"{Flag('device', 'gpu')}: TensorFlow finds no GPU. Install metashot[gpu], by `pip install '.[gpu]'` in a "
+            f"checkout on Linux or WSL, and check `nvidia-smi` and CUDA_VISIBLE_DEVICES. Or leave {Flag('device')} "
+            "out."
         )
     return "gpu" if found and device != "cpu" else "cpu"
 

@@ -25,6 +25,7 @@ from metashot.presets.settings import DATA_SETTINGS
 from metashot.runs.folder import SHIPPED, open_trained
 from metashot.utils.console import say
 from metashot.utils.errors import MetashotError, UserError, did_you_mean
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, PathLike, json_with
 
 FORMAT_VERSION = 2
@@ -59,8 +60,10 @@ def _settings_of(method: str) -> list[str]:
     if method in HEADS or method in PRESETS:
         return [*DATA_SETTINGS, *(setting.name for setting in fields(HEADS.get(method) or PRESETS[method]))]
     if not method.startswith(SHIPPED) and not Path(method).expanduser().exists():
-        raise UserError(f"--methods: {method} is no head, preset or run.{did_you_mean(method, [*HEADS, *PRESETS])}")
-    open_trained(method, "--methods", scored=True)
+        raise UserError(
+            f"{Flag('methods')}: {method} is no head, preset or run.{did_you_mean(method, [*HEADS, *PRESETS])}"
+        )
+    open_trained(method, Flag("methods"), scored=True)
     return _OF_THE_SPLIT
 
 
@@ -85,17 +88,20 @@ class Benchmark:
     device: str = "auto"
 
     def __post_init__(self) -> None:
-        check_range("--seeds", self.seeds, 1, 100)
+        check_range(Flag("seeds"), self.seeds, 1, 100)
         if not (self.methods and self.datasets and self.shots):
-            raise UserError("Give --methods and --datasets, as in --methods=centroid,tim --datasets=mini_features.")
+            raise UserError(
+                f"Give {Flag('methods')} and {Flag('datasets')}, as in {Flag('methods', 'centroid')},tim "
+                f"{Flag('datasets', 'mini_features')}."
+            )
         self.workdir = self.workdir.expanduser()
         self._data = self._labelled_data()
         self._check_all_have_effect()
         if self.tasks is None:
             self.tasks = usual_tasks_of(job for jobs in self._planned().values() for job in jobs)
         self._jobs = self._planned()
-        self._tables = TableFiles(self.workdir / "benchmark", "--workdir")
-        self._summary = OutputFile(self.workdir / "benchmark.json", "--workdir", json_with("cells"))
+        self._tables = TableFiles(self.workdir / "benchmark", Flag("workdir"))
+        self._summary = OutputFile(self.workdir / "benchmark.json", Flag("workdir"), json_with("cells"))
 
     def _labelled_data(self) -> list[Data]:
         """A user's own folder or file goes by its last name, unless another has that too."""
@@ -118,18 +124,18 @@ class Benchmark:
         known = {name for method in self.methods for name in _settings_of(method)}
         if unknown := [name for name in self.settings if name not in known]:
             suggestion = did_you_mean(unknown[0], known)
-            raise UserError(f"--set: none of these methods has a setting {unknown[0]!r}.{suggestion}")
+            raise UserError(f"{Flag('set')}: none of these methods has a setting {unknown[0]!r}.{suggestion}")
         has_heads = any(method in HEADS for method in self.methods)
         has_presets = any(map(_is_preset, self.methods))
         idle = None
         if self.backbones and not any(SOURCES[data.dataset].holds_images for data in self._data):
-            idle = "--backbones", "these data sets hold features"
+            idle = Flag("backbones"), "these data sets hold features"
         elif self.backbones and not (has_heads or has_presets):
-            idle = "--backbones", "a finished run keeps its own"
+            idle = Flag("backbones"), "a finished run keeps its own"
         elif (self.seeds > 1 or self.steps) and not has_presets:
-            idle = "--steps" if self.steps else "--seeds", "none of these methods is a preset to train"
+            idle = Flag("steps") if self.steps else Flag("seeds"), "none of these methods is a preset to train"
         elif self.tune and not has_heads:
-            idle = "--tune", "none of these methods is a head"
+            idle = Flag("tune"), "none of these methods is a head"
         if idle:
             raise UserError(f"{idle[0]} would have no effect: {idle[1]}. Leave it out.")
 

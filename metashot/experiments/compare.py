@@ -16,6 +16,7 @@ from metashot.experiments.same_tasks import Stated, check_same_tasks, tasks_of
 from metashot.presets.settings import RunSettings
 from metashot.runs.folder import open_trained
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 from metashot.utils.statistics import mean_and_ci95
 
 _SAID_ABOVE = ("steps", "batch_size", "shot")
@@ -24,10 +25,12 @@ _SAID_ABOVE = ("steps", "batch_size", "shot")
 def _check_flags_fit(name: str, stored: Result, asked: Evaluation) -> None:
     """A result file cannot be scored again, so a flag that it does not follow would be ignored."""
     if asked.inductive and stored.transductive:
-        raise UserError(f"--inductive would have no effect: {name} is a transductive result. Name its run instead.")
+        raise UserError(
+            f"{Flag('inductive')} would have no effect: {name} is a transductive result. Name its run instead."
+        )
     for flag, value in tasks_of(stored).items():
         if getattr(asked, flag) not in (value, getattr(Evaluation, flag)):
-            raise UserError(f"--{flag} would have no effect: {name} was scored with {flag}={value}. Leave it out.")
+            raise UserError(f"{Flag(flag)} would have no effect: {name} was scored with {flag}={value}. Leave it out.")
 
 
 def results_on_same_tasks(names: Sequence[str], asked: Evaluation) -> list[tuple[str, Result]]:
@@ -65,7 +68,9 @@ def results_on_same_tasks(names: Sequence[str], asked: Evaluation) -> list[tuple
     check_same_tasks([stated(name, result) for name, result in named], places)
     shared = min(result.tasks for _, result in named)
     if not runs and asked.tasks and asked.tasks > shared:
-        raise UserError(f"--tasks would have no effect: these result files share only {shared:,} tasks. Leave it out.")
+        raise UserError(
+            f"{Flag('tasks')} would have no effect: these result files share only {shared:,} tasks. Leave it out."
+        )
     return _on_first_tasks(named, min(shared, asked.tasks or shared))
 
 

@@ -14,6 +14,7 @@ from metashot.experiments.plan import Request, plan
 from metashot.experiments.runner import Runner
 from metashot.utils.console import say
 from metashot.utils.errors import DataError, MetashotError
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, json_with
 from metashot.utils.reuse import reuse_key
 
@@ -74,7 +75,7 @@ class Reproduction:
         with suppress(OSError, ValueError, KeyError):
             if (stored := json.loads(path.read_bytes()))["key"] == key:
                 return stored["analysis"]
-        target = OutputFile(path, "--workdir", json_with("analysis"))
+        target = OutputFile(path, Flag("workdir"), json_with("analysis"))
         analysis = analyse(shows, training)
         target.write({"format_version": _ANALYSIS_VERSION, "key": key, "analysis": analysis})
         return analysis

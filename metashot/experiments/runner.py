@@ -21,6 +21,7 @@ from metashot.runs.restoring import code_behind
 from metashot.training.train import TrainingRequest, start
 from metashot.utils.console import note, say
 from metashot.utils.errors import MetashotError
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, json_with
 
 
@@ -118,7 +119,7 @@ class Runner:
         if finished := self._finished(job):
             return finished
         say(f"{job.label}: {job.training.folder}" if job.training else job.label)
-        target = OutputFile(job.file, "--workdir", json_with("per_task"))
+        target = OutputFile(job.file, Flag("workdir"), json_with("per_task"))
         if job.training and not _is_trained(job.training):
             self._call(train, job.training)
         result = self._call(evaluate, job.evaluation)

@@ -33,6 +33,7 @@ from metashot.presets.settings_file import read_config
 from metashot.runs.restoring import code_behind
 from metashot.utils.console import say
 from metashot.utils.errors import Diverged, UserError
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, PathLike, json_with
 from metashot.utils.reuse import reuse_key
 from metashot.utils.statistics import mean_and_ci95
@@ -67,7 +68,7 @@ class Sweep:
     _fixed: dict[str, Any] = field(init=False)
 
     def __post_init__(self) -> None:
-        check_range("--seeds", self.seeds, 1, 100)
+        check_range(Flag("seeds"), self.seeds, 1, 100)
         if bool(self.config) == bool(self.method):
             raise UserError("Give --config to sweep a preset's settings, or else --method to sweep a head's.")
         if self.method and (self.seeds > 1 or self.steps):
@@ -85,7 +86,7 @@ class Sweep:
         self.workdir = self.workdir.expanduser()
         if self.tasks is None:
             self.tasks = usual_tasks_of(self._jobs(trial, "val")[0] for trial in self.trials)
-        self._summary = OutputFile(self.workdir / "sweep.json", "--workdir", json_with("trials"))
+        self._summary = OutputFile(self.workdir / "sweep.json", Flag("workdir"), json_with("trials"))
 
     def _check_grid(self) -> None:
         if not self._swept:

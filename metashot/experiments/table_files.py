@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from metashot.experiments.formats import Layout, as_latex, as_markdown
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, PathLike, holds
 from metashot.utils.text import cell
 
@@ -39,7 +40,7 @@ class TableFiles:
     """`STEM.md`, `.tex`, `.csv` and `.png`. Making it checks them."""
 
     def __init__(
-        self, stem: PathLike, flag: str, inputs: Iterable[PathLike | None] = (), record: Path | None = None
+        self, stem: PathLike, flag: Flag, inputs: Iterable[PathLike | None] = (), record: Path | None = None
     ) -> None:
         """A `record` of ours beside them vouches for any picture, which need not say who drew it."""
         listed, looks = list(inputs), dict(_LOOKS)

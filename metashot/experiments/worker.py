@@ -6,7 +6,8 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
-from metashot.utils.errors import UserError, on_a_command_line
+from metashot.utils.errors import UserError
+from metashot.utils.flags import on_a_command_line
 from metashot.utils.runtime import import_tensorflow_quietly, keep_freed_memory
 from metashot.utils.signals import starting_processes
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 from metashot.data.episodes import Episodes
 from metashot.data.labelled import LabelledSet
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 
 PADDING = -1  # the label of a row that only fills a task up
 
@@ -84,10 +85,10 @@ class Predictor(ABC):
 
     def shuffled(self, how: str) -> "Predictor":
         """The same predictor, but each query gets the classifier that was made for another."""
-        raise UserError("--shuffle: this run generates no weights for each query. It takes an AWGIM run.")
+        raise UserError(f"{Flag('shuffle')}: this run generates no weights for each query. It takes an AWGIM run.")
 
 
-def check_inductive(predictor: Predictor, flag: str) -> None:
+def check_inductive(predictor: Predictor, flag: Flag | str) -> None:
     if predictor.transductive:
         raise UserError(f"{flag}: this method has no inductive mode. Its queries always see each other.")
 

@@ -28,6 +28,7 @@ from metashot.runs.folder import BACKBONE_FILE, SHIPPED, Trained, open_trained
 from metashot.runs.restoring import backbone_of, why_no_pixels
 from metashot.utils.contents import Contents, contents_of, refuse_other_contents
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Change
 
 _PHOTOS_MEASURED = 16
 
@@ -68,7 +69,7 @@ def backbone_for(name: Any, settings: RunSettings, spec: DataSpec) -> Backbone:
     trains = getattr(settings, "trains_backbone", False)
     backbone = open_backbone(name, usual_pixels(spec), spec, frozen=not trains)
     if trains:
-        backbone.check_is_tensorflows("be trained, so add --set=freeze_backbone=true")
+        backbone.check_is_tensorflows(f"be trained, so add {Change('freeze_backbone', 'true')}")
     return backbone.at_size(settings.image_size)
 
 
@@ -109,7 +110,8 @@ def find_backbone(name: Any, usual: UsualPixels) -> Backbone | Trained:
     if name in ARCHITECTURES and not path.exists():
         raise UserError(
             f"The backbone {name} starts from random weights, so it is of no use frozen. Let it train, with "
-            f"--set=freeze_backbone=false; or name a trained one, such as a run, {SHIPPED}conv4_mini or {PREFIX}NAME."
+            f"{Change('freeze_backbone', 'false')}; or name a trained one, such as a run, {SHIPPED}conv4_mini or "
+            f"{PREFIX}NAME."
         )
     if not path.exists():
         hint = f" A public model is named {PREFIX}{name}." if name.count("/") == 1 and not path.parent.exists() else ""

@@ -4,6 +4,7 @@ import json
 import pickle
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -17,9 +18,14 @@ from metashot.data.labelled import SPLITS, Dataset
 from metashot.data.leaks import classes_with_images
 from metashot.runs.folder import BACKBONE_FILE
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, check_place
 
 _PROVENANCE = "provenance.json"
+
+
+def _is_no_link(path: Path, _: Path) -> bool:
+    return not path.is_symlink()
 
 
 def claim(out: Path, stated: Mapping[str, Any]) -> dict[str, OutputFile]:
@@ -27,11 +33,13 @@ def claim(out: Path, stated: Mapping[str, Any]) -> dict[str, OutputFile]:
     is_ours = False
     with suppress(OSError, ValueError, AttributeError):
         is_ours = stated.items() <= json.loads((out / _PROVENANCE).read_bytes()).items()
-    check_place(out / _PROVENANCE, "--out")
+    check_place(out / _PROVENANCE, Flag("out"))
     names = (_PROVENANCE, BACKBONE_FILE, *map(file_name, SPLITS))
     if not is_ours and (taken := [name for name in names if (out / name).exists()]):
-        raise UserError(f"{out} already holds a {taken[0]} from another backbone or other images. Use another --out.")
-    return {name: OutputFile(out / name, "--out", lambda _, name=name: not (out / name).is_symlink()) for name in names}  # type: ignore[misc]
+        raise UserError(
+            f"{out} already holds a {taken[0]} from another backbone or other images. Use another {Flag('out')}."
+        )
+    return {name: OutputFile(out / name, Flag("out"), partial(_is_no_link, out / name)) for name in names}
 
 
 def write_features(images: Dataset, backbone: Backbone, features: Callable[[], Dataset], out: Path) -> Dataset:

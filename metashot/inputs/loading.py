@@ -4,6 +4,7 @@ from metashot.data.spec import DataSpec
 from metashot.inputs.reading import Inputs, training_inputs
 from metashot.presets.settings import RunSettings, Settings
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Change
 
 
 def check_backbone_fits_data(settings: RunSettings) -> None:
@@ -15,7 +16,7 @@ def check_backbone_fits_data(settings: RunSettings) -> None:
         )
     if settings.source.holds_images and not settings.backbone:
         raise UserError(
-            f"{settings.method} needs a backbone to turn images into features. Add --set=backbone=NAME, where "
+            f"{settings.method} needs a backbone to turn images into features. Add {Change('backbone', 'NAME')}, where "
             "NAME is trained://resnet_imagenet900 for ours; hf://timm/resnet50.a1_in1k for a public one, which has "
             "seen ImageNet; or a run such as that of `pretrain_representation.py --config=resnet50_imagenet900`."
         )

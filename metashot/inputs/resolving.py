@@ -14,6 +14,7 @@ from metashot.data.spec import DataSpec
 from metashot.presets.settings import DATA_SETTINGS, RunSettings
 from metashot.runs.checkpoint import Run
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import PathLike
 
 
@@ -33,7 +34,9 @@ def located(dataset: Any, data_dir: PathLike | None) -> Located:
     if is_name or not os.path.exists(path) or dataset == "":
         return Located(dataset_name(os.fspath(dataset)), data_dir)
     if data_dir:
-        raise UserError("--data_dir would have no effect, since the dataset is a path or arrays. Leave it out.")
+        raise UserError(
+            f"{Flag('data_dir')} would have no effect, since the dataset is a path or arrays. Leave it out."
+        )
     if holds_features(path):
         return Located("features", path)
     is_from_embed = path.is_dir() and SOURCES["mini_features"].find(path)
@@ -53,7 +56,7 @@ def with_dataset_located(
 def _spec_at(place: PathLike | None, settings: RunSettings) -> DataSpec:
     if settings.source.needs_data_dir and not place:
         what = "folder that holds your class folders" if settings.source.holds_images else "file of your features"
-        raise UserError(f"--data_dir is missing. Name the {what}.")
+        raise UserError(f"{Flag('data_dir')} is missing. Name the {what}.")
     root = Path(place).expanduser().absolute() if place else default_data_root()
     reading = {name: getattr(settings, name) for name in DATA_SETTINGS}
     return DataSpec(dataset_name(settings.dataset), root, downloads=root == default_data_root(), **reading)

@@ -21,6 +21,7 @@ from metashot.presets.limits import check_choice
 from metashot.presets.method_settings import AwgimSettings
 from metashot.presets.settings import Settings
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 
 _SHUFFLED_AXES = {"between_classes": 1, "in_class": 2}  # of the queries, seen as [B,N,L]
 
@@ -107,9 +108,11 @@ class AwgimLearner(EpisodicLearner):
         return [Explanation("The attention", meaning, attention)]
 
     def shuffled(self, how: str) -> Predictor:
-        check_choice("--shuffle", how, _SHUFFLED_AXES)
+        check_choice(Flag("shuffle"), how, _SHUFFLED_AXES)
         if not self.has_shortcut:
-            raise UserError("--shuffle moves the codes inside AWGIM's own network, and this run has a changed one.")
+            raise UserError(
+                f"{Flag('shuffle')} moves the codes inside AWGIM's own network, and this run has a changed one."
+            )
         return Shuffled(self, _SHUFFLED_AXES[how]) if self.model.sees_queries else super().shuffled(how)
 
 

@@ -15,6 +15,7 @@ from metashot.presets import method_settings
 from metashot.presets.method_settings import PretrainSettings
 from metashot.presets.settings import EpisodicSettings, GradientSettings, RunSettings, Settings
 from metashot.utils.errors import UserError, did_you_mean
+from metashot.utils.flags import Flag
 
 Kind = TypeVar("Kind", bound=RunSettings)
 _FAMILIES: dict[str, type[RunSettings]] = {"episodic": EpisodicSettings, "gradient": GradientSettings}
@@ -106,8 +107,10 @@ def preset(name: str, among: Mapping[str, Kind]) -> Kind:
         return among[name]
     for presets, script in ((PRESETS, "train.py"), (PRETRAINING_PRESETS, "pretrain_representation.py")):
         if name in presets:
-            raise UserError(f"--config: {name} is a preset of another command. Run: python {script} --config={name}")
-    raise UserError(f"--config: there is no preset {name!r}.{did_you_mean(name, among)} --list shows them all.")
+            raise UserError(
+                f"{Flag('config')}: {name} is a preset of another command. Run: python {script} --config={name}"
+            )
+    raise UserError(f"{Flag('config')}: there is no preset {name!r}.{did_you_mean(name, among)} --list shows them all.")
 
 
 _read_all()

@@ -5,6 +5,7 @@ from dataclasses import field, fields
 from typing import Any
 
 from metashot.utils.errors import UserError, did_you_mean
+from metashot.utils.flags import Flag
 
 MAX_SEED = 2**32 - 1
 MAX_WAY = 1_000
@@ -23,17 +24,17 @@ def one_of(*choices: str) -> Any:
     return field(default=choices[0], metadata={"choices": choices})
 
 
-def check_range(name: str, value: float, low: float, high: float) -> None:
+def check_range(name: Flag | str, value: float, low: float, high: float) -> None:
     if not low <= value <= high:
         raise UserError(f"{name} is {value}. Give a value from {low:,.10g} to {high:,.10g}.")
 
 
-def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+def check_choice(name: Flag | str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise UserError(f"{name} is {value!r}.{did_you_mean(value, choices)} Give one of: {', '.join(choices)}.")
 
 
-def check_image_size(name: str, size: int) -> None:
+def check_image_size(name: Flag | str, size: int) -> None:
     """0 stands for a backbone's own size."""
     if size:
         check_range(name, size, *IMAGE_SIZES)

@@ -13,6 +13,7 @@ from metashot.data.labelled import Dataset
 from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.presets.settings import RunSettings
 from metashot.utils.errors import UserError, did_you_mean
+from metashot.utils.flags import Change, Flag
 
 Changed = TypeVar("Changed")
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -43,7 +44,7 @@ def override(settings: Changed, changes: Mapping[str, object]) -> Changed:
         if name not in known:
             listing = "--list with --config shows a preset's settings."
             listing = listing if isinstance(settings, RunSettings) else f"This head has: {', '.join(known) or 'none'}."
-            raise UserError(f"--set: there is no setting {name!r}.{did_you_mean(name, known)} {listing}")
+            raise UserError(f"{Flag('set')}: there is no setting {name!r}.{did_you_mean(name, known)} {listing}")
     kinds = typing.get_type_hints(type(settings), localns=vars(typing))
     converted: dict[str, Any] = {name: _convert(name, value, kinds[name]) for name, value in changes.items()}
     if "dataset" in converted:
@@ -60,7 +61,7 @@ def check_given_once(settings: Mapping[str, object], flags: Mapping[str, object]
     """Refuses a value that a flag and a setting of the same name both give, since one would be passed over."""
     for name in sorted(settings.keys() & flags.keys()):
         if str(settings[name]) != str(flags[name]):
-            raise UserError(f"--{name}={flags[name]} and --set={name}={settings[name]} disagree. Give one of them.")
+            raise UserError(f"{Flag(name, flags[name])} and {Change(name, settings[name])} disagree. Give one of them.")
 
 
 def check_all_have_effect(settings: RunSettings, changed: Iterable[str], dataset: Dataset | None = None) -> None:

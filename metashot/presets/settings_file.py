@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from metashot.utils.contents import refuse_other_contents
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 
 
 class Config(NamedTuple):
@@ -26,13 +27,15 @@ def read_config(config: str | os.PathLike[str]) -> Config:
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise UserError(f"--config: {path} cannot be read as TOML: {error}.") from None
+        raise UserError(f"{Flag('config')}: {path} cannot be read as TOML: {error}.") from None
     if len(table) == 1 and isinstance(only := next(iter(table.values())), dict):  # as a preset is written
         table = only
     if not isinstance(table.get("base"), str):
         raise UserError(
-            f'--config: {path} names no preset to start from. Begin it with a line such as base = "aml_glyphs".'
+            f'{Flag("config")}: {path} names no preset to start from. Begin it with a line such as base = "aml_glyphs".'
         )
     if nested := [name for name, value in table.items() if isinstance(value, list | dict)]:
-        raise UserError(f"--config: {path} gives {nested[0]} several values. Give one; `metashot sweep` tries several.")
+        raise UserError(
+            f"{Flag('config')}: {path} gives {nested[0]} several values. Give one; `metashot sweep` tries several."
+        )
     return Config(path.stem, table.pop("base"), table)

@@ -18,6 +18,7 @@ from metashot.runs import upgrade
 from metashot.utils.contents import Contents, refuse_other_contents
 from metashot.utils.errors import UserError, some_of
 from metashot.utils.files import UNREADABLE_ARCHIVE, read_archive, restore, write_archive
+from metashot.utils.flags import Flag
 
 FORMAT_VERSION = 2
 PRETRAINING_OUTPUT = "head"  # the name of the layer that only pre-training uses
@@ -119,8 +120,8 @@ class Run:
         if caveats := self.earlier_reading.excuse(self.data, data, is_same_folder=str(root) == self.data_dir):
             return caveats
         raise UserError(
-            f"{where} {change}. Point --data_dir at the run's data (then in {self.data_dir}), or train in "
-            "another --workdir. To test it on other data, add --dataset."
+            f"{where} {change}. Point {Flag('data_dir')} at the run's data (then in {self.data_dir}), or train in "
+            f"another {Flag('workdir')}. To test it on other data, add {Flag('dataset')}."
         )
 
 

@@ -16,6 +16,7 @@ from metashot.runs.checkpoint import Checkpoint, Progress, Run
 from metashot.utils.contents import refuse_other_contents
 from metashot.utils.errors import UserError, did_you_mean
 from metashot.utils.files import PARTIAL
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, PathLike, check_place, json_with
 
 BACKBONE_FILE = "backbone.npz"
@@ -31,16 +32,16 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
 
     def _record_file(self) -> OutputFile:
-        return OutputFile(self.path / "run.json", "--workdir", json_with("preset", "settings", "data_dir"))
+        return OutputFile(self.path / "run.json", Flag("workdir"), json_with("preset", "settings", "data_dir"))
 
     def check(self) -> None:
         """That training here replaces nothing of anyone else's."""
         if self.path.is_file():
-            raise UserError(f"--workdir: {self.path} is a file. Name a folder.")
-        check_place(self.path, "--workdir", for_tensorflow=True)
+            raise UserError(f"{Flag('workdir')}: {self.path} is a file. Name a folder.")
+        check_place(self.path, Flag("workdir"), for_tensorflow=True)
         record = self._record_file()
-        OutputFile(self.path / BACKBONE_FILE, "--workdir", lambda _: record.path.exists() or self.has_begun)
-        OutputFile(self.path / ".lock", "--workdir", lambda _: record.path.exists())
+        OutputFile(self.path / BACKBONE_FILE, Flag("workdir"), lambda _: record.path.exists() or self.has_begun)
+        OutputFile(self.path / ".lock", Flag("workdir"), lambda _: record.path.exists())
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -50,9 +51,13 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except filelock.Timeout:
-            raise UserError(f"Another process is training in {self.path}. Stop it, or use another --workdir.") from None
+            raise UserError(
+                f"Another process is training in {self.path}. Stop it, or use another {Flag('workdir')}."
+            ) from None
         except OSError as error:
-            raise UserError(f"Could not write to {self.path}: {error.strerror}. Use another --workdir.") from None
+            raise UserError(
+                f"Could not write to {self.path}: {error.strerror}. Use another {Flag('workdir')}."
+            ) from None
         try:
             for left_by_a_kill in self.latest.parent.glob(PARTIAL.format("*")):
                 left_by_a_kill.unlink()
@@ -88,12 +93,12 @@ class RunFolder:
                 listed = ", ".join(f"{name} was {old} and is now {new}" for name, (old, new) in changed.items())
                 raise UserError(
                     f"{self.path} holds a run with other settings: {listed}. "
-                    "Repeat its settings to resume it, or use another --workdir."
+                    f"Repeat its settings to resume it, or use another {Flag('workdir')}."
                 )
             if checkpoint.progress.step > settings.steps:
                 raise UserError(
                     f"{self.path} has already trained {checkpoint.progress.step} steps, more than "
-                    f"--steps={settings.steps}. Raise --steps, or use another --workdir."
+                    f"{Flag('steps', settings.steps)}. Raise {Flag('steps')}, or use another {Flag('workdir')}."
                 )
         return checkpoint
 
@@ -129,7 +134,7 @@ class Trained(NamedTuple):
         return run.seen._replace(chosen_on=run.classes("val") or [], chosen_images=run.validation_images)
 
 
-def open_trained(path: PathLike, flag: str = "--ckpt", scored: bool = False) -> Trained:
+def open_trained(path: PathLike, flag: Flag | str = Flag("ckpt"), scored: bool = False) -> Trained:
     """`scored` refuses a run that has no learner."""
     name = os.fspath(path)
     trained = _open_shipped(name, flag) if name.startswith(SHIPPED) else _open(Path(path).expanduser(), flag)
@@ -145,7 +150,7 @@ def shipped_names() -> list[str]:
     return sorted(path.stem for path in SHIPPED_FOLDER.glob("*.npz"))
 
 
-def _open_shipped(name: str, flag: str) -> Trained:
+def _open_shipped(name: str, flag: Flag | str) -> Trained:
     """Such a file has the weights of its run's best checkpoint, and the progress of the whole run."""
     known, stem = shipped_names(), name.removeprefix(SHIPPED)
     if stem not in known:
@@ -156,7 +161,7 @@ def _open_shipped(name: str, flag: str) -> Trained:
     return Trained(best, "", "best on validation", whole.progress)
 
 
-def _open(path: Path, flag: str) -> Trained:
+def _open(path: Path, flag: Flag | str) -> Trained:
     """A checkpoint file; or a run's best on validation, unless it trained on the validation classes."""
     if path.is_file():
         checkpoint = Checkpoint.load(path)
@@ -166,7 +171,7 @@ def _open(path: Path, flag: str) -> Trained:
     if newest is None:
         refuse_other_contents(path, "run")
         inside = sorted(str(found.parent) for found in path.glob("*/run.json"))
-        hint = f", such as {inside[0]}," if inside else " (the --workdir of its training)"
+        hint = f", such as {inside[0]}," if inside else f" (the {Flag('workdir')} of its training)"
         state = "holds no checkpoint" if path.exists() else "does not exist"
         raise UserError(f"{flag}: {path} {state}. Give a run folder{hint} or a checkpoint file in one.")
     if folder.best.exists():

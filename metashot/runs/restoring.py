@@ -23,6 +23,7 @@ from metashot.presets.settings import RunSettings, Settings
 from metashot.runs.checkpoint import PRETRAINING_OUTPUT, Checkpoint, Run
 from metashot.runs.folder import BACKBONE_FILE, SHIPPED, Trained, open_trained
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Change
 from metashot.utils.reuse import users_code
 
 
@@ -60,7 +61,7 @@ def why_no_pixels(run: Run) -> str:
         cause = "it was trained on LEO's embeddings, whose extractor was never released"
     else:
         cause = f"it was trained on features whose extractor it does not hold ({run.data['origin']})"
-    return f"{run.preset} cannot see pixels: {cause}. Train it on images, with --set=backbone=…"
+    return f"{run.preset} cannot see pixels: {cause}. Train it on images, with {Change('backbone', '…')}"
 
 
 def restored_learner(checkpoint: Checkpoint, backbone: Backbone | None, **changes: object) -> Learner:

@@ -17,6 +17,7 @@ from metashot.training.board import Board
 from metashot.training.job import Job
 from metashot.utils.console import ProgressDisplay, say, waiting
 from metashot.utils.errors import Diverged, Interrupted, UserError
+from metashot.utils.flags import Flag
 from metashot.utils.signals import deferred_signals
 
 
@@ -40,7 +41,7 @@ class Trainer:
                 rates.append("learning_rate")
             raise Diverged(
                 f"Training diverged at step {self.progress.step}: {error}. The last good checkpoint{saved} "
-                f"is intact in {self.folder.path}. Start a run with a lower {' or '.join(rates)}, by --set."
+                f"is intact in {self.folder.path}. Start a run with a lower {' or '.join(rates)}, by {Flag('set')}."
             ) from None
         if signal_number:
             raise Interrupted(
@@ -81,8 +82,8 @@ class Trainer:
         self._saved_step, self._saved_time = self.progress.step, time.monotonic()
         self._saved_processor_time = time.process_time()
         own = {
-            "--workdir, on a file system that all share": self.progress.step,
-            "--config and settings": asdict(self.settings),
+            f"{Flag('workdir')}, on a file system that all share": self.progress.step,
+            f"{Flag('config')} and settings": asdict(self.settings),
             "data": self.run.data["splits"],
         }
         everyones = self.job.devices.gather([zlib.crc32(json.dumps(part).encode()) for part in own.values()])

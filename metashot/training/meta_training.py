@@ -29,6 +29,7 @@ from metashot.training.stray_variables import check_no_stray_variables
 from metashot.training.warm_start import warm_start
 from metashot.utils.console import say
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Change
 from metashot.utils.reuse import users_code
 from metashot.utils.statistics import mean_and_ci95
 
@@ -60,7 +61,7 @@ class MetaTraining(Job):
         if learner.descends and not learner.trainable_variables:
             raise UserError(
                 f"{settings.method} has no weights of its own, so on fixed features it has nothing to train. Add "
-                "--set=freeze_backbone=false, or score a head with no run: evaluate.py --method=simpleshot"
+                f"{Change('freeze_backbone', 'false')}, or score a head with no run: evaluate.py --method=simpleshot"
             )
         with self.devices.replicating():
             kind = TrainingStep if learner.descends else SearchStep
@@ -102,7 +103,7 @@ class MetaTraining(Job):
         self.step.halve_group()
         if self.devices.workers > 1:  # the others would wait for this one
             raise UserError(
-                f"Out of memory. Start all workers again with --set=tasks_per_group={self.step.group}, "
+                f"Out of memory. Start all workers again with {Change('tasks_per_group', self.step.group)}, "
                 "which changes no result."
             )
         self.resident = self.resident and ResidentSteps(self.step, self.resident.episodes)

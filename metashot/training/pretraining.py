@@ -28,6 +28,7 @@ from metashot.training.optimizer import Optimizer
 from metashot.training.pretraining_validation import FewShotValidation
 from metashot.utils.console import say
 from metashot.utils.errors import DataError
+from metashot.utils.flags import Change
 from metashot.utils.randomness import private_randomness
 from metashot.utils.statistics import mean_and_ci95
 
@@ -82,7 +83,9 @@ class Pretraining(Job):
         on_this_worker = gpu_memory.peak_bytes(self.step.get_concrete_function(batch).graph)
         needed = on_this_worker * self.devices.workers / self.devices.count / gpu_memory.GIB
         free = gpu_memory.free_bytes() / gpu_memory.GIB
-        advice = " Several GPUs share the batch, and --set=precision=bfloat16 needs half." if needed > free else ""
+        advice = (
+            f" Several GPUs share the batch, and {Change('precision', 'bfloat16')} needs half." if needed > free else ""
+        )
         say(f"A step needs about {needed:.1f} GiB on each GPU, and {free:.1f} are free.{advice}")
 
     def _logits(self, features: tf.Tensor) -> tf.Tensor:

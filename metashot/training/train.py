@@ -21,6 +21,7 @@ from metashot.runs.checkpoint import Run
 from metashot.runs.folder import BACKBONE_FILE, READ_IN_TRAINING, RunFolder
 from metashot.utils.console import waiting
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import PathLike
 from metashot.utils.randomness import private_randomness
 
@@ -112,7 +113,10 @@ def _resolve(asked: TrainingRequest) -> _Resolved:
         name = newest.run.preset
         base = newest.run.settings
     else:
-        raise UserError("--config is missing. Name a preset (--list shows them), or the --workdir of a run to extend.")
+        raise UserError(
+            f"{Flag('config')} is missing. Name a preset (--list shows them), or the {Flag('workdir')} of a run to "
+            "extend."
+        )
     keras_backbone = varied["backbone"] if hasattr(varied.get("backbone"), "weights") else None
     settings = _with_changes(base, {**varied, **asked.budget}, keras_backbone)
     folder = folder or _default_folder(config.name if config else name, settings, list(asked.varied))

@@ -9,8 +9,6 @@ from contextvars import ContextVar
 
 from tqdm import tqdm
 
-from metashot.utils.errors import for_the_caller
-
 _SECONDS_BETWEEN_LINES = 30
 _SECONDS_IN_SILENCE = 1.5
 _noted = ContextVar[set[str]]("noted")
@@ -82,4 +80,4 @@ def note(message: str) -> None:
     noted = _noted.get(set())
     if message not in noted:
         noted.add(message)
-        print(f"Note: {for_the_caller(message)}", file=sys.stderr, flush=True)
+        print(f"Note: {message}", file=sys.stderr, flush=True)

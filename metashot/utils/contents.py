@@ -8,9 +8,11 @@ from pathlib import Path
 
 from metashot.utils.errors import DAMAGED_ARCHIVE, UserError
 from metashot.utils.files import UNREADABLE_ARCHIVE, is_named_as_image, read_archive
+from metashot.utils.flags import Flag
 
 SAVING_FEATURES = 'numpy.savez("features.npz", features=features, labels=labels)'
-_AS_ONNX = "Name it as hf://OWNER/MODEL if it is on the hub; or export it to ONNX, and give --backbone=net.onnx@SCALE."
+_AS_ONNX = "Name it as hf://OWNER/MODEL if it is on the hub; or export it to ONNX, and give {}."
+_ONNX_FLAG = Flag("backbone", "net.onnx@SCALE")
 _MOST_HEADER_BYTES = 100_000_000  # the limit of the safetensors format
 
 
@@ -19,23 +21,27 @@ def _converting(*lines: str) -> str:
 
 
 class Contents(Enum):
-    """Each value has a description, and what to do with such a path."""
+    """Each value has a description, what to do with such a path, and any flag that this advice names."""
 
     NOTHING = "missing", "Check its name."
-    RUN = "a run", "Give it as --ckpt."
-    CHECKPOINT = "a checkpoint", "Give it as --ckpt."
-    BACKBONE = "a stored backbone", "Give it as --backbone."
-    KERAS_MODEL = "a Keras model", "If it turns images into features, give it as --backbone."
-    ONNX_MODEL = "an ONNX model", "Give it as --backbone=FILE@SCALE."
-    FEATURES = "a file of features", "Give it as --dataset."
-    SETTINGS = "a TOML file of settings", "Train it by --config, and then name its run."
+    RUN = "a run", "Give it as {}.", Flag("ckpt")
+    CHECKPOINT = "a checkpoint", "Give it as {}.", Flag("ckpt")
+    BACKBONE = "a stored backbone", "Give it as {}.", Flag("backbone")
+    KERAS_MODEL = "a Keras model", "If it turns images into features, give it as {}.", Flag("backbone")
+    ONNX_MODEL = "an ONNX model", "Give it as {}.", Flag("backbone", "FILE@SCALE")
+    FEATURES = "a file of features", "Give it as {}.", Flag("dataset")
+    SETTINGS = "a TOML file of settings", "Train it by {}, and then name its run.", Flag("config")
     RESULT = "a result file", "`metashot compare` takes those."
-    TASKS = "a file of tasks", "Give it as --episodes."
+    TASKS = "a file of tasks", "Give it as {}.", Flag("episodes")
     IMAGE = "a single image", "Name the folder that holds your class folders."
     ARCHIVE = "a packed archive", "Unpack it, and name the folder."
     OTHER_ARRAYS = "an .npz file of other arrays", f"Features are saved by {SAVING_FEATURES}."
-    HUB_MODEL = "a model's folder from Hugging Face", _AS_ONNX
-    WEIGHTS = "a .safetensors file of other arrays", f"A network's weights do not say what to compute. {_AS_ONNX}"
+    HUB_MODEL = "a model's folder from Hugging Face", _AS_ONNX, _ONNX_FLAG
+    WEIGHTS = (
+        "a .safetensors file of other arrays",
+        f"A network's weights do not say what to compute. {_AS_ONNX}",
+        _ONNX_FLAG,
+    )
     LITERT_MODEL = "a LiteRT model", "Give the Keras model that it was made from, or an ONNX export."
     SAVED_MODEL = "a SavedModel", "An export of ours goes with `metashot predict`. Give any other as .keras or ONNX."
     HDF5 = (
@@ -67,9 +73,14 @@ class Contents(Enum):
     FOLDER = "a folder", ""
     UNKNOWN = "a file of no kind that metashot knows", ""
 
-    def __init__(self, description: str, advice: str) -> None:
+    def __init__(self, description: str, advice: str, flag: Flag | None = None) -> None:
         self.description = description
-        self.advice = advice
+        self._advice = advice
+        self._flag = flag
+
+    @property
+    def advice(self) -> str:
+        return self._advice.format(self._flag) if self._flag else self._advice
 
 
 _BY_FIRST_BYTES = {

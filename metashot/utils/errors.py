@@ -1,61 +1,18 @@
 """The errors that a user can put right, and help in wording them."""
 
 import difflib
-import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable
 from lzma import LZMAError
 from tokenize import TokenError
 
 # What zipfile and NumPy raise for damaged bytes. A flipped bit can ask for a password, or for another compression.
 DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeError, ValueError, TokenError, OSError)
-_on_a_command_line = ContextVar("on_a_command_line", default=False)
-# A whole command that a message quotes stays as it is. Any other flag is an argument to a caller in Python.
-_FLAG = re.compile(
-    r"(`[^`]*`|\S+\.py(?: --\S+)+|--list(?: with --config)?|--help)|(?<![\w/-])--(\w+)(=[^\s,;]*[^\s,;.:])?"
-)
-_ARGUMENTS = {
-    "set": "settings",
-    "export": "folder",
-    "classifier": "folder",
-    "onnx": "save_onnx",
-    "tflite": "save_tflite",
-    "mediapipe": "save_mediapipe",
-}
-
-
-@contextmanager
-def on_a_command_line() -> Iterator[None]:
-    token = _on_a_command_line.set(True)
-    try:
-        yield
-    finally:
-        _on_a_command_line.reset(token)
-
-
-def _as_argument(found: re.Match[str]) -> str:
-    quoted, flag, value = found.groups()
-    if quoted:
-        return quoted
-    if flag == "set" and value and value.count("=") > 1:
-        _, name, setting = value.split("=", 2)
-        return f"settings={{{name!r}: {setting!r}}}"
-    return _ARGUMENTS.get(flag, flag) + value if value else f"`{_ARGUMENTS.get(flag, flag)}`"
-
-
-def for_the_caller(message: str) -> str:
-    """Messages are written with flags. A caller in Python reads them with arguments."""
-    return message if _on_a_command_line.get() else _FLAG.sub(_as_argument, message)
 
 
 class MetashotError(Exception):
     """The base of `UserError` and `DataError`. The message names the cause and the cure."""
-
-    def __str__(self) -> str:
-        return for_the_caller(super().__str__())
 
 
 class UserError(MetashotError):

@@ -18,6 +18,7 @@ from metashot.utils.cache import cache_root
 from metashot.utils.console import note
 from metashot.utils.errors import UserError
 from metashot.utils.files import as_json, is_named_as_image, replace_atomically, replace_folder
+from metashot.utils.flags import Flag
 from metashot.utils.reuse import file_digest
 
 PathLike = str | os.PathLike[str]
@@ -53,7 +54,7 @@ def json_with(*keys: str) -> IsOurs:
     return is_ours
 
 
-def check_place(path: Path, flag: str, for_tensorflow: bool = False) -> None:
+def check_place(path: Path, flag: Flag, for_tensorflow: bool = False) -> None:
     """That something can be made there. TensorFlow takes only paths that are valid Unicode."""
     try:
         path.stat()
@@ -79,21 +80,21 @@ def _ledger_entry(target: Path) -> Path:
     return cache_root() / "outputs" / hashlib.sha256(os.fsencode(target)).hexdigest()[:32]
 
 
-def _as_written(target: Path, flag: str) -> str | None:
+def _as_written(target: Path, flag: Flag) -> str | None:
     """The digest of what this flag last wrote there."""
     with suppress(OSError):
         written_by, _, digest = _ledger_entry(target).read_text().partition("\n")
-        return digest if written_by == flag else None
+        return digest if written_by == flag.typed else None
     return None
 
 
-def _remember(target: Path, flag: str, digest: str) -> None:
+def _remember(target: Path, flag: Flag, digest: str) -> None:
     with suppress(OSError):  # without it, the next command keeps a backup
         _ledger_entry(target).parent.mkdir(parents=True, exist_ok=True)
-        _ledger_entry(target).write_text(f"{flag}\n{digest}")
+        _ledger_entry(target).write_text(f"{flag.typed}\n{digest}")
 
 
-def _keep_if_changed(target: Path, flag: str, new_digest: str) -> None:
+def _keep_if_changed(target: Path, flag: Flag, new_digest: str) -> None:
     is_empty = not target.exists() or (not any(target.iterdir()) if target.is_dir() else not target.stat().st_size)
     written = _as_written(target, flag)
     if is_empty or _digest(target) in (written, new_digest):
@@ -107,7 +108,7 @@ def _keep_if_changed(target: Path, flag: str, new_digest: str) -> None:
 class OutputFile:
     """Making one checks its target, so do that before the work."""
 
-    def __init__(self, path: PathLike, flag: str, is_ours: IsOurs, inputs: Iterable[PathLike | None] = ()) -> None:
+    def __init__(self, path: PathLike, flag: Flag, is_ours: IsOurs, inputs: Iterable[PathLike | None] = ()) -> None:
         self.path, self.flag, self._is_ours = Path(path).expanduser(), flag, is_ours
         self._inputs = [real(one) for one in inputs if one]
         self.check()
@@ -150,7 +151,7 @@ class OutputFolder:
     """A folder that is replaced whole. `strangers` lists what is in it that metashot did not put there."""
 
     def __init__(
-        self, path: PathLike, flag: str, strangers: Callable[[Path], list[str]], inputs: Iterable[PathLike | None] = ()
+        self, path: PathLike, flag: Flag, strangers: Callable[[Path], list[str]], inputs: Iterable[PathLike | None] = ()
     ) -> None:
         self.path, self.flag, self._strangers = Path(path).expanduser(), flag, strangers
         self._inputs = [real(one) for one in inputs if one]

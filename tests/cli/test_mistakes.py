@@ -96,3 +96,9 @@ def test_a_caller_in_python_reads_of_arguments_and_not_of_flags():
         metashot.prepare("aml_folder")
     said = str(metashot.UserError("Leave --way out, or train with --set=way=7. Or run: python train.py --config=a"))
     assert said == "Leave `way` out, or train with settings={'way': '7'}. Or run: python train.py --config=a"
+
+
+def test_a_message_names_an_argument_in_python_and_leaves_a_users_own_text_alone(tmp_path):
+    with pytest.raises(metashot.UserError) as raised:
+        metashot.evaluate(tmp_path / "my run --seed=1")
+    assert str(raised.value).startswith(f"`ckpt`: {tmp_path}/my run --seed=1 does not exist")

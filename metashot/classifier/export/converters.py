@@ -15,6 +15,7 @@ from metashot.classifier.export.serving import answer, class_names, holder_of_we
 from metashot.classifier.export.targets import MAKER
 from metashot.classifier.fit.fitted import Fitted
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 from metashot.version import __version__
 
 _OPSET = 17
@@ -22,7 +23,7 @@ _ONE_IMAGE = tf.TensorSpec([1, None, None, 3], tf.uint8, "images")
 
 
 @contextmanager
-def converting(fitted: Fitted, flag: str) -> Iterator[None]:
+def converting(fitted: Fitted, flag: Flag) -> Iterator[None]:
     fitted.model.check_can_be_exported()
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)  # of deprecations, and advice for those who convert by hand
@@ -37,7 +38,7 @@ def converting(fitted: Fitted, flag: str) -> Iterator[None]:
     except Exception as error:  # the converters raise many kinds
         raise UserError(
             f"{flag}: {fitted.model} cannot be converted ({' '.join(str(error).split())[:300]}). "
-            "Export a SavedModel, which takes every model; or give a run as --backbone."
+            f"Export a SavedModel, which takes every model; or give a run as {Flag('backbone')}."
         ) from None
     finally:
         logging.disable(disabled)
@@ -96,7 +97,7 @@ def as_onnx(fitted: Fitted, int8: bool = False) -> bytes:
         names[:] = answers
         return [tensor[0] for tensor in answers.values()]
 
-    with converting(fitted, "--onnx"):
+    with converting(fitted, Flag("onnx")):
         function = tf.function(of_one, autograph=False).get_concrete_function(tf.TensorSpec([None, None, 3], tf.uint8))
         # Frozen here, since tf2onnx takes the tensors that a function has captured for inputs.
         frozen = convert_variables_to_constants_v2(function, lower_control_flow=False, aggressive_inlining=True)
@@ -130,5 +131,5 @@ def as_tflite(fitted: Fitted, int8: bool = False) -> bytes:
         with tf.name_scope(MAKER):
             return answer(fitted, tf.squeeze(images, 0)) | {"classes": tf.constant([class_names(fitted)])}
 
-    with converting(fitted, "--tflite"):
+    with converting(fitted, Flag("tflite")):
         return to_litert(fitted, serve, _ONE_IMAGE, int8)

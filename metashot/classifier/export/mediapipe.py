@@ -11,6 +11,7 @@ from metashot.classifier.fit.fitted import Fitted
 from metashot.classifier.fit.model import Model
 from metashot.classifier.photos.listings import UNKNOWN, UNSURE
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 
 _SIDE = 896  # MediaPipe shrinks a photo with no smoothing, so the model takes many pixels and shrinks them itself
 
@@ -33,8 +34,8 @@ def _before_enlargement(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
 def check_sees_whole_photo(model: Model) -> None:
     if model.pixels.framing.fraction:
         raise UserError(
-            "--mediapipe: this classifier sees the centre of a photo, and MediaPipe squeezes the whole of it. "
-            "Fit it anew without --nowhole_frame."
+            f"{Flag('mediapipe')}: this classifier sees the centre of a photo, and MediaPipe squeezes the whole of it. "
+            f"Fit it anew without {Flag('nowhole_frame')}."
         )
 
 
@@ -55,6 +56,6 @@ def as_mediapipe(fitted: Fitted) -> bytes:
             refused = [tf.cast(found["label"][:, None] == number, tf.float32) for number in refusals.values()]
             return tf.concat([has_class * found["probabilities"], *refused], 1)
 
-    with converting(fitted, "--mediapipe"):
+    with converting(fitted, Flag("mediapipe")):
         content = to_litert(fitted, serve, tf.TensorSpec([1, _SIDE, _SIDE, 3], tf.uint8, "image"))
     return with_metadata(content, [*names, *refusals])

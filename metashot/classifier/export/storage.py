@@ -25,6 +25,7 @@ from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.folder import BACKBONE_FILE
 from metashot.utils.errors import UserError
 from metashot.utils.files import write_archive
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFolder
 
 _CHECKPOINT = "checkpoint.npz"
@@ -34,7 +35,7 @@ def check_needs_no_photos(model: Model, keep_photos: bool) -> None:
     if not (keep_photos or model.embeds):
         raise UserError(
             f"{model} adapts to the support photos' pixels, so its export must hold them. "
-            "Add --keep_photos if it may; or give the run as --backbone, which keeps only features."
+            f"Add {Flag('keep_photos')} if it may; or give the run as {Flag('backbone')}, which keeps only features."
         )
 
 

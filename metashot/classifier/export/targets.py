@@ -15,6 +15,7 @@ from metashot.classifier.photos.listings import CSV_COLUMNS
 from metashot.runs import upgrade
 from metashot.utils.errors import UserError
 from metashot.utils.files import UNREADABLE_ARCHIVE, read_archive
+from metashot.utils.flags import Flag
 from metashot.utils.outputs import OF_THE_SYSTEM, OutputFile, OutputFolder, PathLike, holds, json_with
 
 FORMAT_VERSION = 4
@@ -56,38 +57,40 @@ def _strangers(folder: Path) -> list[str]:
 
 
 def csv_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
-    return OutputFile(path, "--csv", _looks_like_our_csv, inputs)
+    return OutputFile(path, Flag("csv"), _looks_like_our_csv, inputs)
 
 
 def report_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
-    return OutputFile(path, "--report", holds(b"<!DOCTYPE html>", b">Made by metashot "), inputs)
+    return OutputFile(path, Flag("report"), holds(b"<!DOCTYPE html>", b">Made by metashot "), inputs)
 
 
 def export_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFolder:
-    return OutputFolder(path, "--export", _strangers, inputs)
+    return OutputFolder(path, Flag("export"), _strangers, inputs)
 
 
 def check_can_quantize_onnx() -> None:
     if not importlib.util.find_spec("onnxruntime"):
-        raise UserError("--int8 needs ONNX Runtime's own tools for --onnx. Run: pip install onnxruntime")
+        raise UserError(
+            f"{Flag('int8')} needs ONNX Runtime's own tools for {Flag('onnx')}. Run: pip install onnxruntime"
+        )
 
 
 def onnx_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
     if not importlib.util.find_spec("tf2onnx"):
-        raise UserError("--onnx needs a converter that is not installed. Run: pip install tf2onnx")
-    return OutputFile(path, "--onnx", holds(b"\x08", b"\x12\x08" + MAKER.encode()), inputs)  # its producer's name
+        raise UserError(f"{Flag('onnx')} needs a converter that is not installed. Run: pip install tf2onnx")
+    return OutputFile(path, Flag("onnx"), holds(b"\x08", b"\x12\x08" + MAKER.encode()), inputs)  # its producer's name
 
 
 def tflite_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
-    return OutputFile(path, "--tflite", _is_our_tflite, inputs)
+    return OutputFile(path, Flag("tflite"), _is_our_tflite, inputs)
 
 
 def mediapipe_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
-    return OutputFile(path, "--mediapipe", _is_our_tflite, inputs)
+    return OutputFile(path, Flag("mediapipe"), _is_our_tflite, inputs)
 
 
 def summary_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputFile:
-    return OutputFile(path, "--summary", json_with("estimate"), inputs)
+    return OutputFile(path, Flag("summary"), json_with("estimate"), inputs)
 
 
 @contextmanager
@@ -96,7 +99,10 @@ def opening_export(folder: Path) -> Iterator[Path]:
     path = folder / EXTRAS / CLASSIFIER
     if not path.is_file():
         state = f"has no {EXTRAS}/{CLASSIFIER}" if folder.exists() else "does not exist"
-        raise UserError(f"--classifier: {folder} {state}. Name a folder that --export wrote; for a run, use --ckpt.")
+        raise UserError(
+            f"{Flag('classifier')}: {folder} {state}. Name a folder that {Flag('export')} wrote; for a run, use "
+            f"{Flag('ckpt')}."
+        )
     try:
         yield path
     except (*UNREADABLE_ARCHIVE, FileNotFoundError) as error:

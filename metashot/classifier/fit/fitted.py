@@ -21,6 +21,7 @@ from metashot.classifier.photos.listings import UNKNOWN, UNSURE
 from metashot.data.pixels.decoding import Picture
 from metashot.models.ops.batching import never_alone
 from metashot.utils.errors import DataError, UserError
+from metashot.utils.flags import Flag
 
 
 class Verdict(NamedTuple):
@@ -64,7 +65,7 @@ class Fitted:
 
     def _check_rows(self) -> None:
         if not self.model.embeds:
-            raise UserError("Rejecting needs fixed features, and this run adapts them. Give it as --backbone.")
+            raise UserError(f"Rejecting needs fixed features, and this run adapts them. Give it as {Flag('backbone')}.")
 
     @cached_property
     def _cosines(self) -> Logits:
@@ -128,7 +129,7 @@ class Fitted:
         """The same classifier, which gives no class to a photo whose likeliest one has less than that."""
         if min_probability and {UNSURE, -2} & set(self.support.classes):
             raise UserError(
-                f"A class is named {UNSURE} or -2, which is also the label below --min_probability. Rename it."
+                f"A class is named {UNSURE} or -2, which is also the label below {Flag('min_probability')}. Rename it."
             )
         other = copy(self)
         other.min_probability = min_probability

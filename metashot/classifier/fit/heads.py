@@ -14,6 +14,7 @@ from metashot.heads.catalogue import head_named
 from metashot.heads.conditioning import conditioning_for
 from metashot.heads.predictor import Predictor, false_claim
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 from metashot.utils.reuse import users_code
 
 Logits = Callable[[tf.Tensor], tf.Tensor]  # rows [n,…] to [n,N]
@@ -36,7 +37,9 @@ class HeadChoice:
         head = head_named(self.method)(**self.settings)
         if head.transductive or head.needs_training_classes:
             needs = "all the queries together" if head.transductive else "the training classes of a data set"
-            raise UserError(f"--method: {self.method} needs {needs}, and a photo is labelled alone. Name another head.")
+            raise UserError(
+                f"{Flag('method')}: {self.method} needs {needs}, and a photo is labelled alone. Name another head."
+            )
         return head
 
 

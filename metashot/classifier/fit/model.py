@@ -22,6 +22,7 @@ from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.folder import open_trained
 from metashot.runs.restoring import pixels_of, restored_learner, stored_backbone, why_no_pixels
 from metashot.utils.errors import DataError, UserError
+from metashot.utils.flags import Change, Flag
 from metashot.utils.outputs import PathLike
 
 _MOST_PHOTOS, _MOST_PHOTOS_FOR_A_RUN = 20_000, 1_000  # a run's learner takes them all in one batch
@@ -42,7 +43,7 @@ class Model:
         if isinstance(self.source, HeadChoice):
             return None
         learner = restored_learner(self.source, self.backbone, inductive=True)
-        check_inductive(learner, "--ckpt")
+        check_inductive(learner, Flag("ckpt"))
         return learner
 
     @cached_property
@@ -95,7 +96,8 @@ class Model:
         if settings and has_fixed_way(settings) and classes != settings.way:
             raise UserError(
                 f"The support has {classes} classes, but this run's output layer has one unit for each of the "
-                f"{settings.way} that it was trained to tell apart. Train with --set=way={classes}, or omit --ckpt."
+                f"{settings.way} that it was trained to tell apart. Train with {Change('way', classes)}, or omit "
+                f"{Flag('ckpt')}."
             )
         self.check_size(classes, photos)
 
@@ -119,10 +121,11 @@ def _framed(model: Model, whole_frame: bool) -> Model:
 
 def open_model(backbone: Any, ckpt: PathLike | None, method: str | None = None, whole_frame: bool = True) -> Model:
     if backbone is not None and ckpt:
-        raise UserError("Give --backbone or --ckpt, not both: a run has its own backbone.")
+        raise UserError(f"Give {Flag('backbone')} or {Flag('ckpt')}, not both: a run has its own backbone.")
     if method and ckpt:
         raise UserError(
-            "Give --method or --ckpt, not both. For a head on a run's features, give the run as --backbone."
+            f"Give {Flag('method')} or {Flag('ckpt')}, not both. For a head on a run's features, give the run as "
+            f"{Flag('backbone')}."
         )
     if method:
         HeadChoice(method).head()  # a wrong name is refused before any download
@@ -132,9 +135,11 @@ def open_model(backbone: Any, ckpt: PathLike | None, method: str | None = None, 
     trained = open_trained(ckpt)
     checkpoint, run = trained.checkpoint, trained.checkpoint.run
     if not isinstance(run.settings, Settings):
-        raise UserError(f"--ckpt: {ckpt} is a pre-training run, which has no learner. Use --backbone={ckpt}.")
+        raise UserError(
+            f"{Flag('ckpt')}: {ckpt} is a pre-training run, which has no learner. Use {Flag('backbone', ckpt)}."
+        )
     stored = stored_backbone(trained)
     if not stored and len(run.data["row_shape"]) == 1:
-        raise UserError(f"--ckpt: {why_no_pixels(run)}")
+        raise UserError(f"{Flag('ckpt')}: {why_no_pixels(run)}")
     weights = {name: array for name, array in checkpoint.arrays.items() if name.startswith("weights/")}
     return _framed(Model(stored, replace(checkpoint, arrays=weights)), whole_frame)

@@ -12,6 +12,7 @@ from metashot.classifier.fit.assessment import hold_out
 from metashot.classifier.fit.heads import Fitter
 from metashot.heads.whitened import Whitened
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 
 _CLASSES_TO_CENTRE_FULLY = 20
 
@@ -66,9 +67,9 @@ def set_rejection(familiarities: Mapping[int, float], labels: np.ndarray, rate: 
     rejection = Rejection(rate, 0.0, len(familiarities))
     if not rejection.rank:
         raise UserError(
-            f"There are too few photos to set --reject={rate:g}. It takes {max(2, photos_needed(rate)):,} that can be "
-            f"held out, which a class's only photo and a near-copy cannot, and the support has {rejection.photos:,}. "
-            "Add photos, or raise the rate."
+            f"There are too few photos to set {Flag('reject', rate)}. It takes {max(2, photos_needed(rate)):,} that "
+            "can be held out, which a class's only photo and a near-copy cannot, and the support has "
+            f"{rejection.photos:,}. Add photos, or raise the rate."
         )
     photos = sorted(familiarities, key=familiarities.__getitem__)
     weights = 1 / np.bincount(labels[photos])[labels[photos]]

@@ -15,6 +15,7 @@ from metashot.data.names import composed, folded, tidied
 from metashot.data.pixels.decoding import Picture
 from metashot.presets.limits import check_choice, check_range
 from metashot.utils.errors import DataError, UserError, some_of
+from metashot.utils.flags import Flag
 from metashot.utils.text import from_cell, plain
 
 UNKNOWN, UNSURE = "unknown", "unsure"
@@ -31,9 +32,9 @@ class Reading(NamedTuple):
 
 
 def check_choices(reject: float, level: str, min_probability: float) -> None:
-    check_range("--min_probability", min_probability, 0, 1)
-    check_range("--reject", reject, 0, 0.5)
-    check_choice("--classes", level, ("top", "leaves"))
+    check_range(Flag("min_probability"), min_probability, 0, 1)
+    check_range(Flag("reject"), reject, 0, 0.5)
+    check_choice(Flag("classes"), level, ("top", "leaves"))
 
 
 def check_two_classes(classes: Sequence[object]) -> None:
@@ -126,20 +127,22 @@ def read_sources(paths: Sequence[Path], known: Sequence[str], reading: Reading) 
 def check_columns_were_used(listings: Iterable[Listing | None], reading: Reading) -> None:
     named = [role for role, name in reading.columns._asdict().items() if name and (role, name) != ("label", FOLDER)]
     if named and not any(listing and listing.listed for listing in listings):
-        raise UserError(f"--{named[0]}_column would have no effect: no photos are read from a list. Leave it out.")
+        raise UserError(
+            f"{Flag(named[0] + '_column')} would have no effect: no photos are read from a list. Leave it out."
+        )
 
 
 def _check_it_has_the_truth(listed: ListFile, classes: Sequence[str]) -> None:
     if listed.holds_predictions:
         raise DataError(
-            f"--test: the labels in {listed.path} are a model's own, so they would score it against itself. Give a "
-            "list of the true classes; or, if you have checked every row, add --label_column=label."
+            f"{Flag('test')}: the labels in {listed.path} are a model's own, so they would score it against itself. "
+            f"Give a list of the true classes; or, if you have checked every row, add {Flag('label_column', 'label')}."
         )
     spell = _speller(classes)
     if unsure := [entry for entry in listed.entries if _loosely(entry.label) == UNSURE and not spell(entry.label)]:
         raise DataError(
-            f"--test: {len(unsure):,} photos are labelled {UNSURE}, first in {unsure[0].place}. Leaving the hard ones "
-            "out would flatter the score, so give each its true class."
+            f"{Flag('test')}: {len(unsure):,} photos are labelled {UNSURE}, first in {unsure[0].place}. Leaving the "
+            "hard ones out would flatter the score, so give each its true class."
         )
 
 
@@ -151,7 +154,7 @@ def read_test(path: Path, classes: Sequence[str], reading: Reading, rejects: boo
     if others and not rejects:
         raise DataError(
             f"The classifier has no class {some_of(others)}; it knows {some_of(classes, 20)}. "
-            "Rename or remove those test photos, or add --reject to see how many of them it rejects."
+            f"Rename or remove those test photos, or add {Flag('reject')} to see how many of them it rejects."
         )
     if not listing.pictures:
         raise DataError(f"{path} has no labelled photo to test on. Give each photo its class.")
