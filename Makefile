@@ -48,7 +48,7 @@ gpu-figures: .venv/installed
 	$(BIN)/pip install --quiet -r requirements.txt -e '.[gpu]'
 	set -e; for preset in $(GPU_PRESETS); do \
 		$(BIN)/python train.py --config=$$preset --device=gpu --workdir=runs/$$preset-gpu; \
-		$(BIN)/python evaluate.py --ckpt=runs/$$preset-gpu --device=gpu --json=results/$$preset-gpu.json; \
+		$(BIN)/python evaluate.py --ckpt=runs/$$preset-gpu --device=gpu --json=results/papers/$$preset-gpu.json; \
 	done
 
 .venv/installed: pyproject.toml requirements.txt

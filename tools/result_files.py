@@ -10,12 +10,16 @@ ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "results"
 
 
+def path_of(name: str) -> Path:
+    (path,) = RESULTS.glob(f"*/{name}.json")
+    return path
+
+
 def stored(name: str) -> Any:
-    return json.loads((RESULTS / f"{name}.json").read_bytes())
+    return json.loads(path_of(name).read_bytes())
 
 
 def seeds(name: str) -> list[Result]:
-    """A result file, with its `-seedN` files."""
-    return [
-        read_result(path) for pattern in (name, f"{name}-seed?") for path in sorted(RESULTS.glob(f"{pattern}.json"))
-    ]
+    """Reads a result file, with its `-seedN` files."""
+    patterns = (f"*/{name}.json", f"*/{name}-seed?.json")
+    return [read_result(path) for pattern in patterns for path in sorted(RESULTS.glob(pattern))]

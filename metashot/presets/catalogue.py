@@ -1,7 +1,8 @@
 """Reads the presets from the TOML files beside this one.
 
-A preset is a table of settings. With `base` it states only how it differs from another preset. The first preset of a
-`method` that has no class in `method_settings.py` names its `family`. The keys of `Role` are not inherited.
+A preset is a table of settings. With `base` it states only how it differs from another preset; a chain has at most
+three. The first preset of a `method` that has no class in `method_settings.py` names its `family`. The keys of `Role`
+are not inherited.
 """
 
 import tomllib
@@ -114,3 +115,4 @@ def preset(name: str, among: Mapping[str, Kind]) -> Kind:
 
 
 _read_all()
+BUILT_IN = frozenset(ALL_PRESETS)  # a user may register more

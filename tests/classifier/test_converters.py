@@ -137,5 +137,5 @@ def test_the_manuals_three_examples_run(classifier, tmp_path):
 @pytest.mark.thorough
 def test_a_backbone_with_a_readout_converts(support, tmp_path):
     changes = {"dataset": "glyphs", "validate_on": "", "filters": 4, "crop_size": 32, "validation_tasks": 2}
-    run = metashot.pretrain("resnet_trial_plain_cpu", workdir=tmp_path / "run", steps=2, batch_size=8, settings=changes)
+    run = metashot.pretrain("resnet_imagenet900", workdir=tmp_path / "run", steps=2, batch_size=8, settings=changes)
     assert_both_files_agree_with(Classifier(backbone=run).fit(support), tmp_path)

@@ -6,6 +6,8 @@ import pytest
 
 import metashot
 from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS
+from metashot.presets.overrides import override
+from metashot.presets.settings_file import read_config
 from metashot.runs.folder import open_trained
 from tests.helpers import ROOT, latest
 from tools.long_runs import stages
@@ -20,7 +22,9 @@ def test_each_run_is_a_preset_and_waits_only_for_earlier_ones():
     names = [run.name for run in runs]
     assert len(set(names)) == len(names)
     for place, run in enumerate(runs):
-        assert run.preset in (PRETRAINING_PRESETS if run.is_pretraining else PRESETS)
+        config = read_config(run.config(ROOT))
+        override((PRETRAINING_PRESETS if run.is_pretraining else PRESETS)[config.preset], config.changes)
+        assert not (run.is_trial and "test" in run.splits)
         assert set(run.after) <= set(names[:place])
         assert "test" not in run.splits or run.tasks >= 2_000
 
@@ -43,6 +47,7 @@ def test_a_run_keeps_its_weights_for_those_that_start_from_it_and_is_restored_fo
     runs = first, second = LongRun("first", 0, ["val"], 2, []), LongRun("second", 0, ["val"], 2, ["first"])
     worker, trained = Worker(tmp_path, tmp_path), []
     first.stage(worker.results).parent.mkdir(parents=True)
+    (worker.results / "papers").mkdir()
     monkeypatch.setattr(Worker, "_copy_at", lambda *_: tmp_path)
     monkeypatch.setattr(
         Worker, "_train", lambda _, run, folder: trained.append(run) or run.stage(worker.results).touch()

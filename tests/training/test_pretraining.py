@@ -73,7 +73,7 @@ def test_too_few_images_are_refused(counts, message):
 )
 def test_settings_that_contradict_each_other_are_refused(changes, message):
     with pytest.raises(UserError, match=message):
-        replace(PRETRAINING_PRESETS["resnet_trial_plain_cpu"], **changes)
+        replace(PRETRAINING_PRESETS["resnet_imagenet900"], **changes)
 
 
 @pytest.mark.usefixtures("eagerly")
@@ -86,7 +86,7 @@ def test_the_backbone_gives_the_features_that_validation_scored_on_another_data_
     shape = {"way": 3, "query": 3}
     changes = {"filters": 2, "crop_size": 32, "validation_tasks": 20, **shape}
     places = {"workdir": tmp_path / "run", "data_dir": tmp_path / "data"}
-    run = metashot.pretrain("resnet_trial_plain_cpu", **places, steps=2, batch_size=4, settings=changes)
+    run = metashot.pretrain("resnet_imagenet900", **places, steps=2, batch_size=4, settings=changes)
     scored = {"method": "centroid", "dataset": "mini", "data_dir": tmp_path / "data", "tasks": 20, **shape}
     for named in ({"ckpt": run}, *({"backbone": run / part} for part in ("", "checkpoints", "checkpoints/best.npz"))):
         result = metashot.evaluate(**named, **scored, split="val")

@@ -16,6 +16,7 @@ class LongRun:
     tasks: int
     after: list[str] = field(default_factory=list)  # the runs that must have finished first
     is_pretraining: bool = False
+    is_trial: bool = False  # whether `preset` names a file of settings in results/trials
 
     @property
     def name(self) -> str:
@@ -25,17 +26,21 @@ class LongRun:
     def script(self) -> str:
         return "pretrain_representation.py" if self.is_pretraining else "train.py"
 
+    def config(self, checkout: Path) -> str:
+        return str(checkout / "results" / "trials" / f"{self.preset}.toml") if self.is_trial else self.preset
+
     def scorings(self, results: Path) -> dict[Path, list[str]]:
         """Each of its result files, with the flags by which `evaluate.py` makes it."""
         by_shot: dict[str, list[str]] = {"": []}
         if self.is_pretraining:
             centroid = ["--method=centroid", "--dataset=mini"]
             by_shot = {"": [*centroid, "--shot=1"], "-5shot": [*centroid, "--shot=5"]}
+        folder = results / ("trials" if self.is_trial else "papers")
         scorings = {}
         for split in self.splits:
             stem = self.name if split == self.splits[0] else f"{self.name}-{split}"
             for suffix, flags in by_shot.items():
-                scorings[results / f"{stem}{suffix}.json"] = [*flags, f"--split={split}", f"--tasks={self.tasks}"]
+                scorings[folder / f"{stem}{suffix}.json"] = [*flags, f"--split={split}", f"--tasks={self.tasks}"]
         return scorings
 
     def is_finished(self, results: Path) -> bool:

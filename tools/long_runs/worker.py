@@ -58,7 +58,7 @@ class Worker:
     def _train(self, run: LongRun, folder: Path) -> None:
         latest = folder / "checkpoints" / "latest.npz"
         code = self._resume(run, latest)
-        command = [sys.executable, str(code / run.script), f"--config={run.preset}", f"--workdir={folder}"]
+        command = [sys.executable, str(code / run.script), f"--config={run.config(code)}", f"--workdir={folder}"]
         command += [f"--seed={run.seed}", *([] if _has_bfloat16() else ["--set=precision=float32"])]
         with subprocess.Popen(command, cwd=self.scratch) as training:
             try:
