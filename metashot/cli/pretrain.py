@@ -11,10 +11,11 @@ from metashot import api
 from metashot.cli.training import define_training_flags, list_or_train
 from metashot.presets.catalogue import PRETRAINING_PRESETS
 
+ARGUMENTS = "[WORD]"
 define_flags = define_training_flags
 
 
-def run(values: flags.FlagValues) -> None:
-    if folder := list_or_train(values, PRETRAINING_PRESETS, api.pretrain):
+def run(values: flags.FlagValues, *words: str) -> None:
+    if folder := list_or_train(values, PRETRAINING_PRESETS, api.pretrain, words):
         quoted = shlex.quote(str(folder))
         print(f"To use it: --set=backbone={quoted} with any method, or --backbone={quoted} with a head")

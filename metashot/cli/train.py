@@ -11,9 +11,10 @@ from metashot import api
 from metashot.cli.training import define_training_flags, list_or_train
 from metashot.presets.catalogue import PRESETS
 
+ARGUMENTS = "[WORD]"
 define_flags = define_training_flags
 
 
-def run(values: flags.FlagValues) -> None:
-    if folder := list_or_train(values, PRESETS, api.train):
+def run(values: flags.FlagValues, *words: str) -> None:
+    if folder := list_or_train(values, PRESETS, api.train, words):
         print(f"To test it: metashot evaluate --ckpt={shlex.quote(str(folder))}")
