@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from functools import cache
@@ -92,26 +92,40 @@ def papers_backbone(preset: str) -> str | None:
     return next((row["backbone"] for row in rows if role_of(preset).full_budget in row["presets"]), None)
 
 
-def _papers_settings(result: Result) -> tuple[Experiment, Cell, Settings] | None:
-    preset = role_of(result.preset).full_budget
-    found = paper_figures().get((preset, result.shuffle))
-    return found and (*found, replace(PRESETS[preset], **found[0].protocol))
+class Published(NamedTuple):
+    """A preset's place in its paper."""
+
+    table: Experiment
+    cell: Cell
+    settings: Settings  # with the paper's protocol
 
 
-def _trained_otherwise(result: Result, theirs: Settings) -> list[str]:
-    reasons, settings = [], dict(result.settings)
-    ours, papers = result.data.get("backbone"), papers_backbone(result.preset)
+def published(preset: str, shuffle: str | None = None) -> Published | None:
+    full = role_of(preset).full_budget
+    if found := paper_figures().get((full, shuffle)):
+        table, cell = found
+        return Published(table, cell, replace(PRESETS[full], **table.protocol))
+    return None
+
+
+def trained_otherwise(
+    preset: str, settings: Mapping[str, Any], data: Mapping[str, Any], steps: int, theirs: Settings
+) -> list[str]:
+    """Lists each way in which a run's training differs from its paper's, but for a smaller budget."""
+    reasons = []
+    ours = data.get("backbone")
+    papers = papers_backbone(preset)
     if ours and papers:
         if ours["name"] != papers:
             reasons.append(f"the backbone is {ours['name']}, the paper's {papers}")
         # A setting of 0 stands for the backbone's own size.
         theirs = replace(theirs, image_size=PRETRAINING_PRESETS[papers].image_size)
-        settings |= {"image_size": ours["image_size"], "backbone": theirs.backbone}
+        settings = {**settings, "image_size": ours["image_size"], "backbone": theirs.backbone}
     for name, value in asdict(theirs).items():
         if name not in (*theirs.bookkeeping, "seed", "split_seed", "steps") and settings[name] != value:
             reasons.append(f"trained with {name}={settings[name]}, the paper with {'none' if value == '' else value}")
-    if result.steps_trained > theirs.steps:
-        reasons.append(f"trained for {result.steps_trained:,} steps, the paper for {theirs.steps:,}")
+    if steps > theirs.steps:
+        reasons.append(f"trained for {steps:,} steps, the paper for {theirs.steps:,}")
     return reasons
 
 
@@ -149,12 +163,13 @@ def _verdict(result: Result, cell: Cell, theirs: Settings) -> Verdict | None:
 
 
 def compare_with_paper(result: Result) -> dict[str, Any] | None:
-    found = _papers_settings(result)
+    found = published(result.preset, result.shuffle)
     if found is None:
         return None
     table, cell, theirs = found
     reasons = [caveat.text for caveat in result.caveats]
-    reasons += [*_trained_otherwise(result, theirs), *_tested_otherwise(result, theirs)]
+    reasons += trained_otherwise(result.preset, result.settings, result.data, result.steps_trained, theirs)
+    reasons += _tested_otherwise(result, theirs)
     figure = {"source": table.source, "accuracy": cell.papers_value, "ci95": cell.papers_ci95}
     verdict = _verdict(result, cell, theirs)
     judged = {"verdict": verdict and verdict.value, "reached": verdict and verdict is Verdict.REACHED}

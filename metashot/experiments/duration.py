@@ -48,10 +48,3 @@ def expected_seconds(runs: Iterable[Training], test_tasks: int | None) -> float:
         tested += -(-left // settings.validate_every) * settings.validation_tasks
         seconds += _SECONDS_TO_START + left * step + tested * task
     return seconds
-
-
-def in_words(seconds: float) -> str:
-    for unit, length in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:,.0f} {unit}"
-    return "a minute"

@@ -7,7 +7,7 @@ from typing import Any
 from metashot.data.catalogue import why_missing
 from metashot.evaluation.papers import Experiment
 from metashot.evaluation.result import Result
-from metashot.experiments.duration import expected_seconds, in_words
+from metashot.experiments.duration import expected_seconds
 from metashot.experiments.jobs import Job, Training
 from metashot.experiments.outcome import Finding, Outcome
 from metashot.experiments.plan import Request, plan
@@ -17,6 +17,7 @@ from metashot.utils.errors import DataError, MetashotError
 from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, json_with
 from metashot.utils.reuse import reuse_key
+from metashot.utils.text import duration_in_words
 
 _ANALYSIS_VERSION = 2
 
@@ -57,7 +58,7 @@ class Reproduction:
         to_do = f"{self.experiment.source}: {len(possible)} results to make{lacking}."
         if not runs:
             return to_do
-        time = in_words(expected_seconds(runs.values(), self.request.tasks))
+        time = duration_in_words(expected_seconds(runs.values(), self.request.tasks))
         return f"{to_do} Expect roughly {time} on this machine, besides preparing data. The same command resumes."
 
     def _analysis(self, job: Job, result: Result | None) -> dict[str, Any] | None:

@@ -14,6 +14,7 @@ import numpy as np
 from metashot.runs.checkpoint import Checkpoint, Progress, Run
 from metashot.runs.folder import RunFolder
 from metashot.training.board import Board
+from metashot.training.forecast import Forecast
 from metashot.training.job import Job
 from metashot.utils.console import ProgressDisplay, say, waiting
 from metashot.utils.errors import Diverged, Interrupted, UserError
@@ -152,8 +153,10 @@ class Trainer:
     def _loop(self, board: Board, signals: list[int]) -> None:
         settings, progress = self.settings, self.progress
         self._validate_if_due(board, signals)  # a signal may have cut the last one short
+        forecast = Forecast(self.run, is_on_a_cpu=self.job.devices.kind == "cpu")
         with closing(ProgressDisplay(progress.step, settings.steps)) as display:
             for taken in self._calls(signals):
+                forecast.hear(progress.step, [metrics["seconds"] for metrics in taken])
                 self._unlogged += taken
                 if progress.step % settings.log_every == 0 or progress.step == settings.steps:
                     self._log(board)

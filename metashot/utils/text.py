@@ -34,3 +34,10 @@ def from_cell(text: str) -> str:
     """Undoes `cell`."""
     unescaped = _ESCAPED_BYTE.sub(lambda found: chr(int(found[1], 16)), text)
     return unescaped.removeprefix("'") if _is_live(text) else unescaped
+
+
+def duration_in_words(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return "a minute"

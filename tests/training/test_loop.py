@@ -192,3 +192,18 @@ def test_a_run_goes_on_at_another_precision_and_records_both(train_toy):
     train_toy(steps=2, precision="bfloat16")
     progress = latest(train_toy(steps=4)).progress
     assert [used["precision"] for used in progress.environments] == ["bfloat16", "float32"]
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_only_a_long_run_says_its_time_its_differences_and_the_preset_for_a_cpu(train_toy, monkeypatch, capsys):
+    monkeypatch.setattr("metashot.training.forecast._TIMED_SECONDS", 0)
+    train_toy("short")
+    assert "will take" not in capsys.readouterr().err
+    monkeypatch.setattr("metashot.training.forecast._LONG_SECONDS", 0)
+    train_toy("long")
+    said = capsys.readouterr().err
+    assert said.count("This run will take about a minute here") == 1
+    assert "It differs from AWGIM, Table 1:" in said
+    assert "  - trained with train_on_val=False, the paper with True" in said
+    assert "  - short run: 8 steps of 2 tasks" in said
+    assert "config=awgim_mini_1shot_resnet_cpu" in said
