@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 import metashot
-from metashot.heads.base import unit
+from metashot.heads.base import l2_normalize
 from metashot.heads.centroid import Centroid
 from metashot.utils.files import write_json
 
@@ -22,7 +22,7 @@ class OneStep(Centroid):
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         centre = self.centre(support)
-        return centre, tf.matmul(tf.one_hot(labels, way), unit(support - centre), transpose_a=True)
+        return centre, tf.matmul(tf.one_hot(labels, way), l2_normalize(support - centre), transpose_a=True)
 
 
 if __name__ == "__main__":

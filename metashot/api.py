@@ -8,7 +8,7 @@ from typing import Any
 
 from metashot.data.catalogue import SOURCES, image_set_in
 from metashot.data.tasks import TaskShape
-from metashot.evaluation.request import Evaluation, checked_protocol
+from metashot.evaluation.request import EvaluationRequest, checked_protocol
 from metashot.inputs.loading import load_inputs
 from metashot.inputs.reading import read_inputs
 from metashot.inputs.resolving import located, resolve_data, with_dataset_located
@@ -241,7 +241,7 @@ def evaluate(
     """
     if dataset is not None:
         dataset, data_dir = located(dataset, data_dir)
-    asked = Evaluation(
+    asked = EvaluationRequest(
         ckpt=ckpt,
         method=method,
         dataset=dataset,
@@ -310,7 +310,7 @@ def compare(
 
     if len(runs) < 2:
         raise UserError("Name at least two runs, as in `metashot compare runs/first runs/second`.")
-    asked = Evaluation(
+    asked = EvaluationRequest(
         data_dir=data_dir,
         split=split,
         tasks=tasks,

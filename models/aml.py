@@ -16,7 +16,7 @@ from metashot.models.noise import dropout, fork
 from metashot.models.ops.products import linear
 
 
-class Affine(keras.layers.Layer):
+class Dense(keras.layers.Layer):
     """A dense layer. Its kernel starts as Glorot's, or with a normal `deviation` if one is given."""
 
     def __init__(self, units: int, deviation: float = 0.0, **kwargs: Any) -> None:
@@ -33,7 +33,7 @@ class Affine(keras.layers.Layer):
         return linear(x, self.kernel) + self.bias
 
 
-class ChannelAttention(Affine):
+class ChannelAttention(Dense):
     """The gate, Eq. 2: from features γ [n,height,width,c] to their mask m [n,1,1,c]."""
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
@@ -41,7 +41,7 @@ class ChannelAttention(Affine):
         return tf.sigmoid(super().call(pooled))
 
 
-class PointwiseConv(Affine):
+class PointwiseConv(Dense):
     """What OML has in the gate's place: as many parameters, and no attention."""
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
@@ -64,7 +64,7 @@ class AmlNetwork(Network):
     With no `way` it has no classifier, and gives the features in the place of the logits.
     """
 
-    attention_class: type[Affine] = ChannelAttention
+    attention_class: type[Dense] = ChannelAttention
     batch_statistics = True  # its batch norm uses those of the rows at hand
 
     def __init__(
@@ -85,7 +85,7 @@ class AmlNetwork(Network):
         self.cnn = ConvNet(filters, pool, gain, padded, name="convnet")
         self.attention = self.attention_class(filters, name="gate") if neck == "gate" else None
         self.pointwise = PointwiseConv(filters, name="pointwise") if neck == "conv" else None
-        self.classifier = Affine(way, output_deviation, name="classifier") if way else None
+        self.classifier = Dense(way, output_deviation, name="classifier") if way else None
 
     @property
     def body(self) -> keras.Layer:

@@ -24,7 +24,7 @@ _STARTS = {
 }
 
 
-class Support(NamedTuple):
+class EncodedSupport(NamedTuple):
     rows: tf.Tensor  # [B,S,d], moved
     members: tf.Tensor  # [B,S,N]
     usable: tf.Tensor  # [B,1,M], which means the task attends to
@@ -56,15 +56,17 @@ class AwgimPlus(Network):
         attention = tf.nn.softmax(tf.where(usable, self._learned("sharpness") * self.resemblance(directions), -1e4))
         return tf.math.l2_normalize(directions + self._learned(pull) * linear(attention, self.means.value), -1)
 
-    def encode_support(self, support: tf.Tensor, members: tf.Tensor, hidden: tf.Tensor | bool = False) -> Support:
+    def encode_support(
+        self, support: tf.Tensor, members: tf.Tensor, hidden: tf.Tensor | bool = False
+    ) -> EncodedSupport:
         """`hidden` [B,1,M] marks means to leave out. Those of zeros only fill the variable."""
         usable = tf.reduce_any(self.means.value != 0, -1) & tf.logical_not(hidden)
-        return Support(self._moved(support, usable, "support_pull"), members, usable)
+        return EncodedSupport(self._moved(support, usable, "support_pull"), members, usable)
 
     def call(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
         return self.classify(self.encode_support(support, members), query)
 
-    def classify(self, support: Support, query: tf.Tensor) -> tf.Tensor:
+    def classify(self, support: EncodedSupport, query: tf.Tensor) -> tf.Tensor:
         """Logits [B,Q,N]. The weights are never formed: a query's product with them is that with their parts."""
         cosines = tf.matmul(self._moved(query, support.usable, "query_pull"), support.rows, transpose_b=True)  # [B,Q,S]
         attention = tf.exp(self._learned("focus") * cosines)

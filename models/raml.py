@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from metashot.models.aml import Affine, PointwiseConv, Prediction, task_dropout
+from metashot.models.aml import Dense, PointwiseConv, Prediction, task_dropout
 from metashot.models.layers import Shape
 from metashot.models.network import Network, as_vectors, drawn_key, is_statistic
 from metashot.models.training_mode import noise_switched, seeds_from
@@ -57,9 +57,9 @@ class AaoModule(Network):
         width = (self.representation.output_shape if self.representation else rows_shape)[-1]
         assert width
         self.scale = FeatureScale(name="scale")
-        self.attention = Affine(width, name="gate") if self.neck == "gate" else None
+        self.attention = Dense(width, name="gate") if self.neck == "gate" else None
         self.pointwise = PointwiseConv(width, name="pointwise") if self.neck == "conv" else None
-        self.classifier = Affine(self.way, name="classifier") if self.way else None
+        self.classifier = Dense(self.way, name="classifier") if self.way else None
         for layer in (self.scale, self.attention, self.pointwise, self.classifier):
             if layer:
                 layer.build((None, width))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from metashot.training.job import Job
+from metashot.training.job import TrainingJob
 
 
 class Program(NamedTuple):
@@ -17,7 +17,7 @@ class Program(NamedTuple):
     results: list[str]
 
 
-def state_of(job: Job) -> dict[str, tf.Variable]:
+def state_of(job: TrainingJob) -> dict[str, tf.Variable]:
     """By the names that a checkpoint uses."""
     return {
         f"{group}/{name}": variable if isinstance(variable, tf.Variable) else variable.value
@@ -26,7 +26,9 @@ def state_of(job: Job) -> dict[str, tf.Variable]:
     }
 
 
-def lower(job: Job, function: Callable[..., Mapping[str, Any]], *examples: tf.Tensor, trains: bool = False) -> Program:
+def lower(
+    job: TrainingJob, function: Callable[..., Mapping[str, Any]], *examples: tf.Tensor, trains: bool = False
+) -> Program:
     """With `trains`, the new state is among the results."""
     state = state_of(job)
 

@@ -12,7 +12,7 @@ from metashot.classifier.fit.support import read_support
 from metashot.classifier.report import pages, summary
 from metashot.classifier.report.findings import Findings
 from metashot.classifier.report.labelling import label_photos
-from metashot.classifier.request import Request, show
+from metashot.classifier.request import PredictRequest, show
 from metashot.models.ops.products import precision
 from metashot.utils.console import waiting
 from metashot.utils.randomness import private_randomness
@@ -20,7 +20,7 @@ from metashot.utils.randomness import private_randomness
 _LABELLERS = {"onnx": onnx_labeller, "tflite": tflite_labeller}
 
 
-def _fit(request: Request) -> tuple[Fitted, dict[str, Any]]:
+def _fit(request: PredictRequest) -> tuple[Fitted, dict[str, Any]]:
     """With the arguments of the export that it starts from, if any."""
     given = request.arguments.get
     if request.earlier and not request.support:
@@ -40,7 +40,7 @@ def _fit(request: Request) -> tuple[Fitted, dict[str, Any]]:
     return fit(model, read_support(model, request.support), given("method")), {}
 
 
-def _check_8_bits(fitted: Fitted, request: Request) -> Iterator[str]:
+def _check_8_bits(fitted: Fitted, request: PredictRequest) -> Iterator[str]:
     """The support serves only where there are no other photos, since a head finds its own photos easy."""
     new = [picture for listing in (request.queries, request.test) if listing for picture in listing.pictures]
     labelled = full_models_labels(fitted, new or [one for listing in request.support for one in listing.pictures])
@@ -54,7 +54,7 @@ def _check_8_bits(fitted: Fitted, request: Request) -> Iterator[str]:
 
 @private_randomness()
 @precision("float32")
-def carry_out(request: Request) -> list[str]:
+def carry_out(request: PredictRequest) -> list[str]:
     """Returns the photos that could not be read."""
     with waiting("Learning the support's classes"):
         fitted, stored = _fit(request)

@@ -30,7 +30,7 @@ from metashot.classifier.photos.arrays import as_pictures
 from metashot.classifier.photos.listings import (
     UNKNOWN,
     UNSURE,
-    Reading,
+    ListingOptions,
     check_choices,
     check_columns_were_used,
     check_two_classes,
@@ -48,7 +48,7 @@ from metashot.utils.outputs import PathLike
 from metashot.utils.randomness import private_randomness
 
 
-def _listings(sources: Any, reading: Reading) -> list[Listing]:
+def _listings(sources: Any, reading: ListingOptions) -> list[Listing]:
     named = sources if isinstance(sources, list | tuple) else [sources]
     if not all(isinstance(name, str | os.PathLike) and not is_named_as_image(os.fspath(name)) for name in named):
         raise UserError("The labels are missing. Give one for each image, or a folder of class folders.")
@@ -125,7 +125,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from images and their labels; or, with no `y`, from folders of class folders and lists of photos."""
         check_choices(self.reject, self.classes, self.min_probability)
-        reading = Reading(self.classes, Columns(self.path_column, self.label_column))
+        reading = ListingOptions(self.classes, Columns(self.path_column, self.label_column))
         listings = _listings(X, reading) if y is None else [_examples(X, y)]
         check_two_classes(classes_of(listings))
         model = open_model(self.backbone or None, self.ckpt, self.method, self.whole_frame).for_photos(listings)

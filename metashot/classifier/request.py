@@ -9,7 +9,7 @@ from metashot.data.lists.photo_folders import Listing
 from metashot.utils.text import one_line
 
 
-class Request(NamedTuple):
+class PredictRequest(NamedTuple):
     arguments: dict[str, Any]  # of the `Classifier` that would do the same
     earlier: Path | None  # an export
     first_source: Path  # that export, or else the first of the support

@@ -12,7 +12,7 @@ from absl import flags
 
 from metashot.classifier.export import targets
 from metashot.classifier.photos.listings import (
-    Reading,
+    ListingOptions,
     check_choices,
     check_columns_were_used,
     check_two_classes,
@@ -21,7 +21,7 @@ from metashot.classifier.photos.listings import (
     read_sources,
     read_test,
 )
-from metashot.classifier.request import Request, show
+from metashot.classifier.request import PredictRequest, show
 from metashot.cli.common import define_device_flag
 from metashot.data.lists.list_tables import Columns
 from metashot.data.lists.photo_folders import Listing, unlabelled_photos
@@ -119,7 +119,7 @@ def _command(values: flags.FlagValues, sources: list[Path], support: list[Listin
     return ["metashot", "predict", *(f"--support={path}" for path in kept), *others]
 
 
-def _request(values: flags.FlagValues) -> Request:
+def _request(values: flags.FlagValues) -> PredictRequest:
     """All that can be checked and listed before TensorFlow loads."""
     _check_flags(values)
     paths = {name: Path(text).expanduser() for name in _INPUTS if (text := values[name].value)}
@@ -136,14 +136,14 @@ def _request(values: flags.FlagValues) -> Request:
     arguments: dict[str, Any] = {"reject": 0.0, "classes": "top", "min_probability": 0.0} | stored | given
     check_choices(arguments["reject"], arguments["classes"], arguments["min_probability"])
     elsewhere = [path for path in (paths.get("query"), *sources) if path]
-    reading = Reading(arguments["classes"], Columns(values.path_column, values.label_column), elsewhere)
+    reading = ListingOptions(arguments["classes"], Columns(values.path_column, values.label_column), elsewhere)
     support = read_sources(sources, known, reading)
     classes = classes_of(support, known)
     check_two_classes(classes)
     queries = unlabelled_photos(paths["query"]) if "query" in paths else None
     test = read_test(paths["test"], classes, reading, bool(arguments["reject"])) if "test" in paths else None
     check_columns_were_used([*support, test], reading)
-    return Request(
+    return PredictRequest(
         arguments=arguments,
         earlier=paths.get("classifier"),
         first_source=paths.get("classifier") or sources[0],

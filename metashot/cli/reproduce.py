@@ -49,14 +49,14 @@ def run(values: flags.FlagValues, *names: str) -> int | None:
 
     import_tensorflow_quietly()
     from metashot.experiments import formats, plots, tables
-    from metashot.experiments.plan import Request
+    from metashot.experiments.plan import ReproductionRequest
     from metashot.experiments.reproduction import Reproduction
     from metashot.experiments.table_files import TableFiles
 
     given = {
         name: getattr(values, name) for name in ("data_dir", "steps", "seeds", "tasks", "only", "device", "budget")
     }
-    request = Request(Path(values.workdir).expanduser(), changes=setting_changes(values), **given)
+    request = ReproductionRequest(Path(values.workdir).expanduser(), changes=setting_changes(values), **given)
     reproduction = Reproduction(chosen, request)
     if values.print_commands:
         print(*reproduction.commands(), sep="\n")

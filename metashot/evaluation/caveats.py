@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from metashot.data.caveats import Caveat, Kind, caveats_from_json
 from metashot.data.labelled import ALL
 from metashot.data.leaks import choice_caveats, leak_caveats
-from metashot.evaluation.request import Evaluation
+from metashot.evaluation.request import EvaluationRequest
 from metashot.evaluation.result import Result
 from metashot.runs import upgrade
 
@@ -67,7 +67,7 @@ def _of_the_run(subject: "Subject", split: str) -> list[Caveat]:
         caveats.append(Caveat(Kind.LEAK, f"leak: the model was trained on {classes} classes"))
     elif not subject.is_own_data or of_changes:
         leaks = leak_caveats(run.seen, files.split(split), split, "model")
-        if not leaks and not run.seen.images and subject.tested.source.needs_data_dir:
+        if not leaks and not run.seen.images and subject.task_settings.source.needs_data_dir:
             leaks = [Caveat(Kind.MAY_LEAK, "whether the model saw these images is unknown: its run did not record any")]
         caveats += leaks
     if subject.is_own_data and split == "val" and subject.trained.is_best_on_validation:
@@ -77,14 +77,14 @@ def _of_the_run(subject: "Subject", split: str) -> list[Caveat]:
     return caveats
 
 
-def caveats_of(subject: "Subject", asked: Evaluation) -> list[Caveat]:
+def caveats_of(subject: "Subject", asked: EvaluationRequest) -> list[Caveat]:
     """All but those that only scoring finds."""
     caveats = list(subject.inputs.described(asked.split).caveats)
     if subject.trained:
         caveats += _of_the_run(subject, asked.split)
     else:
         caveats += subject.data_caveats
-        if subject.tested.source.holds_images and not subject.inputs.backbone:
+        if subject.task_settings.source.holds_images and not subject.inputs.backbone:
             caveats.append(Caveat(Kind.RAW_PIXELS, "on raw pixels, with no backbone"))
     if asked.tune and asked.split == "val":
         caveats.append(Caveat(Kind.CHOSEN_ON_SCORED, "its settings were chosen on the val classes"))

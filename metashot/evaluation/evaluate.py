@@ -13,7 +13,7 @@ from metashot.data.task_files import TaskFile, tasks_to_json
 from metashot.evaluation.caveats import caveats_of
 from metashot.evaluation.papers import compare_with_paper
 from metashot.evaluation.report.diagnosis import Diagnosis
-from metashot.evaluation.request import Evaluation, usual_tasks
+from metashot.evaluation.request import EvaluationRequest, usual_tasks
 from metashot.evaluation.result import Result
 from metashot.evaluation.scoring import Tasks, drawn_tasks, score, tuned
 from metashot.evaluation.subjects import Subject, head_subject, run_subject
@@ -38,7 +38,7 @@ _OUTPUTS = {  # how each flag's own files are known
 }
 
 
-def _open_run(asked: Evaluation) -> Trained | None:
+def _open_run(asked: EvaluationRequest) -> Trained | None:
     if not asked.ckpt and not (asked.method and asked.dataset):
         raise UserError(
             f"{Flag('ckpt')} is missing. Name a run folder; or score a head with no run, by {Flag('method')} and "
@@ -58,22 +58,22 @@ def _open_run(asked: Evaluation) -> Trained | None:
     return open_trained(asked.ckpt, scored=not asked.method) if asked.ckpt else None
 
 
-def _subject(asked: Evaluation, trained: Trained | None) -> Subject:
+def _subject(asked: EvaluationRequest, trained: Trained | None) -> Subject:
     if asked.method:
         return head_subject(asked.method, trained, asked)
     assert trained
     return run_subject(trained, asked)
 
 
-def _task_count(asked: Evaluation, subject: Subject) -> int:
+def _task_count(asked: EvaluationRequest, subject: Subject) -> int:
     return asked.tasks or usual_tasks(subject.inputs.gives_features)
 
 
-def _task_file(asked: Evaluation) -> TaskFile | None:
+def _task_file(asked: EvaluationRequest) -> TaskFile | None:
     return TaskFile(Path(asked.episodes).expanduser()) if asked.episodes else None
 
 
-def _key(asked: Evaluation, subject: Subject, file: TaskFile | None) -> str:
+def _key(asked: EvaluationRequest, subject: Subject, file: TaskFile | None) -> str:
     inputs, trained = subject.inputs, subject.trained
     splits = inputs.files.splits.values()
     return reuse_key(
@@ -83,27 +83,27 @@ def _key(asked: Evaluation, subject: Subject, file: TaskFile | None) -> str:
         tuned_but=sorted(asked.changes) if asked.tune else None,
         settings=[
             subject.settings,
-            [getattr(subject.tested, name) for name in DATA_SETTINGS],
-            subject.tested.summary,
-            subject.tested.query,
+            [getattr(subject.task_settings, name) for name in DATA_SETTINGS],
+            subject.task_settings.summary,
+            subject.task_settings.query,
         ],
         data=inputs.described(asked.split).provenance(),
         rows=[[split.classes, xxhash.xxh3_128_hexdigest(split.digests.tobytes())] for split in splits],
         backbone=inputs.backbone and inputs.backbone.identity,
         run=trained and [file_digest(trained.checkpoint.path), trained.selection, asdict(trained.progress)],
-        users_code=code_behind(subject.tested, None) if trained else users_code([type(subject.head)]),
+        users_code=code_behind(subject.task_settings, None) if trained else users_code([type(subject.head)]),
         caveats=caveats_of(subject, asked),
     )
 
 
 @private_randomness()
-def key_of(asked: Evaluation) -> str:
+def key_of(asked: EvaluationRequest) -> str:
     """The `key` that the result would have, without scoring or embedding anything."""
     with one_device(asked.device).in_use("image_size"):
         return _key(asked, _subject(asked, _open_run(asked)), _task_file(asked))
 
 
-def _predictor(asked: Evaluation, subject: Subject) -> Predictor:
+def _predictor(asked: EvaluationRequest, subject: Subject) -> Predictor:
     predictor = subject.predictor.shuffled(asked.shuffle) if asked.shuffle else subject.predictor
     if asked.inductive:
         check_inductive(subject.predictor, Flag("inductive"))
@@ -142,25 +142,29 @@ def _data(subject: Subject, split: str, row_shape: list[int]) -> dict[str, Any]:
 def _folder(subject: Subject) -> Path:
     """From which the paths in a file of tasks start."""
     root = subject.inputs.spec.root
-    found = subject.tested.source.find(root) or root
+    found = subject.task_settings.source.find(root) or root
     return found.parent if found.is_file() else found
 
 
 def _listed_tasks(file: TaskFile, subject: Subject, tasks: Tasks) -> Tasks:
     listed = file.tasks_in(subject.inputs.files.split(tasks.split), _folder(subject))
-    if subject.trained and has_fixed_way(subject.tested):
+    if subject.trained and has_fixed_way(subject.task_settings):
         for number, task in enumerate(listed):
-            if len(task.classes) != subject.tested.way:
+            if len(task.classes) != subject.task_settings.way:
                 raise UserError(
                     f"{file.path}, task {number} (counted from 0) has {len(task.classes)} classes, and this run's "
-                    f"output layer has one unit for each of {subject.tested.way}. Use another method."
+                    f"output layer has one unit for each of {subject.task_settings.way}. Use another method."
                 )
     return replace(tasks, count=len(listed), listed=listed)
 
 
 def _shape(subject: Subject, tasks: Tasks) -> dict[str, Any]:
     if not tasks.listed:
-        return {"way": subject.tested.way, "shot": subject.tested.shot, "query": subject.tested.query}
+        return {
+            "way": subject.task_settings.way,
+            "shot": subject.task_settings.shot,
+            "query": subject.task_settings.query,
+        }
     return {
         "way": max(len(task.classes) for task in tasks.listed),
         "shot": max(len(rows) for task in tasks.listed for rows in task.support),
@@ -168,7 +172,9 @@ def _shape(subject: Subject, tasks: Tasks) -> dict[str, Any]:
     }
 
 
-def _outputs(asked: Evaluation, trained: Trained | None, paths: Mapping[str, PathLike | None]) -> dict[str, OutputFile]:
+def _outputs(
+    asked: EvaluationRequest, trained: Trained | None, paths: Mapping[str, PathLike | None]
+) -> dict[str, OutputFile]:
     if paths.get("save_episodes") and (asked.episodes or asked.outliers):
         raise UserError(
             f"{Flag('save_episodes')} takes drawn tasks with no outliers. Leave {Flag('episodes')} and "
@@ -182,7 +188,7 @@ def _outputs(asked: Evaluation, trained: Trained | None, paths: Mapping[str, Pat
 
 
 @private_randomness()
-def evaluate(asked: Evaluation, **paths: PathLike | None) -> Result:
+def evaluate(asked: EvaluationRequest, **paths: PathLike | None) -> Result:
     """`paths` are the files to write: `predictions`, `save_episodes` and `report`."""
     trained = _open_run(asked)
     file = _task_file(asked)
@@ -194,7 +200,7 @@ def evaluate(asked: Evaluation, **paths: PathLike | None) -> Result:
         key, tuning = _key(asked, subject, file), None
         predictor = _predictor(asked, subject)
         tasks = _listed_tasks(file, subject, tasks) if file else tasks
-    with devices.in_use(arithmetic="float32" if subject.head else subject.tested.precision):
+    with devices.in_use(arithmetic="float32" if subject.head else subject.task_settings.precision):
         if asked.tune:
             subject, tuning = tuned(subject, asked.changes, tasks, devices)
             predictor = subject.predictor
@@ -208,7 +214,7 @@ def evaluate(asked: Evaluation, **paths: PathLike | None) -> Result:
     caveats = caveats_of(subject, asked) + scored.caveats
     result = Result(
         preset=subject.name,
-        method=subject.tested.method if subject.trained else subject.name,
+        method=subject.task_settings.method if subject.trained else subject.name,
         caveats=caveats,
         **scored.tally.scores(),
         ci95_classes=scored.tally.ci95_classes(),

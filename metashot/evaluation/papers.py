@@ -19,7 +19,7 @@ _UNFAIR = (Kind.LEAK, Kind.MAY_LEAK, Kind.CHOSEN_ON_SCORED, Kind.NOT_STANDARD, K
 _LEAST_TASKS = 600
 
 
-class Verdict(StrEnum):
+class PaperVerdict(StrEnum):
     REACHED = "reached"
     CLOSE = "close"  # lower than the published mean, but inside the paper's own interval
     NOT_REACHED = "not reached"
@@ -151,15 +151,19 @@ def _worth_of_the_draw(result: Result) -> float:
     return math.sqrt(max(fair_interval(result) ** 2 - result.ci95**2, 0))
 
 
-def _verdict(result: Result, cell: Cell, theirs: Settings) -> Verdict | None:
+def _verdict(result: Result, cell: Cell, theirs: Settings) -> PaperVerdict | None:
     """Gives none where the test is not the paper's, or has too few tasks to tell."""
     if _tested_otherwise(result, theirs) or any(one.kind in _UNFAIR for one in result.caveats):
         return None
     if result.settings["class_split"] != theirs.class_split or not cell.papers_value or result.tasks < _LEAST_TASKS:
         return None
     if result.accuracy >= cell.papers_value - _worth_of_the_draw(result):
-        return Verdict.REACHED
-    return Verdict.CLOSE if result.accuracy >= cell.papers_value - (cell.papers_ci95 or 0) else Verdict.NOT_REACHED
+        return PaperVerdict.REACHED
+    return (
+        PaperVerdict.CLOSE
+        if result.accuracy >= cell.papers_value - (cell.papers_ci95 or 0)
+        else PaperVerdict.NOT_REACHED
+    )
 
 
 def compare_with_paper(result: Result) -> dict[str, Any] | None:
@@ -172,5 +176,5 @@ def compare_with_paper(result: Result) -> dict[str, Any] | None:
     reasons += _tested_otherwise(result, theirs)
     figure = {"source": table.source, "accuracy": cell.papers_value, "ci95": cell.papers_ci95}
     verdict = _verdict(result, cell, theirs)
-    judged = {"verdict": verdict and verdict.value, "reached": verdict and verdict is Verdict.REACHED}
+    judged = {"verdict": verdict and verdict.value, "reached": verdict and verdict is PaperVerdict.REACHED}
     return {**figure, "comparable": not reasons, **judged, "reasons": reasons}

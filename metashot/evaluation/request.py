@@ -29,7 +29,7 @@ def checked_protocol(split: str, seed: int, imbalance: float | None, outliers: i
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluation:
+class EvaluationRequest:
     """The arguments of `metashot.evaluate`, which has their meanings."""
 
     ckpt: PathLike | None = None
@@ -59,7 +59,7 @@ class Evaluation:
         shape = {"way": self.way, "shot": self.shot, "query": self.query}
         check_given_once(self.settings, {name: value for name, value in shape.items() if value is not None})
         if self.episodes:
-            idle = [name for name in _OF_DRAWN_TASKS if getattr(self, name) != getattr(Evaluation, name)]
+            idle = [name for name in _OF_DRAWN_TASKS if getattr(self, name) != getattr(EvaluationRequest, name)]
             if idle := idle or [name for name in _OF_DRAWN_TASKS if name in self.settings]:
                 raise UserError(
                     f"{Flag(idle[0])} does not go with {Flag('episodes')}, whose file fixes the tasks. Leave it out."

@@ -52,7 +52,7 @@ class Scored:
 
 
 def _source(subject: Subject, pool: LabelledSet, tasks: Tasks) -> EpisodeSource:
-    shape = TaskShape(subject.tested.way, subject.tested.shot, subject.tested.query)
+    shape = TaskShape(subject.task_settings.way, subject.task_settings.shot, subject.task_settings.query)
     if len(pool.classes) < shape.way + tasks.protocol.outliers and tasks.protocol.outliers:
         raise UserError(
             f"{pool.source} has {len(pool.classes)} classes, too few for {Flag('way')} and {Flag('outliers')} together."
@@ -66,7 +66,7 @@ def _evaluator(
     if tasks.listed:
         return ListedEvaluator(predictor, pool, tasks.listed)
     source = _source(subject, pool, tasks)
-    at_once = getattr(subject.tested, "tasks_per_group", 0) or TESTED_ON_A_GPU
+    at_once = getattr(subject.task_settings, "tasks_per_group", 0) or TESTED_ON_A_GPU
     plan = plan_for(predictor, source.shape, source.row_shape, vectorize=at_once if devices.kind == "gpu" else 0)
     return Evaluator(predictor, source, tasks.count, plan)
 
@@ -142,7 +142,7 @@ def _row_names(files: LabelledSet, pool: LabelledSet) -> dict[int, tuple[str, st
 
 
 def _baseline(subject: Subject, tasks: Tasks, devices: Devices, ours: QueryTally) -> dict[str, Any]:
-    features, centroid = subject.features, Centroid()
+    features, centroid = subject.baseline_inputs, Centroid()
     is_on_stored_rows = features is subject.inputs
     pool, theirs = features.rows(features.files.split(tasks.split)), ours
     if type(subject.head) is not Centroid:

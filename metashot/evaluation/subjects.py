@@ -7,7 +7,7 @@ from typing import Any
 
 from metashot.data.catalogue import dataset_name
 from metashot.data.caveats import Caveat
-from metashot.evaluation.request import Evaluation
+from metashot.evaluation.request import EvaluationRequest
 from metashot.execution.memory import check_memory
 from metashot.heads.base import Head
 from metashot.heads.catalogue import head_named
@@ -28,7 +28,7 @@ OF_THE_TASKS = (*DATA_SETTINGS, "way", "shot", "query")
 
 @dataclass(frozen=True)
 class Subject:
-    tested: RunSettings  # the tasks' shape, and the arithmetic
+    task_settings: RunSettings  # the tasks' shape, and the arithmetic
     inputs: Inputs
     head: Head | None = None
     trained: Trained | None = None  # the run whose learner is scored
@@ -47,20 +47,19 @@ class Subject:
         if self.trained:
             return asdict(self.trained.checkpoint.run.settings)
         assert self.head
-        return {name: getattr(self.tested, name) for name in ("dataset", *OF_THE_TASKS)} | asdict(self.head)
+        return {name: getattr(self.task_settings, name) for name in ("dataset", *OF_THE_TASKS)} | asdict(self.head)
 
     @cached_property
     def predictor(self) -> Predictor:
         if self.head:
             return self.head
         assert self.trained
-        assert isinstance(self.tested, Settings)
-        backbone = stored_backbone(self.trained) if self.tested.trains_backbone else None
+        assert isinstance(self.task_settings, Settings)
+        backbone = stored_backbone(self.trained) if self.task_settings.trains_backbone else None
         return restored_learner(self.trained.checkpoint, backbone, **({"inductive": True} if self.inductive else {}))
 
     @cached_property
-    def features(self) -> Inputs:
-        """For the baseline."""
+    def baseline_inputs(self) -> Inputs:
         return _on_own_features(self.trained, self.inputs) if self.trained else self.inputs
 
 
@@ -70,7 +69,7 @@ def _on_own_features(trained: Trained, inputs: Inputs) -> Inputs:
     return replace(inputs, backbone=backbone_of(trained, inputs.sample), pixels=None)
 
 
-def _on_own_data(trained: Trained, asked: Evaluation, changes: dict[str, object]) -> Subject:
+def _on_own_data(trained: Trained, asked: EvaluationRequest, changes: dict[str, object]) -> Subject:
     run = trained.checkpoint.run
     if fixed := [name for name in changes if name in DATA_SETTINGS]:
         raise UserError(f"{Flag('set')}: {fixed[0]} is the run's own. To test on other data, add {Flag('dataset')}.")
@@ -85,7 +84,7 @@ def _on_own_data(trained: Trained, asked: Evaluation, changes: dict[str, object]
     return Subject(override(run.settings, changes), inputs, trained=trained, is_own_data=True, data_caveats=caveats)
 
 
-def _on_named_data(trained: Trained, asked: Evaluation, changes: dict[str, object]) -> Subject:
+def _on_named_data(trained: Trained, asked: EvaluationRequest, changes: dict[str, object]) -> Subject:
     run, name = trained.checkpoint.run, dataset_name(asked.dataset or "")
     if "image_size" in changes:
         raise UserError(f"{Flag('set')}: a run takes images of the size that it was trained on. Leave image_size out.")
@@ -107,11 +106,11 @@ def _on_named_data(trained: Trained, asked: Evaluation, changes: dict[str, objec
     return Subject(tested, inputs, trained=trained, is_own_data=is_own_data)
 
 
-def _on_data_for(trained: Trained, asked: Evaluation, changes: dict[str, object]) -> Subject:
+def _on_data_for(trained: Trained, asked: EvaluationRequest, changes: dict[str, object]) -> Subject:
     return (_on_named_data if asked.dataset else _on_own_data)(trained, asked, changes)
 
 
-def run_subject(trained: Trained, asked: Evaluation) -> Subject:
+def run_subject(trained: Trained, asked: EvaluationRequest) -> Subject:
     own = trained.checkpoint.run.settings
     assert isinstance(own, Settings)
     if others := [name for name in asked.changes if name not in OF_THE_TASKS]:
@@ -128,7 +127,7 @@ def run_subject(trained: Trained, asked: Evaluation) -> Subject:
     return replace(_on_data_for(trained, asked, asked.changes), inductive=asked.inductive)
 
 
-def head_subject(method: str, trained: Trained | None, asked: Evaluation) -> Subject:
+def head_subject(method: str, trained: Trained | None, asked: EvaluationRequest) -> Subject:
     kind = head_named(method)
     of_tasks = {name: value for name, value in asked.changes.items() if name in OF_THE_TASKS}
     of_head = {name: value for name, value in asked.changes.items() if name not in OF_THE_TASKS}
@@ -136,7 +135,7 @@ def head_subject(method: str, trained: Trained | None, asked: Evaluation) -> Sub
     if trained:
         of_run = _on_data_for(trained, asked, of_tasks)
         inputs = _on_own_features(trained, of_run.inputs)
-        return Subject(of_run.tested, inputs, head, None, of_run.is_own_data, of_run.data_caveats, under=trained)
+        return Subject(of_run.task_settings, inputs, head, None, of_run.is_own_data, of_run.data_caveats, under=trained)
     tested = override(RunSettings(), {"dataset": asked.dataset, **of_tasks})
     spec = resolve_data(tested, asked.data_dir, split=asked.split)
     found = None if asked.backbone is None else find_backbone(asked.backbone, usual_pixels(spec))

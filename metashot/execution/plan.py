@@ -46,7 +46,7 @@ def plan_for(
     """`shape` is a task's way, shot and query count. `vectorize` is how many tasks a GPU is to take at once."""
     way, shot, query = shape
     row = math.prod(row_shape)
-    numbers = max(predictor.numbers_a_task(way, shot, query), way * (shot + query) * row)
+    numbers = max(predictor.largest_tensor_size(way, shot, query), way * (shot + query) * row)
     is_small = way * query * row <= _NUMBERS_FOR_TWO_CORES
     if predictor.hints.convolves:  # on a CPU, oneDNN's convolutions are up to four times as fast as XLA's
         group, tested = 2 if is_small else 1, 2

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from metashot.data.catalogue import SOURCES
-from metashot.evaluation.request import Evaluation
+from metashot.evaluation.request import EvaluationRequest
 from metashot.evaluation.result import Result
 from metashot.experiments.jobs import Job, Training, usual_tasks_of
 from metashot.experiments.leaderboard import Leaderboard
@@ -39,7 +39,7 @@ class Data(NamedTuple):
     is_own: bool = False
 
 
-class Cell(NamedTuple):
+class Position(NamedTuple):
     row: str
     column: str
 
@@ -139,7 +139,9 @@ class Benchmark:
         if idle:
             raise UserError(f"{idle[0]} would have no effect: {idle[1]}. Leave it out.")
 
-    def _jobs_of(self, method: str, backbone: str | None, data: Data, tasks: Evaluation, cell: Cell) -> Iterator[Job]:
+    def _jobs_of(
+        self, method: str, backbone: str | None, data: Data, tasks: EvaluationRequest, cell: Position
+    ) -> Iterator[Job]:
         """One for each seed."""
         own = {name: value for name, value in self.settings.items() if name in _settings_of(method)}
         label = f"{cell.row}: {cell.column}"
@@ -170,9 +172,11 @@ class Benchmark:
         uses = Counter(rows.values())
         return {method: row if uses[row] == 1 else method for method, row in rows.items()}
 
-    def _planned(self) -> dict[Cell, list[Job]]:
-        planned: dict[Cell, list[Job]] = {}
-        same = Evaluation(split=self.split, tasks=self.tasks, way=self.way, query=self.query, outliers=self.outliers)
+    def _planned(self) -> dict[Position, list[Job]]:
+        planned: dict[Position, list[Job]] = {}
+        same = EvaluationRequest(
+            split=self.split, tasks=self.tasks, way=self.way, query=self.query, outliers=self.outliers
+        )
         for data, shot, imbalance in product(self._data, self.shots, self.imbalances):
             column = f"{data.label}, {shot}-shot" + (f", imbalance {imbalance:g}" if imbalance else "")
             tasks = replace(same, dataset=data.dataset, data_dir=data.data_dir, device=self.device)
@@ -180,7 +184,7 @@ class Benchmark:
             for method, row in self._rows(shot).items():
                 takes_backbone = SOURCES[data.dataset].holds_images and (method in HEADS or method in PRESETS)
                 for backbone in self.backbones if takes_backbone and self.backbones else [None]:
-                    cell = Cell(f"{row} on {backbone}" if backbone else row, column)
+                    cell = Position(f"{row} on {backbone}" if backbone else row, column)
                     planned[cell] = list(self._jobs_of(method, backbone, data, tasks, cell))
         return planned
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from metashot.data.caveats import caveats_to_json
 from metashot.evaluation.caveats import as_notes, marks, with_marks
-from metashot.evaluation.request import Evaluation
+from metashot.evaluation.request import EvaluationRequest
 from metashot.evaluation.result import Result, read_result
 from metashot.evaluation.seeds import paired_difference, per_task, seed_deviation
 from metashot.experiments.formats import Grid, as_text
@@ -22,18 +22,18 @@ from metashot.utils.statistics import mean_and_ci95
 _SAID_ABOVE = ("steps", "batch_size", "shot")
 
 
-def _check_flags_fit(name: str, stored: Result, asked: Evaluation) -> None:
+def _check_flags_fit(name: str, stored: Result, asked: EvaluationRequest) -> None:
     """A result file cannot be scored again, so a flag that it does not follow would be ignored."""
     if asked.inductive and stored.transductive:
         raise UserError(
             f"{Flag('inductive')} would have no effect: {name} is a transductive result. Name its run instead."
         )
     for flag, value in tasks_of(stored).items():
-        if getattr(asked, flag) not in (value, getattr(Evaluation, flag)):
+        if getattr(asked, flag) not in (value, getattr(EvaluationRequest, flag)):
             raise UserError(f"{Flag(flag)} would have no effect: {name} was scored with {flag}={value}. Leave it out.")
 
 
-def results_on_same_tasks(names: Sequence[str], asked: Evaluation) -> list[tuple[str, Result]]:
+def results_on_same_tasks(names: Sequence[str], asked: EvaluationRequest) -> list[tuple[str, Result]]:
     """On those of the first result file, if there is one. It refuses before it scores anything."""
     files = {name: read_result(Path(name).expanduser()) for name in names if name.lower().endswith(".json")}
     runs = {name: open_trained(name, "compare", scored=True) for name in names if name not in files}

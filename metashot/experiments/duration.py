@@ -42,7 +42,7 @@ def expected_seconds(runs: Iterable[Training], test_tasks: int | None) -> float:
         if left > _FEW_STEPS and kind not in speeds:
             speeds[kind] = 0, 0
             with suppress(UserError, DataError):
-                speeds[kind] = worker.apart(timed, run)
+                speeds[kind] = worker.run_in_subprocess(timed, run)
         step, task = speeds.get(kind, (0, 0))
         tested = test_tasks or usual_tasks(run.is_on_fixed_features)
         tested += -(-left // settings.validate_every) * settings.validation_tasks

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from metashot.data.catalogue import SOURCES
 from metashot.data.spec import DataSpec
-from metashot.evaluation.request import Evaluation, usual_tasks
+from metashot.evaluation.request import EvaluationRequest, usual_tasks
 from metashot.inputs.resolving import resolve_data
 from metashot.presets.catalogue import ALL_PRESETS, PRETRAINING_PRESETS
 from metashot.presets.overrides import override
@@ -50,7 +50,7 @@ class Training:
 @dataclass(frozen=True)
 class Job:
     label: str = field(compare=False)
-    evaluation: Evaluation
+    evaluation: EvaluationRequest
     file: Path  # of its result; a relative one lies in the run's folder
     training: Training | None = None
 
@@ -89,7 +89,7 @@ def _training_line(training: Training) -> str:
 def _evaluation_line(job: Job) -> str:
     asked = job.evaluation
     given = {part.name: getattr(asked, part.name) for part in fields(asked) if part.name != "settings"}
-    flags = {name: value for name, value in given.items() if value != getattr(Evaluation, name)}
+    flags = {name: value for name, value in given.items() if value != getattr(EvaluationRequest, name)}
     return _line("evaluate", flags | {"json": job.file}, asked.settings)
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from metashot.evaluation.papers import Cell, Experiment, papers_backbone
-from metashot.evaluation.request import Evaluation, usual_tasks
+from metashot.evaluation.request import EvaluationRequest, usual_tasks
 from metashot.experiments.jobs import Job, Training
 from metashot.presets.catalogue import ALL_PRESETS, PRESETS, role_of
 from metashot.presets.overrides import default_workdir, override
@@ -16,7 +16,7 @@ _POINTS_A_CURVE, _TASKS_TO_MONITOR = 20, 200
 
 
 @dataclass(frozen=True)
-class Request:
+class ReproductionRequest:
     workdir: Path
     data_dir: str | None = None
     steps: int | None = None
@@ -28,19 +28,19 @@ class Request:
     budget: str = "paper"
 
 
-def _named(request: Request, preset: str, changes: Mapping[str, object]) -> Path:
+def _named(request: ReproductionRequest, preset: str, changes: Mapping[str, object]) -> Path:
     """As `train.py` would name it, so that its runs are found."""
     return request.workdir / default_workdir(preset, override(ALL_PRESETS[preset], changes), list(changes)).name
 
 
-def _pretraining(name: str, request: Request) -> Training:
+def _pretraining(name: str, request: ReproductionRequest) -> Training:
     """A short one has its own folder: RAML's runs copy their backbone, and would not follow it if it trained on."""
     folder = request.workdir / (f"{name}-steps={request.steps}" if request.steps else name)
     steps = request.steps or ALL_PRESETS[name].steps
     return Training(name, {}, steps, folder, request.data_dir, request.device, extends=False)
 
 
-def _training(experiment: Experiment, cell: Cell, preset: str, seed: int, request: Request) -> Training:
+def _training(experiment: Experiment, cell: Cell, preset: str, seed: int, request: ReproductionRequest) -> Training:
     base, papers = PRESETS[preset], papers_backbone(preset)
     wanted = {**experiment.protocol, **request.changes, "seed": seed}
     steps = wanted.pop("steps", base.steps)
@@ -66,10 +66,10 @@ def _training(experiment: Experiment, cell: Cell, preset: str, seed: int, reques
     return Training(preset, changes, steps, folder, request.data_dir, request.device, pretraining)
 
 
-def _job(experiment: Experiment, cell: Cell, preset: str, seed: int, request: Request) -> Job:
+def _job(experiment: Experiment, cell: Cell, preset: str, seed: int, request: ReproductionRequest) -> Job:
     training = _training(experiment, cell, preset, seed, request)
     # Naming the data set lets a run be scored although its test split has changed since.
-    evaluation = Evaluation(dataset=training.settings.dataset, data_dir=request.data_dir, device=request.device)
+    evaluation = EvaluationRequest(dataset=training.settings.dataset, data_dir=request.data_dir, device=request.device)
     if training.settings.source.needs_data_dir:
         split = {name: training.changes[name] for name in ("class_split", "split_seed") if name in training.changes}
         evaluation = replace(evaluation, settings=split)
@@ -78,7 +78,7 @@ def _job(experiment: Experiment, cell: Cell, preset: str, seed: int, request: Re
     return Job(cell.label, replace(evaluation, tasks=tasks, shuffle=cell.shuffle), file, training)
 
 
-def plan(experiment: Experiment, request: Request) -> list[tuple[Cell, list[Job]]]:
+def plan(experiment: Experiment, request: ReproductionRequest) -> list[tuple[Cell, list[Job]]]:
     """Each cell of ours, with its job for each seed."""
     cells = [(cell, cell.preset) for cell in experiment.cells() if cell.preset]
     known = {name for _, preset in cells for name in asdict(PRESETS[preset])}

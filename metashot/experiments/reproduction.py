@@ -10,7 +10,7 @@ from metashot.evaluation.result import Result
 from metashot.experiments.duration import expected_seconds
 from metashot.experiments.jobs import Job, Training
 from metashot.experiments.outcome import Finding, Outcome
-from metashot.experiments.plan import Request, plan
+from metashot.experiments.plan import ReproductionRequest, plan
 from metashot.experiments.runner import Runner
 from metashot.utils.console import say
 from metashot.utils.errors import DataError, MetashotError
@@ -23,10 +23,10 @@ _ANALYSIS_VERSION = 2
 
 
 class Reproduction:
-    def __init__(self, experiment: Experiment, request: Request) -> None:
+    def __init__(self, experiment: Experiment, request: ReproductionRequest) -> None:
         self.experiment, self.request = experiment, request
         self._plan = plan(experiment, request)
-        self._runner = Runner(apart=True)
+        self._runner = Runner(in_subprocesses=True)
         self._trains = experiment.shows != "seconds"  # a timing needs neither data nor trained weights
         self._faulty_data: dict[str, str] = {}
         self.failed = False

@@ -50,13 +50,13 @@ def _what_has_changed(stored: Checkpoint, training: Training) -> str | None:
 
 
 class Runner:
-    def __init__(self, apart: bool = False) -> None:
-        """With `apart`, each run trains and is scored in a process of its own."""
-        self._apart = apart
+    def __init__(self, in_subprocesses: bool = False) -> None:
+        """With `in_subprocesses`, each run trains and is scored in a process of its own."""
+        self._in_subprocesses = in_subprocesses
         self._places: dict[str, Path] = {}
 
     def _call(self, function: Callable[..., Any], argument: Any) -> Any:
-        return worker.apart(function, argument) if self._apart else function(argument)
+        return worker.run_in_subprocess(function, argument) if self._in_subprocesses else function(argument)
 
     def _folder_for(self, training: Training) -> Path:
         """That of an earlier run of the same recipe on the same data, or else a new one."""

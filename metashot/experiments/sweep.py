@@ -15,7 +15,7 @@ import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
 from metashot.evaluation.caveats import as_notes, caveat_texts, marks, with_marks
-from metashot.evaluation.request import Evaluation
+from metashot.evaluation.request import EvaluationRequest
 from metashot.evaluation.result import Result
 from metashot.evaluation.seeds import per_task
 from metashot.evaluation.subjects import OF_THE_TASKS
@@ -123,7 +123,7 @@ class Sweep:
     def _jobs(self, trial: Trial, split: str) -> list[Job]:
         """One for each seed."""
         changes, data_dir = self._fixed | trial, os.fspath(self.data_dir) if self.data_dir else None
-        asked = Evaluation(split=split, tasks=self.tasks, data_dir=data_dir, device=self.device)
+        asked = EvaluationRequest(split=split, tasks=self.tasks, data_dir=data_dir, device=self.device)
         name, label = _digest([self._preset, self.method, changes]), f"{_in_words(trial)}, on {split}"
 
         def file(seed: int) -> Path:

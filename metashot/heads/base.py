@@ -74,11 +74,11 @@ def one_hot_like(labels: tf.Tensor, way: int, like: tf.Tensor) -> tf.Tensor:
     return tf.one_hot(labels, way, dtype=like.dtype)
 
 
-def unit(rows: tf.Tensor) -> tf.Tensor:
+def l2_normalize(rows: tf.Tensor) -> tf.Tensor:
     return tf.math.l2_normalize(rows, -1)
 
 
-def dots(rows: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+def inner_products(rows: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
     """Of each of `rows` [B,n,d] with each of `others` [B,m,d]."""
     return tf.matmul(rows, others, transpose_b=True)
 
@@ -87,26 +87,28 @@ def squares(rows: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.square(rows), -1, keepdims=True)
 
 
-def centred_dots(rows: tf.Tensor, centre: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
-    """`dots(unit(rows - centre), others)`, in two passes over the rows and with no copy of them."""
+def centred_inner_products(rows: tf.Tensor, centre: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+    """`inner_products(l2_normalize(rows - centre), others)`, in two passes over the rows and with no copy of them."""
     others = tf.concat([others, centre + tf.zeros_like(others[:, :1])], 1)
-    products = tf.linalg.matrix_transpose(dots(others, rows) - tf.reduce_sum(others * centre, -1, keepdims=True))
+    products = tf.linalg.matrix_transpose(
+        inner_products(others, rows) - tf.reduce_sum(others * centre, -1, keepdims=True)
+    )
     lengths = squares(rows) - 2 * products[..., -1:] - squares(others[:, -1:])
     return products[..., :-1] * tf.math.rsqrt(tf.maximum(lengths, 1e-7 * squares(others[:, -1:]) + 1e-12))
 
 
-def closeness(rows: tf.Tensor, centres: tf.Tensor) -> tf.Tensor:
+def euclidean_logits(rows: tf.Tensor, centres: tf.Tensor) -> tf.Tensor:
     """Minus the squared distances, but for each row's own length, which no softmax sees."""
-    return 2 * dots(rows, centres) - tf.linalg.matrix_transpose(squares(centres))
+    return 2 * inner_products(rows, centres) - tf.linalg.matrix_transpose(squares(centres))
 
 
-def closeness_to_mixtures(gram: tf.Tensor, mixtures: tf.Tensor) -> tf.Tensor:
-    """`closeness` of n rows to centres that are `mixtures` [B,n,N] of them, from their products [B,n,n] alone."""
+def euclidean_logits_of_mixtures(gram: tf.Tensor, mixtures: tf.Tensor) -> tf.Tensor:
+    """Computes `euclidean_logits` to centres that are `mixtures` [B,n,N] of the rows, from their `gram` [B,n,n]."""
     products = gram @ mixtures
     return 2 * products - tf.reduce_sum(mixtures * products, 1, keepdims=True)
 
 
-def shares(weights: tf.Tensor) -> tf.Tensor:
+def normalize_weights(weights: tf.Tensor) -> tf.Tensor:
     """Weights [B,n,N], scaled to sum to 1 in each class."""
     return weights / tf.reduce_sum(weights, 1, keepdims=True)
 

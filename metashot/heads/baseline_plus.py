@@ -9,7 +9,17 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from metashot.heads.base import LEFT_OUT, Head, dots, has_rows, one_hot_like, repeat, row_weights, total, unit
+from metashot.heads.base import (
+    LEFT_OUT,
+    Head,
+    has_rows,
+    inner_products,
+    l2_normalize,
+    one_hot_like,
+    repeat,
+    row_weights,
+    total,
+)
 from metashot.heads.predictor import PADDING
 from metashot.presets.limits import within
 
@@ -57,7 +67,7 @@ def _fit(rows: tf.Tensor, targets: tf.Tensor, start: tf.Tensor, batches: tf.Tens
         present = tf.cast(chosen >= 0, rows.dtype)[..., None]
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            logits = dots(x, scale * weights[1] * unit(weights[0])) + LEFT_OUT * (1 - is_class)
+            logits = inner_products(x, scale * weights[1] * l2_normalize(weights[0])) + LEFT_OUT * (1 - is_class)
             loss = -tf.reduce_sum(present / tf.maximum(total(present), 1) * y * tf.nn.log_softmax(logits))
         share = tf.where(step == 0, tf.ones((), rows.dtype), 1 - _DAMPENING)  # PyTorch damps all but the first
         gradients = zip(weights, moments, tape.gradient(loss, weights), strict=True)
@@ -68,7 +78,7 @@ def _fit(rows: tf.Tensor, targets: tf.Tensor, start: tf.Tensor, batches: tf.Tens
     weights = [start, tf.norm(start, axis=-1, keepdims=True)]
     steps = tf.reduce_max(tf.reduce_sum(tf.cast(batches[..., 0] >= 0, tf.int32), 1))
     (directions, gains), _ = repeat(steps, descend, (weights, list(map(tf.zeros_like, weights))))
-    return scale * gains * unit(directions)
+    return scale * gains * l2_normalize(directions)
 
 
 class BaselinePlus(Head):
@@ -86,7 +96,7 @@ class BaselinePlus(Head):
         if self.balanced:
             targets *= row_weights(targets)
         start, batches = _schedules(labels, way, support.shape[-1], self.epochs)
-        return _fit(unit(support), targets, tf.cast(start, support.dtype), batches, self.rate)
+        return _fit(l2_normalize(support), targets, tf.cast(start, support.dtype), batches, self.rate)
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
-        return dots(unit(query), adapted)
+        return inner_products(l2_normalize(query), adapted)

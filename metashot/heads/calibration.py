@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.data.labelled import LabelledSet
-from metashot.heads.base import Head, closeness, dots, one_hot_like, row_weights
+from metashot.heads.base import Head, euclidean_logits, inner_products, one_hot_like, row_weights
 from metashot.heads.logistic import fit_with_intercept
 from metashot.heads.predictor import PADDING
 from metashot.presets.limits import within
@@ -56,7 +56,7 @@ class Calibration(Head):
         curvature[-1, -1] = _CURVATURE_A_ROW * self.draws * np.trace(spread) / 4
         self.metric = tf.constant(np.linalg.inv(curvature), tf.float32)
 
-    def numbers_a_task(self, way: int, shot: int, query: int) -> int:
+    def largest_tensor_size(self, way: int, shot: int, query: int) -> int:
         return way * self.draws * self.means.shape[-1]
 
     def _origins(self, labels: tf.Tensor, way: int) -> tuple[tf.Tensor, tf.Tensor]:
@@ -71,7 +71,7 @@ class Calibration(Head):
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         rows = tf.sqrt(support)
-        nearest = tf.math.top_k(closeness(rows, self.means), self.neighbours).indices  # [B,S,k]
+        nearest = tf.math.top_k(euclidean_logits(rows, self.means), self.neighbours).indices  # [B,S,k]
         centres = (tf.reduce_sum(tf.gather(self.means, nearest), 2) + rows) / (self.neighbours + 1)
         origins, drawn_labels = self._origins(labels, way)
         places = np.arange(origins.shape[1], dtype=np.int32) % self.draws
@@ -85,4 +85,4 @@ class Calibration(Head):
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
         kernel, bias = adapted
-        return dots(tf.sqrt(query), kernel) + bias
+        return inner_products(tf.sqrt(query), kernel) + bias

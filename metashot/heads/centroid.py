@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from metashot.heads.base import ONE_PASS, Head, centred_dots, one_hot_like, unit
+from metashot.heads.base import ONE_PASS, Head, centred_inner_products, l2_normalize, one_hot_like
 from metashot.models import layers
 
 
@@ -16,8 +16,10 @@ class Centroid(Head):
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         centre = self.centre(support)
-        return centre, unit(layers.class_means(unit(support - centre), one_hot_like(labels, way, support)))
+        return centre, l2_normalize(
+            layers.class_means(l2_normalize(support - centre), one_hot_like(labels, way, support))
+        )
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
         centre, centroids = adapted
-        return centred_dots(query, centre, centroids)
+        return centred_inner_products(query, centre, centroids)

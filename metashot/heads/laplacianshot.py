@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import Head, closeness, dots, repeat, unit
+from metashot.heads.base import Head, euclidean_logits, inner_products, l2_normalize, repeat
 from metashot.heads.bd_cspn import rectified
 from metashot.models import layers
 from metashot.presets.limits import within
@@ -26,12 +26,12 @@ class LaplacianShot(Head):
 
     def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
         centre, count = self.centre(support), query.shape[1]
-        support, query = unit(support - centre), unit(query - centre)
+        support, query = l2_normalize(support - centre), l2_normalize(query - centre)
         if self.rectify:
             alone = rectified(support, members, query, 10.0)
         else:
-            alone = closeness(query, layers.class_means(support, members))
-        near, linked = dots(query, query), tf.eye(count, dtype=query.dtype)
+            alone = euclidean_logits(query, layers.class_means(support, members))
+        near, linked = inner_products(query, query), tf.eye(count, dtype=query.dtype)
         for _ in range(min(self.neighbours, count) - 1):
             linked += tf.one_hot(tf.argmax(near - 1e9 * linked, -1), count, dtype=query.dtype)
         pull = self.agreement * (linked - tf.eye(count, dtype=query.dtype))

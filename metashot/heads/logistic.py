@@ -10,15 +10,15 @@ import tensorflow as tf
 from metashot.heads.base import (
     LEFT_OUT,
     Head,
-    dots,
     has_rows,
+    inner_products,
     is_real,
+    l2_normalize,
     one_hot_like,
     repeat,
     row_weights,
     squares,
     total,
-    unit,
 )
 from metashot.heads.predictor import Hints
 from metashot.models import layers
@@ -79,7 +79,7 @@ def fit_logistic(
     enough = tolerance**2 * total(first**2)
 
     def descend(count: tf.Tensor, kernel: tf.Tensor, logits: tf.Tensor, slope: tf.Tensor, direction: tf.Tensor) -> Any:
-        change = dots(direction, rows)
+        change = inner_products(direction, rows)
         # A task that has converged waits, so that its result does not depend on the others.
         step = tf.where(total(slope**2) > enough, best_step(kernel, logits, direction, change), 0)
         kernel, logits = kernel + step * direction, logits + step * change
@@ -105,7 +105,7 @@ def fit_with_intercept(
     padded = tf.concat([rows - mean, constant + tf.zeros_like(rows[..., :1])], -1)
     penalised = tf.constant([1] * rows.shape[-1] + [0], rows.dtype)
     kernel, bias = tf.split(fit_logistic(padded, members, penalty * penalised, **options), [rows.shape[-1], 1], -1)
-    return kernel, constant * tf.linalg.matrix_transpose(bias) - dots(mean, kernel)
+    return kernel, constant * tf.linalg.matrix_transpose(bias) - inner_products(mean, kernel)
 
 
 class Logistic(Head):
@@ -124,7 +124,7 @@ class Logistic(Head):
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         members, zero = one_hot_like(labels, way, support), tf.zeros((), support.dtype)
         before = self.centre(support) if self.centring == "base" else zero
-        rows, after, scale = unit(support - before), zero, 1
+        rows, after, scale = l2_normalize(support - before), zero, 1
         if self.centring == "classes":
             means = layers.class_means(rows, members)
             classes = total(has_rows(members))
@@ -141,4 +141,4 @@ class Logistic(Head):
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
         before, after, kernel, bias = adapted
-        return dots(unit(query - before) - after, kernel) + bias
+        return inner_products(l2_normalize(query - before) - after, kernel) + bias

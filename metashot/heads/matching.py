@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import LEFT_OUT, ONE_PASS, Head, dots, is_real, row_weights, unit
+from metashot.heads.base import LEFT_OUT, ONE_PASS, Head, inner_products, is_real, l2_normalize, row_weights
 from metashot.presets.limits import within
 
 
@@ -21,7 +21,7 @@ class Matching(Head):
     balanced: bool = True  # whether every class weighs the same, however many rows it has
 
     def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
-        scores = self.sharpness * tf.nn.relu(dots(unit(query), unit(support)))
+        scores = self.sharpness * tf.nn.relu(inner_products(l2_normalize(query), l2_normalize(support)))
         attention = tf.nn.softmax(scores + LEFT_OUT * (1 - tf.linalg.matrix_transpose(is_real(members))))
         votes = members * row_weights(members) if self.balanced else members
         return tf.math.log(attention @ votes + 1e-6)

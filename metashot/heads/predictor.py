@@ -71,11 +71,11 @@ class Predictor(ABC):
     def calibrate(self, train: LabelledSet) -> None:  # noqa: B027
         """Takes any statistics of the training classes, before the first task."""
 
-    def numbers_a_task(self, way: int, shot: int, query: int) -> int:
+    def largest_tensor_size(self, way: int, shot: int, query: int) -> int:
         """The size of a task's largest tensor, if that is much larger than its rows."""
         return 0
 
-    def in_two_parts(self) -> "tuple[Callable[[tf.Tensor], tf.Tensor], Predictor] | None":
+    def split_encoder(self) -> "tuple[Callable[[tf.Tensor], tf.Tensor], Predictor] | None":
         """Where no task changes its features: the network from images [n,…] to those, and the predictor on them."""
         return None
 

@@ -7,7 +7,14 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import Head, closeness_to_mixtures, dots, repeat, shares, unit
+from metashot.heads.base import (
+    Head,
+    euclidean_logits_of_mixtures,
+    inner_products,
+    l2_normalize,
+    normalize_weights,
+    repeat,
+)
 from metashot.presets.limits import within
 
 
@@ -40,18 +47,18 @@ class PtMap(Head):
     sharpness: float = within(10.0, 0)
 
     def transformed(self, rows: tf.Tensor) -> tf.Tensor:
-        rows = unit(tf.sqrt(rows + 1e-6))
-        return unit(rows - tf.reduce_mean(rows, 1, keepdims=True))
+        rows = l2_normalize(tf.sqrt(rows + 1e-6))
+        return l2_normalize(rows - tf.reduce_mean(rows, 1, keepdims=True))
 
     def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
         rows = tf.concat([self.transformed(support), self.transformed(query)], 1)
-        gram = dots(rows, rows)
+        gram = inner_products(rows, rows)
 
         def assigned(mixtures: tf.Tensor) -> tf.Tensor:
-            return _evenly(self.sharpness * closeness_to_mixtures(gram, mixtures)[:, support.shape[1] :])
+            return _evenly(self.sharpness * euclidean_logits_of_mixtures(gram, mixtures)[:, support.shape[1] :])
 
         def move(_: tf.Tensor, mixtures: tf.Tensor) -> tf.Tensor:
-            return mixtures + self.step * (shares(tf.concat([members, assigned(mixtures)], 1)) - mixtures)
+            return mixtures + self.step * (normalize_weights(tf.concat([members, assigned(mixtures)], 1)) - mixtures)
 
-        start = tf.pad(shares(members), [[0, 0], [0, query.shape[1]], [0, 0]])
+        start = tf.pad(normalize_weights(members), [[0, 0], [0, query.shape[1]], [0, 0]])
         return tf.math.log(assigned(repeat(self.rounds, move, start)) + 1e-30)

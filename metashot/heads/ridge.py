@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import ONE_PASS, Head, dots, is_real, one_hot_like, row_weights, total, unit
+from metashot.heads.base import ONE_PASS, Head, inner_products, is_real, l2_normalize, one_hot_like, row_weights, total
 from metashot.presets.limits import within
 
 
@@ -22,7 +22,7 @@ class Ridge(Head):
     balanced: bool = True  # whether every class weighs the same, however many rows it has
 
     def _rows(self, rows: tf.Tensor) -> tf.Tensor:
-        return tf.pad(unit(rows) if self.normalize else rows, [[0, 0], [0, 0], [0, 1]], constant_values=1)
+        return tf.pad(l2_normalize(rows) if self.normalize else rows, [[0, 0], [0, 0], [0, 1]], constant_values=1)
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         members = one_hot_like(labels, way, support)
@@ -38,7 +38,9 @@ class Ridge(Head):
 
         columns = tf.linalg.matrix_transpose(rows)
         return (
-            columns @ solve(dots(rows, rows), targets) if count <= width else solve(columns @ rows, columns @ targets)
+            columns @ solve(inner_products(rows, rows), targets)
+            if count <= width
+            else solve(columns @ rows, columns @ targets)
         )
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:

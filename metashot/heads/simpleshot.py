@@ -8,7 +8,15 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import ONE_PASS, Head, centred_dots, closeness, one_hot_like, squares, unit
+from metashot.heads.base import (
+    ONE_PASS,
+    Head,
+    centred_inner_products,
+    euclidean_logits,
+    l2_normalize,
+    one_hot_like,
+    squares,
+)
 from metashot.models import layers
 from metashot.presets.limits import one_of
 
@@ -23,7 +31,7 @@ class SimpleShot(Head):
     transform: str = one_of("CL2N", "L2N", "UN")  # centred and normalised; normalised; as they are
 
     def transformed(self, rows: tf.Tensor, centre: tf.Tensor) -> tf.Tensor:
-        return rows if self.transform == "UN" else unit(rows - centre if self.transform == "CL2N" else rows)
+        return rows if self.transform == "UN" else l2_normalize(rows - centre if self.transform == "CL2N" else rows)
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         centre = self.centre(support)
@@ -32,6 +40,6 @@ class SimpleShot(Head):
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
         centre, means = adapted
         if self.transform == "CL2N":
-            return 2 * centred_dots(query, centre, means) - tf.linalg.matrix_transpose(squares(means)) - 1
+            return 2 * centred_inner_products(query, centre, means) - tf.linalg.matrix_transpose(squares(means)) - 1
         query = self.transformed(query, centre)
-        return closeness(query, means) - squares(query)
+        return euclidean_logits(query, means) - squares(query)

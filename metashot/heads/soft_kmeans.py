@@ -7,7 +7,14 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import Head, closeness_to_mixtures, dots, repeat, shares, unit
+from metashot.heads.base import (
+    Head,
+    euclidean_logits_of_mixtures,
+    inner_products,
+    l2_normalize,
+    normalize_weights,
+    repeat,
+)
 from metashot.presets.limits import within
 
 
@@ -21,12 +28,12 @@ class SoftKMeans(Head):
 
     def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
         rows = tf.concat([support, query], 1)
-        rows = unit(rows - tf.reduce_mean(rows, 1, keepdims=True))
-        gram = dots(rows, rows)
+        rows = l2_normalize(rows - tf.reduce_mean(rows, 1, keepdims=True))
+        gram = inner_products(rows, rows)
 
         def logits(probabilities: tf.Tensor) -> tf.Tensor:
-            mixtures = shares(tf.concat([members, probabilities], 1))
-            return self.sharpness * closeness_to_mixtures(gram, mixtures)[:, support.shape[1] :]
+            mixtures = normalize_weights(tf.concat([members, probabilities], 1))
+            return self.sharpness * euclidean_logits_of_mixtures(gram, mixtures)[:, support.shape[1] :]
 
         unassigned = tf.zeros([*query.shape[:2], members.shape[-1]], query.dtype)
         return logits(repeat(self.rounds, lambda _, probabilities: tf.nn.softmax(logits(probabilities)), unassigned))

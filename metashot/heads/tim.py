@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import Head, closeness, repeat, row_weights, unit
+from metashot.heads.base import Head, euclidean_logits, l2_normalize, repeat, row_weights
 from metashot.models import layers
 from metashot.presets.limits import within
 
@@ -39,13 +39,13 @@ class Tim(Head):
         return self.support_weight * cross_entropy + self.query_weight * conditional_entropy - marginal_entropy
 
     def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
-        rows, support_rows = unit(tf.concat([support, query], 1)), support.shape[1]
+        rows, support_rows = l2_normalize(tf.concat([support, query], 1)), support.shape[1]
 
         def adam(step: tf.Tensor, state: Any) -> Any:
             prototypes, mean, square = state
             with tf.GradientTape() as tape:
                 tape.watch(prototypes)
-                loss = self.loss(self.temperature / 2 * closeness(rows, prototypes), members)
+                loss = self.loss(self.temperature / 2 * euclidean_logits(rows, prototypes), members)
             gradient = tape.gradient(loss, prototypes)
             taken = tf.cast(step + 1, rows.dtype)
             mean = 0.9 * mean + 0.1 * gradient
@@ -55,4 +55,4 @@ class Tim(Head):
 
         start = layers.class_means(rows[:, :support_rows], members)
         prototypes = repeat(self.steps, adam, (start, tf.zeros_like(start), tf.zeros_like(start)))[0]
-        return self.temperature / 2 * closeness(rows[:, support_rows:], prototypes)
+        return self.temperature / 2 * euclidean_logits(rows[:, support_rows:], prototypes)

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import ONE_PASS, Head, dots, is_real, one_hot_like, squares, unit
+from metashot.heads.base import ONE_PASS, Head, inner_products, is_real, l2_normalize, one_hot_like, squares
 from metashot.models import layers
 from metashot.presets.limits import within
 
@@ -21,7 +21,7 @@ class Whitened(Head):
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         """The inverse covariance is a multiple of I − discountᵀ · discount, so no d×d matrix is needed."""
         centre, members = self.centre(support), one_hot_like(labels, way, support)
-        rows = unit(support - centre)
+        rows = l2_normalize(support - centre)
         means = layers.class_means(rows, members)
         residuals = is_real(members) * (rows - members @ means)
         count, width = rows.shape[1:]
@@ -29,12 +29,14 @@ class Whitened(Head):
         ridge = tf.maximum(variance * self.shrinkage / (1 - self.shrinkage), 1e-9)
         if count > width:  # fewer rows with the same covariance
             residuals = tf.linalg.qr(residuals).r
-        factor = tf.linalg.cholesky(dots(residuals, residuals) + ridge * tf.eye(min(count, width), dtype=rows.dtype))
+        factor = tf.linalg.cholesky(
+            inner_products(residuals, residuals) + ridge * tf.eye(min(count, width), dtype=rows.dtype)
+        )
         discount = tf.linalg.triangular_solve(factor, residuals)
-        along = dots(means, discount)
+        along = inner_products(means, discount)
         return centre, discount, (means - along @ discount) * tf.math.rsqrt(squares(means) - squares(along) + 1e-12)
 
     def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
         centre, discount, kernel = adapted
-        rows = unit(query - centre)
-        return dots(rows, kernel) * tf.math.rsqrt(1 - squares(dots(rows, discount)))
+        rows = l2_normalize(query - centre)
+        return inner_products(rows, kernel) * tf.math.rsqrt(1 - squares(inner_products(rows, discount)))

@@ -51,7 +51,7 @@ class AwgimLearner(EpisodicLearner):
         learner.has_shortcut = is_shortcut_exact(learner.model)
         return learner
 
-    def numbers_a_task(self, way: int, shot: int, query: int) -> int:
+    def largest_tensor_size(self, way: int, shot: int, query: int) -> int:
         """A mean and a scale of the weights, for each pair of a query and a support row."""
         return (way * query if self.model.sees_queries else 1) * way * shot * 2 * self.model.features
 

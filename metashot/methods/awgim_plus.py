@@ -7,7 +7,7 @@ from metashot.data.episodes import Episodes
 from metashot.data.labelled import LabelledSet
 from metashot.methods.episodic import EpisodicLearner
 from metashot.models import layers
-from metashot.models.awgim_plus import AwgimPlus, Support
+from metashot.models.awgim_plus import AwgimPlus, EncodedSupport
 from metashot.models.losses import accuracy, cross_entropy
 from metashot.presets.method_settings import AwgimPlusSettings
 
@@ -28,10 +28,10 @@ class AwgimPlusLearner(EpisodicLearner):
         kept = means[np.linspace(0, classes - 1, min(classes, model.memories)).round().astype(int)]
         model.means.assign(np.pad(kept, [(0, model.memories - len(kept)), (0, 0)]))
 
-    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Support:
+    def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> EncodedSupport:
         return self.model.encode_support(support, tf.one_hot(labels, way))
 
-    def predict(self, adapted: Support, query: tf.Tensor) -> tf.Tensor:
+    def predict(self, adapted: EncodedSupport, query: tf.Tensor) -> tf.Tensor:
         return self.model.classify(adapted, query)
 
     def _own_means(self, episodes: Episodes) -> tf.Tensor:

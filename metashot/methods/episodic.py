@@ -143,7 +143,7 @@ class OnBackbone(Predictor):
         features = self._embed(tf.reshape(images, [-1, *images.shape[2:]]), training)
         return tf.reshape(features, [*images.shape[:2], *features.shape[1:]])
 
-    def in_two_parts(self) -> tuple[Callable[[tf.Tensor], tf.Tensor], Predictor]:
+    def split_encoder(self) -> tuple[Callable[[tf.Tensor], tf.Tensor], Predictor]:
         return self._embed, self.predictor
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:

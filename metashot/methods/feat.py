@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from metashot.data.episodes import Episodes
-from metashot.heads.base import closeness, dots, one_hot_like
+from metashot.heads.base import euclidean_logits, inner_products, one_hot_like
 from metashot.methods.episodic import EpisodicLearner
 from metashot.models import layers, noise
 from metashot.models.losses import cross_entropy
@@ -30,7 +30,7 @@ class Feat(EpisodicLearner):
 
     def _attended(self, rows: tf.Tensor, key: tf.Tensor | None = None, linked: Any = True) -> tf.Tensor:
         query, keys, values = (projection(rows) for projection in self.model.projections)
-        attention = tf.nn.softmax(tf.where(linked, dots(query, keys) * rows.shape[-1] ** -0.5, -1e9))
+        attention = tf.nn.softmax(tf.where(linked, inner_products(query, keys) * rows.shape[-1] ** -0.5, -1e9))
         mixed = self.model.mixer(noise.dropout(attention, 0.1, noise.fork(key, "attention")) @ values)
         return self.model.norm(rows + noise.dropout(mixed, 0.5, noise.fork(key, "mixed")))
 
@@ -38,7 +38,7 @@ class Feat(EpisodicLearner):
         return self._attended(layers.class_means(support, one_hot_like(labels, way, support)), key)
 
     def predict(self, adapted: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
-        return closeness(query, adapted) / self.settings.temperature
+        return euclidean_logits(query, adapted) / self.settings.temperature
 
     def training_logits(self, episodes: Episodes, way: int) -> tf.Tensor:
         return self.predict(self.adapt(episodes.support, episodes.support_labels, way, episodes.key), episodes.query)
@@ -49,7 +49,7 @@ class Feat(EpisodicLearner):
         labels = tf.concat([episodes.support_labels, episodes.query_labels], 1)
         attended = self._attended(rows, noise.fork(episodes.key, "classes"), labels[:, None] == labels[..., None])
         centres = layers.class_means(attended, one_hot_like(labels, self.settings.training_shape.way, rows))
-        contrastive = cross_entropy(closeness(rows, centres) / self.settings.contrastive_temperature, labels)
+        contrastive = cross_entropy(euclidean_logits(rows, centres) / self.settings.contrastive_temperature, labels)
         plain = super().measure(episodes)
         terms = {
             "loss/query_ce": (1, plain["loss/total"]),

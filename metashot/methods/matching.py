@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from metashot.heads.base import dots
+from metashot.heads.base import inner_products
 from metashot.heads.matching import Matching
 from metashot.methods.episodic import EpisodicLearner
 from metashot.presets.method_settings import MatchingSettings
@@ -42,7 +42,7 @@ class MatchingNetwork(EpisodicLearner):
         support, hidden, flat = adapted[0], query, [-1, query.shape[-1]]
         memory = tf.reshape(tf.zeros_like(query), flat)
         for _ in range(support.shape[1] if self.settings.full_context else 0):
-            read = tf.nn.softmax(dots(hidden, support)) @ support
+            read = tf.nn.softmax(inner_products(hidden, support)) @ support
             both = tf.concat([tf.reshape(query, flat), tf.reshape(read, flat)], -1)
             output, (_, memory) = self.model.cells[2](both, [tf.reshape(hidden, flat), memory])
             hidden = tf.reshape(output, query.shape) + query

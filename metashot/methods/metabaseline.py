@@ -5,7 +5,7 @@ It tunes a pre-trained backbone through the cosine to each class mean.
 
 import tensorflow as tf
 
-from metashot.heads.base import dots, one_hot_like, unit
+from metashot.heads.base import inner_products, l2_normalize, one_hot_like
 from metashot.methods.episodic import EpisodicLearner
 from metashot.models import layers
 from metashot.presets.settings import EpisodicSettings
@@ -19,7 +19,7 @@ class MetaBaseline(EpisodicLearner):
         self._temperature = self.add_weight("temperature", 10.0)
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> tf.Tensor:
-        return unit(layers.class_means(support, one_hot_like(labels, way, support)))
+        return l2_normalize(layers.class_means(support, one_hot_like(labels, way, support)))
 
     def predict(self, adapted: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
-        return self._temperature * dots(unit(query), adapted)
+        return self._temperature * inner_products(l2_normalize(query), adapted)

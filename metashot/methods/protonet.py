@@ -5,7 +5,7 @@ Its claim: in a learned space, the squared distance to each class's mean is all 
 
 import tensorflow as tf
 
-from metashot.heads.base import closeness, one_hot_like
+from metashot.heads.base import euclidean_logits, one_hot_like
 from metashot.methods.episodic import EpisodicLearner
 from metashot.models import layers
 
@@ -17,4 +17,4 @@ class ProtoNet(EpisodicLearner):
         return layers.class_means(support, one_hot_like(labels, way, support))
 
     def predict(self, adapted: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
-        return closeness(query, adapted)
+        return euclidean_logits(query, adapted)

@@ -100,7 +100,9 @@ class FewShotModel(keras.Model):
         """Takes many tasks at once, since each eager operation costs more than its arithmetic."""
         episodes = Episodes(support, labels, query, tf.zeros(query.shape[:2], tf.int32), None)
         shape = (way, -(-support.shape[1] // way), -(-query.shape[1] // way))
-        at_once = max(1, _NUMBERS_AT_ONCE // max(1, self.learner.numbers_a_task(*shape), math.prod(query.shape[1:])))
+        at_once = max(
+            1, _NUMBERS_AT_ONCE // max(1, self.learner.largest_tensor_size(*shape), math.prod(query.shape[1:]))
+        )
         logits = []
         with batching.tasks(vectorized=False):
             for first in range(0, support.shape[0], at_once):

@@ -9,7 +9,7 @@ import xxhash
 
 from metashot.data.episodes import Episodes
 from metashot.execution.plan import Plan
-from metashot.models.ops.batching import never_alone
+from metashot.models.ops.batching import pad_single_image
 
 _PIXELS_A_CALL = 200_000  # whose maps stay near the processor
 _MOST_BYTES = 2 * 2**30  # of features; past that it starts anew
@@ -31,7 +31,7 @@ class Embedding:
         self.shape, self._bytes = alone.shape, alone.nbytes
 
     def _embed(self, images: np.ndarray) -> np.ndarray:
-        return self._network(never_alone(images)).numpy()[: len(images)]
+        return self._network(pad_single_image(images)).numpy()[: len(images)]
 
     def forget(self) -> None:
         """For when the weights have changed."""

@@ -54,7 +54,7 @@ class Evaluator:
         self._predictor, self._source, self._tasks = predictor, source, tasks
         plan = plan or plan_for(predictor, source.shape, source.row_shape)
         self._embedding = None
-        if not plan.is_vectorized and (parts := predictor.in_two_parts()):
+        if not plan.is_vectorized and (parts := predictor.split_encoder()):
             embedding = Embedding(parts[0], source.row_shape, plan)
             if embedding.is_per_image:
                 self._embedding, self._predictor = embedding, parts[1]

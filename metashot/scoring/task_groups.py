@@ -77,8 +77,8 @@ class _Padded(Predictor):
         self.hints = predictor.hints
         self.jit_compile = predictor.jit_compile
 
-    def numbers_a_task(self, way: int, shot: int, query: int) -> int:
-        return self._predictor.numbers_a_task(way, shot, query)
+    def largest_tensor_size(self, way: int, shot: int, query: int) -> int:
+        return self._predictor.largest_tensor_size(way, shot, query)
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         raise NotImplementedError("Padding needs the whole episode.")

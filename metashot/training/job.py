@@ -12,7 +12,7 @@ from metashot.runs.checkpoint import Run
 from metashot.training.board import Board
 
 
-class Job(ABC):
+class TrainingJob(ABC):
     accuracy_tag: ClassVar[str]  # the metric that the progress line shows
 
     devices: Devices

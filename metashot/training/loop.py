@@ -15,7 +15,7 @@ from metashot.runs.checkpoint import Checkpoint, Progress, Run
 from metashot.runs.folder import RunFolder
 from metashot.training.board import Board
 from metashot.training.forecast import Forecast
-from metashot.training.job import Job
+from metashot.training.job import TrainingJob
 from metashot.utils.console import ProgressDisplay, say, waiting
 from metashot.utils.errors import Diverged, Interrupted, UserError
 from metashot.utils.flags import Flag
@@ -24,7 +24,7 @@ from metashot.utils.signals import deferred_signals
 
 class Trainer:
     def __init__(
-        self, run: Run, job: Job, folder: RunFolder, attachments: Mapping[str, Callable[[Path], None]]
+        self, run: Run, job: TrainingJob, folder: RunFolder, attachments: Mapping[str, Callable[[Path], None]]
     ) -> None:
         """`attachments` write, by name, the further files that the run folder needs to stand alone."""
         self.run, self.settings, self.job, self.folder = run, run.settings, job, folder

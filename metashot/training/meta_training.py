@@ -23,7 +23,7 @@ from metashot.presets.settings import Settings
 from metashot.runs.checkpoint import Run
 from metashot.scoring.evaluator import VALIDATION_SEED, Evaluator
 from metashot.training.board import Board
-from metashot.training.job import Job
+from metashot.training.job import TrainingJob
 from metashot.training.step import ResidentSteps, SearchStep, TrainingStep
 from metashot.training.stray_variables import check_no_stray_variables
 from metashot.training.warm_start import warm_start
@@ -37,7 +37,7 @@ _TASKS_SHOWN = 8
 _MOST_STEPS_A_CALL = 25  # a signal waits for the call to end
 
 
-class MetaTraining(Job):
+class MetaTraining(TrainingJob):
     accuracy_tag = "accuracy/query"
 
     def __init__(

@@ -10,8 +10,8 @@ from metashot.data.labelled import Dataset
 from metashot.data.supervised import ImageBatch, ImageBatches, held_out
 from metashot.execution import gpu_memory
 from metashot.execution.devices import Devices
-from metashot.heads.base import unit
-from metashot.models.aml import Affine
+from metashot.heads.base import l2_normalize
+from metashot.models.aml import Dense
 from metashot.models.augmentation import Augmentation
 from metashot.models.backbones.convnet import over_replicas
 from metashot.models.backbones.readout import Readout
@@ -23,7 +23,7 @@ from metashot.models.variables import named_variables
 from metashot.presets.method_settings import PretrainSettings
 from metashot.runs.checkpoint import PRETRAINING_OUTPUT
 from metashot.training.board import Board
-from metashot.training.job import Job
+from metashot.training.job import TrainingJob
 from metashot.training.optimizer import Optimizer
 from metashot.training.pretraining_validation import FewShotValidation
 from metashot.utils.console import say
@@ -33,7 +33,7 @@ from metashot.utils.randomness import private_randomness
 from metashot.utils.statistics import mean_and_ci95
 
 
-class Pretraining(Job):
+class Pretraining(TrainingJob):
     accuracy_tag = "accuracy/train"
 
     def __init__(self, settings: PretrainSettings, dataset: Dataset, devices: Devices | None = None) -> None:
@@ -52,7 +52,7 @@ class Pretraining(Job):
 
         with devices.replicating(), private_randomness(settings.seed):
             self.model = build_architecture(settings.architecture, settings.filters, (side, side, pool.rows.shape[-1]))
-            self.head = Affine(len(train.classes), name=PRETRAINING_OUTPUT)
+            self.head = Dense(len(train.classes), name=PRETRAINING_OUTPUT)
             self.head.build((self.model.output_shape[-1],))
             readout = Readout(name="readout") if settings.readout else None
             weights = named_variables(self.model, "model") | named_variables(self.head, "head")
@@ -94,7 +94,7 @@ class Pretraining(Job):
             return self.head(features)
         mean, _ = over_replicas(tf.nn.moments(features, [0]))
         classes = tf.math.l2_normalize(self.head.kernel.value, 0)
-        return self.settings.cosine_scale * unit(features - mean) @ classes + self.head.bias
+        return self.settings.cosine_scale * l2_normalize(features - mean) @ classes + self.head.bias
 
     def _step(self, batch: ImageBatch) -> dict[str, tf.Tensor]:
         images = self._augment(batch.images[:, None], batch.key)[:, 0]

@@ -43,7 +43,7 @@ def devices_of_a_batch() -> int:
     return tf.distribute.get_strategy().num_replicas_in_sync if _vectorized.get() is None else 1
 
 
-def never_alone(images: np.ndarray) -> np.ndarray:
+def pad_single_image(images: np.ndarray) -> np.ndarray:
     """Repeats a single image. Without AVX-512, TensorFlow convolves one hundreds of times as slowly as two."""
     return images.repeat(2, 0) if len(images) == 1 and not has_avx512() else images
 

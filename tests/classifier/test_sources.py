@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from metashot import Classifier, DataError
-from metashot.classifier.photos.listings import Reading, read_source, read_sources, read_test
+from metashot.classifier.photos.listings import ListingOptions, read_source, read_sources, read_test
 from tests.classifier.photos import photo, queries, rows, write_photos
 from tests.data.images.samples import png, write
 from tests.helpers import ROOT
@@ -37,7 +37,10 @@ def test_a_list_as_people_save_it(text, tmp_path):
     for name in "abc":
         write(tmp_path / f"photos/{name}.png", png(photo(0, 0)))
     write(tmp_path / "lists/mine.CSV", text.encode())
-    assert labels(read_source(tmp_path / "lists/mine.CSV", ["cat", "dog"], Reading())) == {"a": "cat", "b": "big owl"}
+    assert labels(read_source(tmp_path / "lists/mine.CSV", ["cat", "dog"], ListingOptions())) == {
+        "a": "cat",
+        "b": "big owl",
+    }
 
 
 @pytest.mark.parametrize(
@@ -56,17 +59,20 @@ def test_a_list_that_cannot_be_read_for_sure_is_refused(content, message, tmp_pa
         write(tmp_path / name, png(photo(0, 0)))
     write(tmp_path / "lists/mine.csv", content)
     with pytest.raises(DataError, match=message):
-        read_source(tmp_path / "lists/mine.csv", [], Reading())
+        read_source(tmp_path / "lists/mine.csv", [], ListingOptions())
 
 
 def test_nested_folders_are_noted_and_their_leaves_can_be_the_classes(tmp_path):
     write_photos(tmp_path / "shop", dict.fromkeys(["fruit/apple/red", "fruit/lime", "milk/oat", "pepper/red"], 1))
-    (top,), (leaves,) = (read_sources([tmp_path / "shop"], [], Reading(level)) for level in ("top", "leaves"))
+    (top,), (leaves,) = (read_sources([tmp_path / "shop"], [], ListingOptions(level)) for level in ("top", "leaves"))
     assert top.labels == ["fruit", "fruit", "milk", "pepper"]
     assert "--classes=leaves, each of the 4 deepest folders" in top.notes[0]
     assert (leaves.labels, leaves.notes) == (["fruit/apple/red", "lime", "oat", "pepper/red"], [])
     write_photos(tmp_path / "test", dict.fromkeys(["pepper/red", "milk/Oat"], 1))
-    assert read_test(tmp_path / "test", leaves.labels, Reading("leaves"), rejects=False).labels == ["oat", "pepper/red"]
+    assert read_test(tmp_path / "test", leaves.labels, ListingOptions("leaves"), rejects=False).labels == [
+        "oat",
+        "pepper/red",
+    ]
 
 
 def test_a_later_label_replaces_an_earlier_one_wherever_the_photo_lies(backbone, classifier, tmp_path):

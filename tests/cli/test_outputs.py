@@ -68,7 +68,9 @@ def home(tmp_path_factory):
 def test_no_output_flag_changes_a_users_file(home, monkeypatch, eagerly):
     monkeypatch.chdir(home)
     monkeypatch.setattr(storage, "write_saved_model", lambda *_: None)
-    monkeypatch.setattr("metashot.experiments.worker.apart", lambda call, *given, **named: call(*given, **named))
+    monkeypatch.setattr(
+        "metashot.experiments.worker.run_in_subprocess", lambda call, *given, **named: call(*given, **named)
+    )
     monkeypatch.setattr("metashot.experiments.leaderboard.Leaderboard.as_png", lambda _: b"")
     before, everything = files(home), {*home.rglob("*")}
     inputs = [
@@ -146,7 +148,9 @@ QUICK = ("labels.csv", "exported/README.md", "table/benchmark.md", "features/pro
 def test_an_untouched_output_is_replaced_and_an_edit_of_one_byte_is_kept(output, home, tmp_path, monkeypatch, eagerly):
     monkeypatch.chdir(shutil.copytree(home, tmp_path / "home"))
     monkeypatch.setattr(storage, "write_saved_model", lambda *_: None)
-    monkeypatch.setattr("metashot.experiments.worker.apart", lambda call, *given, **named: call(*given, **named))
+    monkeypatch.setattr(
+        "metashot.experiments.worker.run_in_subprocess", lambda call, *given, **named: call(*given, **named)
+    )
     assert main(EDITED[output]) == 0
     first, backups = Path(output).read_bytes(), set(Path().rglob("*.backup*"))
     assert (main(EDITED[output]), set(Path().rglob("*.backup*"))) == (0, backups)

@@ -9,7 +9,7 @@ from PIL import Image
 from metashot.cli.main import main
 from metashot.evaluation.papers import experiment, experiments
 from metashot.experiments import analyses, runner, worker
-from metashot.experiments.plan import Request, plan
+from metashot.experiments.plan import ReproductionRequest, plan
 from metashot.methods.catalogue import METHODS
 from tests.helpers import TINY, ToyLearner, as_flags, latest, random_backbone, write_features
 
@@ -33,7 +33,9 @@ def trained(monkeypatch, eagerly):
     """The presets that were handed to `train`. `ToyLearner` stands in for all."""
     for method in ("awgim", "leo", "centroid", "logistic"):
         monkeypatch.setitem(METHODS, method, ToyLearner)
-    monkeypatch.setattr(worker, "apart", lambda function, *arguments, **named: function(*arguments, **named))
+    monkeypatch.setattr(
+        worker, "run_in_subprocess", lambda function, *arguments, **named: function(*arguments, **named)
+    )
     presets, train = [], runner.train
     monkeypatch.setattr(runner, "train", lambda training: presets.append(training.preset) or train(training))
     return presets
@@ -133,7 +135,9 @@ def test_d1_and_d2_are_the_spreads_within_and_between_classes():
 @pytest.mark.parametrize("name", ["awgim_figure2", "awgim_figure3", "aml_figure6"])
 def test_each_figure_is_drawn(name, reproduce, tmp_path, monkeypatch):
     monkeypatch.setattr(analyses, "TSNE_TASKS", 10)
-    monkeypatch.setattr(worker, "apart", lambda function, *arguments, **named: function(*arguments, **named))
+    monkeypatch.setattr(
+        worker, "run_in_subprocess", lambda function, *arguments, **named: function(*arguments, **named)
+    )
     random_backbone().save(tmp_path / "backbone.npz")
     images = {"dataset": "glyphs", "image_size": 16, "filters": 4, "backbone": tmp_path}
     reproduce(name, *as_flags(images if name.startswith("aml") else {"hidden": 8}))
@@ -165,7 +169,7 @@ def test_omniglots_tables_draw_their_split_and_a_cpus_budget_has_its_own_presets
 
 
 def test_on_a_cpus_budget_the_baselines_stand_on_the_methods_backbone(tmp_path):
-    planned = plan(experiment("awgim_table1"), Request(tmp_path, budget="cpu"))
+    planned = plan(experiment("awgim_table1"), ReproductionRequest(tmp_path, budget="cpu"))
     backbones = {cell.label: jobs[0].training.settings.backbone for cell, jobs in planned}
     assert backbones == dict.fromkeys(
         ["LEO", "AWGIM", "Nearest centroid", "Logistic regression"], "trained://resnet_imagenet900"

@@ -51,7 +51,7 @@ def test_each_works_in_every_command(capsys, monkeypatch):
     assert (scores.keys(), scores["nearest_row on twins_run"]) == ({"nearest_row on twins_run", "anil"}, 100)
     succeed("evaluate", "--method=nearest_row", "--backbone=twins_run", "--dataset=tiles", *TASKS, "--json=head.json")
     succeed("compare", "head.json", "anil")
-    monkeypatch.setattr("metashot.experiments.worker.apart", lambda call, *given: call(*given))
+    monkeypatch.setattr("metashot.experiments.worker.run_in_subprocess", lambda call, *given: call(*given))
     on_tiles = as_flags(TINY | {"dataset": "tiles", "backbone": "twins_run"})
     succeed("reproduce", "aml_table2", "--only=raml_mini_1", "--steps=1", "--tasks=4", *on_tiles)
     write_photos(Path("photos"))

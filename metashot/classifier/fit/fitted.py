@@ -19,7 +19,7 @@ from metashot.classifier.fit.score import SET_ASIDE, Score
 from metashot.classifier.fit.support import Support
 from metashot.classifier.photos.listings import UNKNOWN, UNSURE
 from metashot.data.pixels.decoding import Picture
-from metashot.models.ops.batching import never_alone
+from metashot.models.ops.batching import pad_single_image
 from metashot.utils.errors import DataError, UserError
 from metashot.utils.flags import Flag
 
@@ -167,7 +167,7 @@ class Fitted:
         return tf.function(self.classify, autograph=False)
 
     def _verdict(self, photo: Photo) -> Verdict:
-        rows = photo.row[None] if self.model.embeds else never_alone(photo.row[None])
+        rows = photo.row[None] if self.model.embeds else pad_single_image(photo.row[None])
         found = {name: tensor.numpy()[0] for name, tensor in self._graph(tf.constant(rows)).items()}
         if not np.isfinite(found["probabilities"]).all():
             raise DataError(f"{self.model} gives NaN for {photo.name}. Use another model.")

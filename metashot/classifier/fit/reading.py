@@ -17,7 +17,7 @@ from metashot.data.lists.rulings import content_digest
 from metashot.data.pixels.decoding import Picture, read_picture
 from metashot.data.pixels.parallel import in_threads
 from metashot.data.progress import with_progress
-from metashot.models.ops.batching import never_alone
+from metashot.models.ops.batching import pad_single_image
 from metashot.utils.cache import FEATURES_VERSION, PIXELS_VERSION
 from metashot.utils.errors import DataError
 from metashot.utils.reuse import cache_key
@@ -78,7 +78,7 @@ def read_photos(model: Model, pictures: Sequence[Picture]) -> Iterator[Photo | D
             return found
         photo, is_new = found
         if is_new:
-            views = never_alone(photo.row) if model.backbone and model.backbone.convolves else photo.row
+            views = pad_single_image(photo.row) if model.backbone and model.backbone.convolves else photo.row
             photo = photo._replace(row=model.rows(tf.constant(views))[0].numpy())
             cache.put(*photo[1:])
         return photo

@@ -23,7 +23,7 @@ CSV_COLUMNS = ["path", "label", "probability"]  # of the labels that `predict` w
 CSV_DETAILS = ["runner_up", "runner_up_probability", "true_label"]
 
 
-class Reading(NamedTuple):
+class ListingOptions(NamedTuple):
     """What a user has said of how the photos are labelled."""
 
     level: str = "top"  # or "leaves": which folders are the classes
@@ -89,7 +89,7 @@ def _with_listed_labels(listing: Listing, listed: ListFile, known: Sequence[str]
     return Listing([picture for picture, _ in rows.values()], [label for _, label in rows.values()], notes, listed)
 
 
-def read_source(path: Path, known: Sequence[str], reading: Reading, may_be_empty: bool = False) -> Listing:
+def read_source(path: Path, known: Sequence[str], reading: ListingOptions, may_be_empty: bool = False) -> Listing:
     """A folder or a list. `known` are the classes so far."""
     listing = labelled_photos(path, reading.columns, may_be_empty, reading.level == "leaves", known, reading.elsewhere)
     if listing.listed:
@@ -115,7 +115,7 @@ def classes_of(listings: Iterable[Listing], known: Iterable[str] = ()) -> list[s
     return sorted({*known, *(label for listing in listings for label in listing.labels if label is not None)})
 
 
-def read_sources(paths: Sequence[Path], known: Sequence[str], reading: Reading) -> list[Listing]:
+def read_sources(paths: Sequence[Path], known: Sequence[str], reading: ListingOptions) -> list[Listing]:
     listings: list[Listing] = []
     for path in paths:
         listings.append(read_source(path, classes_of(listings, known), reading))
@@ -124,7 +124,7 @@ def read_sources(paths: Sequence[Path], known: Sequence[str], reading: Reading) 
     return listings
 
 
-def check_columns_were_used(listings: Iterable[Listing | None], reading: Reading) -> None:
+def check_columns_were_used(listings: Iterable[Listing | None], reading: ListingOptions) -> None:
     named = [role for role, name in reading.columns._asdict().items() if name and (role, name) != ("label", FOLDER)]
     if named and not any(listing and listing.listed for listing in listings):
         raise UserError(
@@ -146,7 +146,7 @@ def _check_it_has_the_truth(listed: ListFile, classes: Sequence[str]) -> None:
         )
 
 
-def read_test(path: Path, classes: Sequence[str], reading: Reading, rejects: bool) -> Listing:
+def read_test(path: Path, classes: Sequence[str], reading: ListingOptions, rejects: bool) -> Listing:
     listing = read_source(path, classes, reading, may_be_empty=True)
     if listing.listed:
         _check_it_has_the_truth(listing.listed, classes)

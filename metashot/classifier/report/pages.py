@@ -19,7 +19,7 @@ from metashot.classifier.photos.listings import UNKNOWN, is_from_a_report
 from metashot.classifier.report import summary
 from metashot.classifier.report.findings import Findings
 from metashot.classifier.report.labelling import DOUBTFUL
-from metashot.classifier.request import Request
+from metashot.classifier.request import PredictRequest
 from metashot.data.lists.list_files import DIGEST, RULED
 from metashot.data.lists.photo_folders import Listing
 from metashot.data.lists.rulings import content_digest
@@ -79,7 +79,7 @@ def _rulings(listing: Listing) -> Iterator[tuple[str, str, str]]:
         yield entry.digest, plain(from_cell(entry.file)), plain(from_cell(entry.label))
 
 
-def _job(findings: Findings, request: Request) -> dict[str, Any]:
+def _job(findings: Findings, request: PredictRequest) -> dict[str, Any]:
     """Gathers what the page's script needs. By its `support` a browser tells one classifier from another."""
     support = findings.fitted.support
     rulings = [row for listing in request.support if is_from_a_report(listing) for row in _rulings(listing)]
@@ -99,7 +99,7 @@ def _template_text(name: str) -> str:
     return resources.files(__package__).joinpath("templates", name).read_text("utf-8")
 
 
-def report(findings: Findings, request: Request, notes: list[str]) -> str:
+def report(findings: Findings, request: PredictRequest, notes: list[str]) -> str:
     """Its script is the same in every report, and the browser runs no other."""
     fitted = findings.fitted
     suspects, copies = fitted.suspects[:_MOST_DOUBTS], fitted.repeats[:_MOST_DOUBTS]

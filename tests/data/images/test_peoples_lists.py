@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from metashot import DataError
-from metashot.classifier.photos.listings import Reading, read_sources, read_test
+from metashot.classifier.photos.listings import ListingOptions, read_sources, read_test
 from metashot.data.catalogue import load_dataset
 from metashot.data.lists.list_tables import Columns
 from metashot.data.lists.photo_folders import labelled_photos
@@ -47,7 +47,7 @@ def sheet(path, header, row, classes=BIRDS, encoding="utf-8"):
 
 def support(*paths, **columns):
     """The label that each photo gets last, by the class whose picture it is."""
-    listing = read_sources(map(Path, paths), [], Reading(columns=Columns(**columns)))[-1]
+    listing = read_sources(map(Path, paths), [], ListingOptions(columns=Columns(**columns)))[-1]
     return dict(zip((Path(picture.name).stem for picture in listing.pictures), listing.labels, strict=True))
 
 
@@ -231,7 +231,7 @@ def test_a_raw_file_beside_its_jpeg_is_passed_over_with_a_note(capsys):
         Image.open(jpeg).resize((8, 8)).save(jpeg.with_suffix(".NEF"), "TIFF")
     assert sum(len(split.order) for split in prepared().splits.values()) == 24
     assert "passed over 24 raw files" in capsys.readouterr().err
-    assert len(read_sources([Path("set")], [], Reading())[0].pictures) == 24
+    assert len(read_sources([Path("set")], [], ListingOptions())[0].pictures) == 24
 
 
 @pytest.mark.parametrize(
@@ -253,13 +253,14 @@ def test_a_test_list_must_have_the_truth_for_every_photo():
     photos("{i}_{n}.png")
     sheet("labels.csv", "path,label,probability", "{i}_{n}.png,{c},0.9")
     with pytest.raises(DataError, match=r"a model's own.*label_column=label"):
-        read_test(Path("labels.csv"), BIRDS, Reading(), rejects=False)
+        read_test(Path("labels.csv"), BIRDS, ListingOptions(), rejects=False)
     assert (
-        len(read_test(Path("labels.csv"), BIRDS, Reading(columns=Columns(label="label")), rejects=False).labels) == 12
+        len(read_test(Path("labels.csv"), BIRDS, ListingOptions(columns=Columns(label="label")), rejects=False).labels)
+        == 12
     )
     write(Path("some.csv"), b"path,label\n0_0.png,crow\n0_1.png,unsure")
     with pytest.raises(DataError, match="1 photos are labelled unsure"):
-        read_test(Path("some.csv"), BIRDS, Reading(), rejects=False)
+        read_test(Path("some.csv"), BIRDS, ListingOptions(), rejects=False)
 
 
 def test_features_from_other_code_are_told_how_to_save_them():
