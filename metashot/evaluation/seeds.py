@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,13 +27,34 @@ def seed_deviation(seeds: Sequence[Result]) -> float | None:
     return float(np.std([result.accuracy for result in seeds], ddof=1)) if len(seeds) > 1 else None
 
 
-def difference_over_seeds(first: Sequence[Result], second: Sequence[Result]) -> tuple[float, float]:
-    """`paired_difference`, with an interval that also covers how each side's mean varies with the seed."""
-    from scipy.stats import t as student  # it takes a second to load
+class Difference(NamedTuple):
+    value: float
+    ci95: float
+
+
+def _interaction(seeds: Sequence[Result], tasks: int) -> float:
+    """Estimates the variance that the interplay of seeds and tasks adds to the mean of all their scores."""
+    scores = np.array([result.per_task[:tasks] for result in seeds])
+    residuals = scores - scores.mean(0) - scores.mean(1, keepdims=True) + scores.mean()
+    return float(np.sum(residuals**2) / ((len(seeds) - 1) * (tasks - 1)) / scores.size)
+
+
+def difference_over_seeds(first: Sequence[Result], second: Sequence[Result]) -> Difference:
+    """Computes `paired_difference`, with an interval that also covers how each side's mean varies with the seed.
+
+    Seeds and tasks are crossed random effects. Their variances add up, but each holds their interplay, which is taken
+    out once. The seeds' part is Welch's interval.
+    """
+    from scipy.special import stdtrit  # it takes a moment to load
 
     difference, ci95 = paired_difference(first, second)
+    tasks = min(len(result.per_task) for result in (*first, *second))
     several = [seeds for seeds in (first, second) if len(seeds) > 1]
-    margins = [
-        student.ppf(0.975, len(seeds) - 1) * (seed_deviation(seeds) or 0) / len(seeds) ** 0.5 for seeds in several
-    ]
-    return difference, math.hypot(ci95, *margins)
+    of_tasks = (ci95 / 1.96) ** 2
+    of_seeds = [np.var([np.mean(one.per_task[:tasks]) for one in seeds], ddof=1) / len(seeds) for seeds in several]
+    if not any(of_seeds):
+        return Difference(difference, ci95)
+    of_tasks_alone = max(of_tasks - sum(_interaction(seeds, tasks) for seeds in several), 0)
+    doubt = sum(own**2 / (len(seeds) - 1) for own, seeds in zip(of_seeds, several, strict=True))
+    margin_of_seeds = stdtrit(sum(of_seeds) ** 2 / doubt, 0.975) * math.sqrt(sum(of_seeds))
+    return Difference(difference, max(ci95, math.hypot(1.96 * math.sqrt(of_tasks_alone), margin_of_seeds)))
