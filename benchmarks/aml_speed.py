@@ -22,7 +22,7 @@ from metashot.methods.catalogue import build_learner
 from metashot.models.ops.products import precision
 from metashot.presets.catalogue import PRESETS
 from metashot.presets.settings import GradientSettings
-from metashot.training.step import TrainingStep
+from metashot.updates.step import TrainingStep
 from metashot.utils import environment
 from metashot.utils.files import write_json
 

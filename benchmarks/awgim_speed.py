@@ -18,7 +18,7 @@ from metashot.methods.awgim import AwgimLearner
 from metashot.presets.catalogue import PRESETS
 from metashot.presets.method_settings import AwgimSettings
 from metashot.scoring.evaluator import Evaluator
-from metashot.training.step import TrainingStep
+from metashot.updates.step import TrainingStep
 from metashot.utils import environment
 from metashot.utils.files import write_json
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from metashot.data.copies import counted_once, with_splits_checked
 from metashot.data.datasets.arrays import FeatureArrays, holds_features
 from metashot.data.datasets.embeddings import Embeddings
+from metashot.data.datasets.given_arrays import ImageArrays
 from metashot.data.datasets.glyphs import Glyphs
 from metashot.data.datasets.image_sets import IMAGE_SOURCES
 from metashot.data.datasets.image_source import plain_name
@@ -26,6 +27,8 @@ SOURCES: dict[str, Source] = {
     "tiered_features": Embeddings("tieredImageNet", "center"),
     **IMAGE_SOURCES,
     "features": FeatureArrays(),
+    "colour_arrays": ImageArrays(channels=3),
+    "grey_arrays": ImageArrays(channels=1),
     "imagenet900": IMAGENET_900,
     "places2": PLACES2,
     "glyphs": Glyphs(holds_images=True),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if (Path(__file__).parents[1] / "pyproject.toml").exists() and not Path(__file__).with_name("models").is_dir():
     __path__.append(str(Path(__file__).parents[1]))  # a checkout without symlinks: models/ and data/ lie beside it
 
-from metashot.api import benchmark, compare, embed, episodes, evaluate, load, prepare, pretrain, train
+from metashot.api import benchmark, build, compare, embed, episodes, evaluate, load, prepare, pretrain, train
 from metashot.cli.main import main
 from metashot.data.datasets.registered import DataSource
 from metashot.models.backbones.catalogue import Architecture
@@ -20,11 +20,24 @@ from metashot.version import __version__
 if TYPE_CHECKING:
     from metashot.classifier.estimator import Classifier
     from metashot.heads.base import Head
+    from metashot.methods.aml import AmlLearner
+    from metashot.methods.awgim import AwgimLearner
     from metashot.methods.episodic import EpisodicLearner
     from metashot.methods.gradient import GradientLearner
+    from metashot.methods.leo import LeoLearner
+    from metashot.methods.raml import RamlLearner
+    from metashot.models.aml import AmlNetwork
+    from metashot.models.awgim import AwgimNetwork
+    from metashot.models.leo import LeoNetwork
+    from metashot.models.raml import AaoModule
 
 __all__ = [
+    "AaoModule",
+    "AmlLearner",
+    "AmlNetwork",
     "Architecture",
+    "AwgimLearner",
+    "AwgimNetwork",
     "Classifier",
     "DataError",
     "DataSource",
@@ -33,10 +46,14 @@ __all__ = [
     "GradientLearner",
     "GradientSettings",
     "Head",
+    "LeoLearner",
+    "LeoNetwork",
     "MetashotError",
+    "RamlLearner",
     "UserError",
     "__version__",
     "benchmark",
+    "build",
     "compare",
     "embed",
     "episodes",
@@ -50,6 +67,14 @@ __all__ = [
 ]
 # These load TensorFlow, which `--help` must not.
 _AT_FIRST_USE = {
+    "AaoModule": "metashot.models.raml",
+    "AmlLearner": "metashot.methods.aml",
+    "AmlNetwork": "metashot.models.aml",
+    "AwgimLearner": "metashot.methods.awgim",
+    "AwgimNetwork": "metashot.models.awgim",
+    "LeoLearner": "metashot.methods.leo",
+    "LeoNetwork": "metashot.models.leo",
+    "RamlLearner": "metashot.methods.raml",
     "Classifier": "metashot.classifier.estimator",
     "EpisodicLearner": "metashot.methods.episodic",
     "GradientLearner": "metashot.methods.gradient",

@@ -18,6 +18,7 @@ from metashot.presets.overrides import check_all_have_effect, check_given_once, 
 from metashot.presets.settings import RunSettings, Settings
 from metashot.presets.settings_file import read_config
 from metashot.runs.folder import open_trained
+from metashot.runs.opening import is_path
 from metashot.training.train import TrainingRequest, start
 from metashot.utils.contents import Contents, contents_of
 from metashot.utils.errors import UserError
@@ -181,7 +182,7 @@ def embed(
 
 @private_randomness()
 def evaluate(
-    ckpt: PathLike | None = None,
+    ckpt: Any = None,
     *,
     method: str | None = None,
     dataset: Any = None,
@@ -208,12 +209,12 @@ def evaluate(
     """Scores a run, or a head, or a head on a run's backbone, beside the nearest centroid on the same tasks.
 
     Args:
-        ckpt: A run folder, a checkpoint file or `trained://NAME`.
+        ckpt: A run folder, a checkpoint file, `trained://NAME`, a model from `build` or `load`, or its `.keras` file.
         method: The name of a head.
         dataset: A data set's name; the path of class folders, a list of photos or features; or `(features, labels)`.
             By default it is the run's own.
         backbone: The network under a head that has no run. It may be a Keras model.
-        settings: Changes to the head's settings, and to how the data is read.
+        settings: Changes to the head's settings, to how the data is read, and to what acts only in testing.
         data_dir: The data root, or one data set's own folder. By default it is `$METASHOT_DATA`, or else in the cache.
         tasks: How many tasks to score. By default they are 10,000 on fixed features, and else 600.
         way: The classes of a task. Like `shot` and `query`, it is the run's by default.
@@ -269,7 +270,7 @@ def evaluate(
 
 @private_randomness()
 def compare(
-    *runs: PathLike,
+    *runs: Any,
     data_dir: PathLike | None = None,
     split: str = "test",
     tasks: int | None = None,
@@ -285,7 +286,7 @@ def compare(
     """Scores runs on the same tasks, and finds their paired differences.
 
     Args:
-        *runs: Two or more run folders, checkpoints or result files. A result file sets the tasks of all.
+        *runs: Two or more run folders, checkpoints, models or result files. A result file sets the tasks of all.
         data_dir: The data root, or one data set's own folder. By default it is `$METASHOT_DATA`, or else in the cache.
         tasks: How many tasks to score. By default they are 10,000 on fixed features, and else 600.
         shot: The support rows of each class. Like `query`, it is the first run's by default.
@@ -322,8 +323,8 @@ def compare(
         inductive=inductive,
         device=device,
     )
-    files = TableFiles(out, Flag("out"), runs) if out else None
-    named = results_on_same_tasks([os.fspath(run) for run in runs], asked)
+    files = TableFiles(out, Flag("out"), list(filter(is_path, runs))) if out else None
+    named = results_on_same_tasks(runs, asked)
     if files:
         board = Leaderboard({(name, "accuracy"): seeds for name, seeds in by_seeds(named).items()})
         files.write(board.laid_out(), board.cells(), board.as_png())
@@ -332,25 +333,28 @@ def compare(
 
 @private_randomness()
 def benchmark(
-    methods: Sequence[str],
+    methods: Sequence[Any] | Mapping[str, Any],
     *,
     datasets: Sequence[str],
     backbones: Sequence[str] = (),
     shots: Sequence[int] = (1, 5),
     imbalances: Sequence[float | None] = (None,),
     seeds: int = 1,
+    reference: str | None = None,
     workdir: PathLike = "runs/benchmark",
     **options: Any,
 ) -> list[dict[str, Any]]:
     """Scores every method on every backbone, data set and shot, all on the same tasks, and writes the tables.
 
     Args:
-        methods: Heads, presets to train, and finished runs.
+        methods: Heads; presets and TOML files to train; finished runs, models and their `.keras` files. `"LABEL=…"`
+            names a row, as do the keys of a dict.
         datasets: The names of data sets, and folders of your own classes.
         backbones: The networks under the heads and the presets, on data sets of images.
         shots: Each value makes a column.
         imbalances: Each value makes a column too. None stands for even classes.
         seeds: How often each preset is trained.
+        reference: The row from which each other gets its paired `difference`, with `difference_ci95`.
         workdir: The folder for the runs, the results and the tables. The same call again repeats no finished work.
         **options: `data_dir`, `split`, `tasks`, `way`, `query`, `outliers`, `tune`, `settings` and `device`, as in
             `evaluate`; and `steps`, as in `train`.
@@ -363,7 +367,8 @@ def benchmark(
     """
     from metashot.experiments.benchmark import Benchmark
 
-    return Benchmark(methods, datasets, backbones, shots, imbalances, seeds, Path(workdir), **options).run().cells()
+    columns = datasets, backbones, shots, imbalances
+    return Benchmark(methods, *columns, seeds, Path(workdir), reference=reference, **options).run().cells()
 
 
 @private_randomness()
@@ -385,7 +390,7 @@ def episodes(
     """Draws the very tasks that `evaluate` scores with the same arguments.
 
     Args:
-        dataset: The data set. `"folder"` stands for the classes in `data_dir`.
+        dataset: A name or a path, as in `evaluate`; or `(features, labels)`, or `(images, labels)`.
         way: The classes of a task.
         shot: The support rows of each class.
         query: The queries of each class.
@@ -433,7 +438,8 @@ def load(run: PathLike) -> Any:
 
     Returns:
         A model that takes `(support, support_labels, query)` and gives the logits [tasks, queries, way]. With
-        `training=True` it has its dropout. A pre-training run gives its backbone, from images to features.
+        `training=True` it has its dropout. `compile` and `fit` train it on `episodes`, by its method's own loss. A
+        pre-training run gives its backbone, from images to features.
 
     Example:
         model = metashot.load("trained://aml_omniglot_5way_1shot")
@@ -451,3 +457,30 @@ def load(run: PathLike) -> Any:
     if isinstance(trained.checkpoint.run.settings, Settings):
         return model_of(trained)
     return with_checked_pixels(open_backbone(run, frozen=False).build())
+
+
+@private_randomness()
+def build(config: PathLike, *, data_dir: PathLike | None = None, settings: Mapping[str, object] | None = None) -> Any:
+    """Builds a preset's model as `train` would begin it. It reads the data, for its shape and its statistics.
+
+    Args:
+        config: The preset, or a TOML file of settings.
+        data_dir: The data root, or one data set's own folder. By default it is `$METASHOT_DATA`, or else in the cache.
+        settings: Changes to the preset's settings, by name.
+
+    Returns:
+        An untrained model of the kind that `load` gives. `model.update(batch)` has the `gradients` and `metrics` of one
+        batch, for a loop of your own.
+
+    Example:
+        model = metashot.build("awgim_glyphs")
+        model.compile()  # the preset's optimiser; or any of Keras's
+        model.fit(metashot.episodes("glyphs_features", batch_size=4), steps_per_epoch=100)
+    """
+    from metashot.training.first_model import first_model
+
+    given = read_config(config)
+    changes, data_dir = with_dataset_located({**given.changes, **(settings or {})}, data_dir)
+    chosen = override(preset(given.preset, PRESETS), changes)
+    check_all_have_effect(chosen, changes)
+    return first_model(given.name, chosen, resolve_data(chosen, data_dir))

@@ -7,9 +7,18 @@ from typing import Any, TypeVar
 from metashot.data.catalogue import SOURCES
 from metashot.data.source import Source
 from metashot.models.backbones.catalogue import ARCHITECTURES, Architecture
-from metashot.presets.catalogue import ALL_PRESETS, PRESETS, ROLES, SETTINGS_CLASSES, Role, settings_class_for
+from metashot.presets.catalogue import (
+    ALL_PRESETS,
+    PRESETS,
+    ROLES,
+    SETTINGS_CLASSES,
+    Role,
+    inherited_settings,
+    role_of,
+    settings_class_for,
+)
 from metashot.presets.overrides import override
-from metashot.utils.errors import UserError
+from metashot.utils.errors import UserError, did_you_mean
 from metashot.utils.reuse import users_code
 
 Registered = TypeVar("Registered", bound=type)
@@ -30,6 +39,15 @@ def _add(given: type, entry: object, table: dict[str, Any], kind: str, presets: 
     table[name] = entry
 
 
+def _defaults(kind: Any, base: object) -> Any:
+    """Makes a method's settings, with the values of any `base` preset that it also has."""
+    if base is None:
+        return kind()
+    if base not in PRESETS:
+        raise UserError(f"base: there is no preset {base!r}.{did_you_mean(str(base), PRESETS)}")
+    return kind(**inherited_settings(PRESETS[str(base)], kind))
+
+
 def _add_method(learner: Any, presets: Mapping[str, Mapping[str, object]]) -> None:
     from metashot.methods.catalogue import METHODS
 
@@ -42,16 +60,20 @@ def _add_method(learner: Any, presets: Mapping[str, Mapping[str, object]]) -> No
         _check_free(name, SETTINGS_CLASSES, "method")
     kind: Any = SETTINGS_CLASSES.get(name) or settings_class_for(name, learner.settings_class)
     made = {}
+    roles = {}
     for preset, differences in (presets or {name: {}}).items():
         _check_free(preset, ALL_PRESETS, "preset")
         if not isinstance(differences, Mapping):
             raise UserError(f"Give the preset {preset} as a dict of its differences from the method's defaults.")
-        made[preset] = override(kind(), differences)
+        changes = dict(differences)
+        base = changes.pop("base", None)
+        made[preset] = override(_defaults(kind, base), changes)
+        # A dict has only settings, so here the name says which presets are siblings.
+        roles[preset] = Role(re.sub(r"_\d+shot", "", preset), role_of(str(base)).full_budget if base else preset)
     METHODS[name] = learner
     SETTINGS_CLASSES[name] = kind
     PRESETS.update(made)
-    for preset in made:  # a dict has only settings, so here the name says which presets are siblings
-        ROLES[preset] = Role(row=re.sub(r"_\d+shot", "", preset), full_budget=preset)
+    ROLES.update(roles)
 
 
 def register(build: Registered, **presets: Mapping[str, object]) -> Registered:
@@ -60,8 +82,9 @@ def register(build: Registered, **presets: Mapping[str, object]) -> Registered:
     Args:
         build: A subclass of `Head`, `EpisodicLearner`, `GradientLearner`, `Architecture` or `DataSource`. A name
             that is taken is refused.
-        **presets: A learner's presets, each a dict of its differences from the defaults. With none, it gets one
-            preset of its own name. Two whose names differ only as `_1shot` and `_5shot` are siblings in a table.
+        **presets: A learner's presets, each a dict of its differences from the defaults, or from the preset that it
+            names as `base`. With none, it gets one preset of its own name. Two whose names differ only as `_1shot` and
+            `_5shot` are siblings in a table.
 
     Returns:
         The class, so that it can be used as a decorator.

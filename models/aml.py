@@ -59,11 +59,13 @@ class Prediction(NamedTuple):
 
 
 class AmlNetwork(Network):
-    """`neck` is "gate" (AML), "conv" (OML) or "none" (MAML). A CNN that does not pool ends in a spatial mean.
+    """AML's network, for one task: four convolutional blocks, channel attention and a classifier.
 
-    With no `way` it has no classifier, and gives the features in the place of the logits.
+    Each equation is a method, which a subclass may override.
     """
 
+    # `neck` is "gate" (AML), "conv" (OML) or "none" (MAML). A CNN that does not pool ends in a spatial mean.
+    # With no `way` it has no classifier, and gives the features in the place of the logits.
     attention_class: type[Dense] = ChannelAttention
     batch_statistics = True  # its batch norm uses those of the rows at hand
 
@@ -105,6 +107,15 @@ class AmlNetwork(Network):
     def embed(self, images: tf.Tensor, moments: Sequence[Moments] | None = None, key: Any = None) -> tf.Tensor:
         return self.cnn(tf.cast(images, self.compute_dtype) / 255, moments=moments)[0]
 
+    def mask(self, features: tf.Tensor) -> tf.Tensor:
+        """Computes Eq. 2: from the features γ [n,height,width,c], their mask m [n,1,1,c]."""
+        assert self.attention
+        return self.attention(features)
+
+    def attend(self, features: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        """Computes γ_α of Eq. 1: the features under their mask."""
+        return features * mask
+
     def call(
         self,
         images: tf.Tensor,
@@ -117,9 +128,9 @@ class AmlNetwork(Network):
         features = images if embedded else self.embed(images, moments)  # γ
         probes = {}
         if self.attention:
-            mask = self.attention(features)  # m
+            mask = self.mask(features)
             probes = {"gate_input": features, "gate": mask}
-            features = features * mask  # γ_α
+            features = self.attend(features, mask)
         if self.pointwise:
             features = self.pointwise(features)
         rows = tf.reshape(features, [features.shape[0], -1]) if self.cnn.pool else tf.reduce_mean(features, [1, 2])

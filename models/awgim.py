@@ -37,9 +37,13 @@ def _shares(members: tf.Tensor) -> tf.Tensor:
     return members / tf.reduce_sum(members, 1, keepdims=True)
 
 
-class Awgim(Network):
-    """`encoding` is "attention", or one of Table 3's: "mlp" has no attention, "support_only" no attentive path."""
+class AwgimNetwork(Network):
+    """AWGIM's network. Each equation is a method, which a subclass may override.
 
+    `members` [B,S,N] is the support's labels, one-hot. `key` is None in testing, and else seeds dropout and noise.
+    """
+
+    # `encoding` is "attention", or one of Table 3's: "mlp" has no attention, and "support_only" no attentive path.
     def __init__(
         self, features: int, hidden: int, heads: int, dropout_rate: float, encoding: str = "attention", **kwargs: Any
     ) -> None:
@@ -72,25 +76,32 @@ class Awgim(Network):
             block.build((None, None, self.hidden))
         self.generator.build((None, (1 + self.sees_queries) * self.hidden))
 
+    def contextual_path(self, support: tf.Tensor, members: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
+        """Computes Eq. 18: from the support [B,S,d], a code [B,N,h] for each class."""
+        encoded = self.contextual_encoder(support, key=key)
+        return class_means(self.contextual_self(encoded, encoded, encoded, key=key), members)
+
+    def attentive_path(self, encoded: tf.Tensor, members: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
+        """Computes Eq. 19: from the encoded support [B,S,h], the values [B,S,h] that queries attend to."""
+        return members @ class_means(self.attentive_self(encoded, encoded, encoded, key=key), members)
+
     def encode_support(self, support: tf.Tensor, members: tf.Tensor, key: tf.Tensor | None = None) -> Context:
-        contextual = self.contextual_encoder(support, key=key)
         if self.encoding == "mlp":
-            return Context(contextual, shares=_shares(members))
-        codes = class_means(self.contextual_self(contextual, contextual, contextual, key=key), members)  # Eq. 18
+            return Context(self.contextual_encoder(support, key=key), shares=_shares(members))
+        codes = self.contextual_path(support, members, key)
         if not self.sees_queries:
             return Context(codes)
         keys = self.attentive_encoder(support, key=key)
-        values = self.attentive_self(keys, keys, keys, key=key)  # Eq. 19
-        return Context(codes, keys, members @ class_means(values, members))
+        return Context(codes, keys, self.attentive_path(keys, members, key))
 
     def encode_queries(self, context: Context, query: tf.Tensor, inductive: bool, key: tf.Tensor | None = None) -> Any:
-        """x^ap [B,Q,h], or None without an attentive path."""
+        """Computes Eq. 20: from the queries [B,Q,d], their codes [B,Q,h]; or None, without an attentive path."""
         if not self.sees_queries:
             return None
         encoded = self.attentive_encoder(query, key=fork(key, "query"))
         if self.encoding == "mlp":
             return encoded
-        return self.attentive_cross(encoded, context.keys, context.values, key=key, per_token=inductive)  # Eq. 20
+        return self.attentive_cross(encoded, context.keys, context.values, key=key, per_token=inductive)
 
     def classify(self, context: Context, query_codes: tf.Tensor | None, query: tf.Tensor) -> tf.Tensor:
         """The query logits of `call` in evaluation, without ever forming the weights.
@@ -109,12 +120,21 @@ class Awgim(Network):
         return logits if context.shares is None else logits @ context.shares
 
     def sample_weights(self, codes: tf.Tensor, way: int, key: tf.Tensor | None) -> tf.Tensor:
-        """Eq. 21 and 22: [B,Q,S,2h] to [B,Q,S,d]."""
+        """Computes Eq. 21 and 22: from each pair's codes [B,Q,S,2h], its weights [B,Q,S,d]."""
         mean, raw_scale = tf.split(self.generator(codes, key=key), 2, axis=-1)
         if key is None:
             return mean
         scale = gaussian_scale(raw_scale, math.sqrt(2 / (self.features + way)))
         return mean + scale * normal_like(mean, fork(key, "weights"))
+
+    def class_weights(self, weights: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
+        """Averages the pairs' weights [B,Q,S,d] over each class's shots, to each query's classifier [B,Q,N,d]."""
+        shares = tf.broadcast_to(_shares(members)[:, None], [*weights.shape[:3], members.shape[-1]])
+        return tf.einsum("bqsn,bqsd->bqnd", shares, weights)
+
+    def query_logits(self, query: tf.Tensor, class_weights: tf.Tensor) -> tf.Tensor:
+        """Applies to each query [B,Q,d] its own classifier [B,Q,N,d], for the logits [B,Q,N]."""
+        return tf.reduce_sum(query[:, :, None] * class_weights, -1)
 
     def call(
         self,
@@ -137,11 +157,11 @@ class Awgim(Network):
         # Tiling comes before dropout and noise: each (query, support) pair draws its own.
         codes = tf.concat([for_each_pair(x) for x in (support_codes, query_codes) if x is not None], -1)
         weights = self.sample_weights(codes, members.shape[-1], key)  # [B,Q,S,d]
-        class_weights = tf.einsum("bqsn,bqsd->bqnd", for_each_pair(_shares(members)[:, None]), weights)
+        class_weights = self.class_weights(weights, members)
         query = dropout(query, self.dropout_rate, fork(key, "query_logits"))
         support = dropout(for_each_pair(support[:, None]), self.dropout_rate, fork(key, "support_logits"))
         return Outputs(
-            query_logits=tf.reduce_sum(query[:, :, None] * class_weights, -1),
+            query_logits=self.query_logits(query, class_weights),
             support_logits=tf.einsum("bqsd,bqnd->bqsn", support, class_weights),
             support_codes=support_codes,
             query_codes=query_codes,

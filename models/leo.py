@@ -15,13 +15,23 @@ from metashot.models.network import Network, drawn_key
 from metashot.models.noise import dropout, fork, normal_like
 
 
+class Encoded(NamedTuple):
+    codes: tf.Tensor  # [B,S,z]
+    kl: tf.Tensor  # a one-sample estimate of their divergence from N(0, 1)
+
+
 class Solved(NamedTuple):
     classifier: tf.Tensor  # [B,N,d]
     kl: tf.Tensor
     code_movement: tf.Tensor
 
 
-class Leo(Network):
+class LeoNetwork(Network):
+    """LEO's network. Each step of the method is a method here, which a subclass may override.
+
+    `members` [B,S,N] is the support's labels, one-hot. `key` is None in testing, and else seeds dropout and noise.
+    """
+
     def __init__(self, latents: int, dropout_rate: float, latent_steps: int, weight_steps: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.latents, self.dropout_rate = latents, dropout_rate
@@ -41,28 +51,34 @@ class Leo(Network):
     def _rates(self, name: str, shape: Shape, start: float) -> keras.Variable:
         return self.add_weight(shape=shape, initializer=keras.initializers.Constant(start), name=name)
 
-    def encode(self, support: tf.Tensor, members: tf.Tensor, key: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
-        """Codes [B,S,z], and a one-sample estimate of their KL divergence from N(0, 1)."""
+    def encode(self, support: tf.Tensor, members: tf.Tensor, key: tf.Tensor | None) -> Encoded:
+        """Turns the support [B,S,d] into `codes` [B,S,z], and gives their `kl` divergence."""
         encoded = self.encoder(support, key=key)
         square = [*encoded.shape[:2], *encoded.shape[1:]]
         pairs = tf.concat([tf.broadcast_to(x, square) for x in (encoded[:, :, None], encoded[:, None])], -1)
         related = tf.reduce_mean(self.relation(pairs), 2)
         mean, raw_scale = tf.split(members @ class_means(related, members), 2, axis=-1)
         if key is None:
-            return mean, tf.zeros((), mean.dtype)
+            return Encoded(mean, tf.zeros((), mean.dtype))
         scale, noise = gaussian_scale(raw_scale, 0), normal_like(mean, fork(key, "latents"))
         codes = mean + scale * noise
-        return codes, tf.reduce_mean((tf.square(codes) - tf.square(noise)) / 2 - tf.math.log(scale))
+        return Encoded(codes, tf.reduce_mean((tf.square(codes) - tf.square(noise)) / 2 - tf.math.log(scale)))
 
     def decode(self, codes: tf.Tensor, way: int, key: tf.Tensor | None) -> tf.Tensor:
-        """Weights [B,S,d]."""
+        """Turns codes [B,S,z] into classifier weights [B,S,d]."""
         mean, raw_scale = tf.split(self.decoder(codes), 2, axis=-1)
         if key is None:
             return mean
         return mean + gaussian_scale(raw_scale, math.sqrt(2 / (self.features + way))) * normal_like(mean, key)
 
     def classify(self, classifier: tf.Tensor, rows: tf.Tensor, key: tf.Tensor | None = None) -> tf.Tensor:
+        """Applies a classifier [B,N,d] to the queries [B,Q,d], for the logits [B,Q,N]."""
         return tf.matmul(dropout(tf.math.l2_normalize(rows, -1), self.dropout_rate, key), classifier, transpose_b=True)
+
+    def support_loss(self, weights: tf.Tensor, support: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
+        """Sums the cross-entropy of the support [B,S,d] under the weights [B,S,d]. Both inner loops descend it."""
+        logits = tf.matmul(support, class_means(weights, members), transpose_b=True)
+        return -tf.reduce_sum(members * tf.nn.log_softmax(logits))
 
     def solve(self, support: tf.Tensor, members: tf.Tensor, key: tf.Tensor | None = None) -> Solved:
         """The two inner loops: on the codes, then on the weights."""
@@ -73,8 +89,7 @@ class Leo(Network):
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(x)
                 rows = dropout(support, self.dropout_rate, fork(key, f"support {step}"))
-                logits = tf.matmul(rows, class_means(to_weights(x), members), transpose_b=True)
-                loss = -tf.reduce_sum(members * tf.nn.log_softmax(logits))
+                loss = self.support_loss(to_weights(x), rows, members)
             return tape.gradient(loss, x)
 
         def decoder(step: int) -> Callable[[tf.Tensor], tf.Tensor]:

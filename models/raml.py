@@ -27,12 +27,14 @@ class FeatureScale(keras.layers.Layer):
 
 
 class AaoModule(Network):
-    """Channel attention, dropout and a classifier. The attention commutes with the spatial mean, so it takes vectors.
+    """RAML's attention-augmented output module, for one task: channel attention, dropout and a classifier.
 
-    `representation` is a backbone that trains with it, as under MAML on any backbone but conv4. With
-    `batch_statistics`, that one's batch norm uses those of the rows at hand. With no `way` it has no classifier.
+    The attention commutes with the spatial mean, so it takes vectors. Each equation is a method, which a subclass may
+    override.
     """
 
+    # `representation` is a backbone that trains with it, as under MAML on any backbone but conv4. With
+    # `batch_statistics`, that one's batch norm uses those of the rows at hand. With no `way` it has no classifier.
     def __init__(
         self,
         way: int | None,
@@ -65,9 +67,13 @@ class AaoModule(Network):
                 layer.build((None, width))
 
     def mask(self, features: tf.Tensor) -> tf.Tensor:
-        """m of Eq. 2, for features [n,d] that are pooled already."""
+        """Computes Eq. 2: from pooled features [n,d], their mask m [n,d]."""
         assert self.attention
         return tf.sigmoid(self.attention(features))
+
+    def attend(self, features: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        """Computes γ_α of Eq. 1: the features under their mask."""
+        return features * mask
 
     def call(
         self,
@@ -84,7 +90,7 @@ class AaoModule(Network):
         if self.attention:
             mask = self.mask(features)
             probes = {"gate_input": features, "gate": mask}
-            features = features * mask
+            features = self.attend(features, mask)
         if self.pointwise:
             features = self.pointwise(features)
         features = task_dropout(features, self.dropout_rate, key)

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 
-from metashot.data.array_files import SUFFIXES, as_name, as_names, names_a_split, read_arrays
+from metashot.data.array_files import SUFFIXES, as_name, names_a_split, read_arrays
 from metashot.data.class_split import drawn
 from metashot.data.features import checked_rows, labelled_rows
 from metashot.data.folders.class_folders import split_named
@@ -19,11 +18,9 @@ from metashot.data.names import in_one_spelling, tidied
 from metashot.data.source import Source
 from metashot.data.spec import DataSpec
 from metashot.data.walking import is_hidden
-from metashot.utils.cache import cache_root, writing_to_cache
 from metashot.utils.console import note
 from metashot.utils.contents import SAVING_FEATURES
 from metashot.utils.errors import DataError, UserError, some_of
-from metashot.utils.files import replace_atomically
 
 _CHANCE = 0.01  # below which two files' classes are too alike to be different ones
 
@@ -86,9 +83,7 @@ def holds_features(path: Path) -> bool:
 def _read_file(path: Path) -> FeatureFile:
     arrays = read_arrays(path)
     rows = checked_rows(arrays.pop("features"), path, keeps_half=True)
-    classes, labels = _column(arrays, "labels", len(rows), path)
-    whole = LabelledSet(rows, tuple(classes), np.bincount(labels), np.argsort(labels, kind="stable"), str(path))
-    labelled = labelled_rows(whole)
+    labelled = labelled_by(rows, arrays, path)
     splits = _split_of_entries(arrays, labelled, path) if "split" in arrays else None
     trained_on = list(map(as_name, arrays["trained_on"].ravel().tolist())) if "trained_on" in arrays else None
     return FeatureFile(labelled, splits, trained_on)
@@ -143,6 +138,21 @@ def _told_apart(splits: dict[str, LabelledSet], folder: Path) -> dict[str, Label
     }
 
 
+def divided_anew(whole: LabelledSet, spec: DataSpec) -> tuple[dict[str, LabelledSet], str]:
+    """Returns the splits of `class_split=random` or of all classes, and in words how they came about."""
+    if spec.class_split == ALL:
+        return {ALL: whole}, "not divided"
+    of_classes = drawn(whole.classes, [None] * len(whole.classes), SPLITS[1:], spec.split_seed)
+    splits = _parts(whole, np.array(of_classes)[whole.labels], spec.root)
+    return splits, f"drawn at random, with split_seed={spec.split_seed}"
+
+
+def labelled_by(rows: np.ndarray, arrays: Mapping[str, Any], path: Path) -> LabelledSet:
+    classes, labels = _column(arrays, "labels", len(rows), path)
+    whole = LabelledSet(rows, tuple(classes), np.bincount(labels), np.argsort(labels, kind="stable"), str(path))
+    return labelled_rows(whole)
+
+
 class FeatureArrays(Source):
     holds_images = False
     can_be_divided = True
@@ -171,12 +181,8 @@ class FeatureArrays(Source):
             splits, how = {"test": whole}, "all are test classes"
             if files[0].splits is not None:
                 splits, how = _parts(whole, files[0].splits, folder), "as its file states"
-        if whole and spec.class_split == ALL:
-            splits, how = {ALL: whole}, "not divided"
-        elif whole and spec.class_split == "random":
-            of_classes = drawn(whole.classes, [None] * len(whole.classes), SPLITS[1:], spec.split_seed)
-            splits = _parts(whole, np.array(of_classes)[whole.labels], folder)
-            how = f"drawn at random, with split_seed={spec.split_seed}"
+        if whole and spec.class_split != "standard":
+            splits, how = divided_anew(whole, spec)
         lists = [file.trained_on for file in files if file.trained_on is not None]
         seen = stated_by_a_user([name for names in lists for name in names], splits.values()) if lists else None
         return Dataset(
@@ -188,24 +194,3 @@ class FeatureArrays(Source):
             uses_split_seed=spec.class_split == "random",
             extractor_saw=Seen(seen),
         )
-
-
-def cached_file(features: Any, labels: Any) -> Path:
-    """A program's arrays as a file, so that a run on them can be resumed and scored later."""
-    try:
-        arrays = {
-            "features": np.ascontiguousarray(features, np.float32),
-            "labels": np.array(np.asarray(labels).tolist()),
-        }
-        if arrays["labels"].dtype == object:  # as where one is None
-            arrays["labels"] = as_names(arrays["labels"])
-    except (ValueError, TypeError) as error:
-        raise DataError(f"dataset: give features [rows, width] of one width, and one label a row ({error}).") from None
-    digest = xxhash.xxh3_128(repr([(array.shape, array.dtype) for array in arrays.values()]).encode())
-    for array in arrays.values():
-        digest.update(array.reshape(-1).view(np.uint8).data)
-    path = cache_root() / "arrays" / f"{digest.hexdigest()}.npz"
-    if not path.exists():
-        with writing_to_cache(), replace_atomically(path) as file:
-            np.savez(file, features=arrays["features"], labels=arrays["labels"])
-    return path

@@ -13,7 +13,7 @@ from metashot.utils.errors import UserError
 from metashot.utils.runtime import import_tensorflow_quietly
 
 _LISTS = {
-    "methods": ([], "Heads, presets to train, and run folders."),
+    "methods": ([], "Heads, presets or TOML files to train, and runs. LABEL=METHOD names a row."),
     "datasets": ([], "Data sets' names, and the paths of your own photos or features."),
     "backbones": ([], "For the heads and presets, on images. Default: a preset's own."),
     "shots": (["1", "5"], "Support rows a class. Default: 1,5."),
@@ -35,6 +35,7 @@ def define_flags(values: flags.FlagValues) -> None:
     for name, (number, meaning) in _NUMBERS.items():
         flags.DEFINE_integer(name, number, meaning, flag_values=values)
     flags.DEFINE_string("split", "test", "train, val, test or all. Default: test.", flag_values=values)
+    flags.DEFINE_string("reference", None, "Give each row its paired difference from this one.", flag_values=values)
     flags.DEFINE_bool("tune", False, "Choose each head's settings on the validation classes.", flag_values=values)
     flags.DEFINE_string(
         "workdir", "runs/benchmark", "For runs and tables. Default: runs/benchmark.", flag_values=values
@@ -54,7 +55,9 @@ def run(values: flags.FlagValues) -> None:
         imbalances = [None if text.lower() == "none" else float(text) for text in values.imbalance]
     except ValueError:
         raise UserError("--shots and --imbalance take numbers, as in --shots=1,5 --imbalance=none,2.") from None
-    same: dict[str, Any] = {name: values[name].value for name in (*_NUMBERS, "split", "tune", "data_dir", "device")}
+    same: dict[str, Any] = {
+        name: values[name].value for name in (*_NUMBERS, "split", "tune", "reference", "data_dir", "device")
+    }
     chosen = values.methods, values.datasets, values.backbones, shots, imbalances
     benchmark = Benchmark(*chosen, workdir=Path(values.workdir), settings=setting_changes(values), **same)
     if values.print_commands:

@@ -51,6 +51,8 @@ def as_notes(sentences_by_row: Iterable[tuple[str, Iterable[str]]], all_rows: st
 
 def _of_the_run(subject: "Subject", split: str) -> list[Caveat]:
     assert subject.trained
+    if not subject.trained.is_run:
+        return [Caveat(Kind.MAY_LEAK, "the model did not come from a run, so what it was fitted on is unknown")]
     run, files = subject.trained.checkpoint.run, subject.inputs.files
     caveats = run.shortfall(subject.trained.progress.step)
     if run.data["origin"] != files.origin and subject.is_own_data:

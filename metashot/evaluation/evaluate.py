@@ -8,6 +8,7 @@ from typing import Any
 
 import xxhash
 
+from metashot.data.caveats import Kind
 from metashot.data.labelled import ALL
 from metashot.data.task_files import TaskFile, tasks_to_json
 from metashot.evaluation.caveats import caveats_of
@@ -21,13 +22,14 @@ from metashot.execution.devices import one_device
 from metashot.heads.predictor import Predictor, check_inductive
 from metashot.methods.catalogue import has_fixed_way
 from metashot.presets.settings import DATA_SETTINGS
-from metashot.runs.folder import Trained, open_trained
+from metashot.runs.folder import Trained
+from metashot.runs.opening import is_path, open_scored
 from metashot.runs.restoring import code_behind
 from metashot.utils.errors import UserError
 from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, PathLike, check_apart, holds
 from metashot.utils.randomness import private_randomness
-from metashot.utils.reuse import file_digest, reuse_key, users_code
+from metashot.utils.reuse import reuse_key, users_code
 
 # The key has what these lead to.
 _WHERE = ("ckpt", "backbone", "data_dir", "dataset", "settings", "tasks", "episodes", "device")
@@ -55,7 +57,7 @@ def _open_run(asked: EvaluationRequest) -> Trained | None:
         )
     if asked.shuffle and (asked.imbalance or asked.outliers):
         raise UserError(f"{Flag('shuffle')} takes balanced tasks with no outliers.")
-    return open_trained(asked.ckpt, scored=not asked.method) if asked.ckpt else None
+    return open_scored(asked.ckpt, needs_learner=not asked.method) if asked.ckpt else None
 
 
 def _subject(asked: EvaluationRequest, trained: Trained | None) -> Subject:
@@ -87,10 +89,11 @@ def _key(asked: EvaluationRequest, subject: Subject, file: TaskFile | None) -> s
             subject.task_settings.summary,
             subject.task_settings.query,
         ],
+        test_settings=subject.test_settings,
         data=inputs.described(asked.split).provenance(),
         rows=[[split.classes, xxhash.xxh3_128_hexdigest(split.digests.tobytes())] for split in splits],
         backbone=inputs.backbone and inputs.backbone.identity,
-        run=trained and [file_digest(trained.checkpoint.path), trained.selection, asdict(trained.progress)],
+        run=trained and [trained.digest, trained.selection, asdict(trained.progress)],
         users_code=code_behind(subject.task_settings, None) if trained else users_code([type(subject.head)]),
         caveats=caveats_of(subject, asked),
     )
@@ -112,9 +115,9 @@ def _predictor(asked: EvaluationRequest, subject: Subject) -> Predictor:
 
 def _training(subject: Subject) -> dict[str, Any]:
     """The fields of a result that say how its subject was trained."""
-    if not subject.trained:
+    if not (subject.trained and subject.trained.is_run):
         training = {"seconds": 0.0, "core_hours": 0.0, "environments": [], "validations": [], "started_from": []}
-        checkpoint = {"step": 0, "selection": "none"}
+        checkpoint = {"step": 0, "selection": subject.trained.selection if subject.trained else "none"}
         return {"steps_trained": 0, "trained_on": [], "checkpoint": checkpoint, "training": training}
     trained = subject.trained
     return {
@@ -180,8 +183,8 @@ def _outputs(
             f"{Flag('save_episodes')} takes drawn tasks with no outliers. Leave {Flag('episodes')} and "
             f"{Flag('outliers')} out."
         )
-    backbone = asked.backbone if isinstance(asked.backbone, str | Path) else None
-    inputs = [asked.ckpt, asked.data_dir or (trained and trained.data_dir), backbone, asked.episodes]
+    given = [asked.ckpt, asked.data_dir or (trained and trained.data_dir), asked.backbone, asked.episodes]
+    inputs = list(filter(is_path, given))
     outputs = {flag: OutputFile(path, Flag(flag), _OUTPUTS[flag], inputs) for flag, path in paths.items() if path}
     check_apart(outputs.values())
     return outputs
@@ -230,7 +233,8 @@ def evaluate(asked: EvaluationRequest, **paths: PathLike | None) -> Result:
         baseline=scored.baseline,
         settings=subject.settings,
         data=_data(subject, asked.split, list(scored.pool.rows.shape[1:])),
-        short_run=bool(subject.trained and subject.trained.checkpoint.run.shortfall(subject.trained.progress.step)),
+        short_run=bool(subject.trained) and any(one.kind is Kind.SHORT_RUN for one in caveats),
+        test_settings=subject.test_settings,
         **_training(subject),
         backbone_training=subject.under and _backbone_training(subject.under),
         **devices.describe(),

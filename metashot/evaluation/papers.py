@@ -102,7 +102,8 @@ class Published(NamedTuple):
 
 def published(preset: str, shuffle: str | None = None) -> Published | None:
     full = role_of(preset).full_budget
-    if found := paper_figures().get((full, shuffle)):
+    found = paper_figures().get((full, shuffle))
+    if found and PRESETS[preset].method == PRESETS[full].method:  # a user's method may only share its budget
         table, cell = found
         return Published(table, cell, replace(PRESETS[full], **table.protocol))
     return None
@@ -136,6 +137,11 @@ def _tested_otherwise(result: Result, theirs: Settings) -> list[str]:
         f"tested with {name}={getattr(result, name)}, the paper with {value}"
         for name, value in protocol.items()
         if getattr(result, name) != value
+    ]
+    reasons += [
+        f"tested with {name}={value}, the paper with {getattr(theirs, name)}"
+        for name, value in result.test_settings.items()
+        if value != getattr(theirs, name)
     ]
     return [*reasons, "tested on the tasks of a file"] if result.episodes else reasons
 

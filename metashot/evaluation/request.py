@@ -32,7 +32,7 @@ def checked_protocol(split: str, seed: int, imbalance: float | None, outliers: i
 class EvaluationRequest:
     """The arguments of `metashot.evaluate`, which has their meanings."""
 
-    ckpt: PathLike | None = None
+    ckpt: Any = None
     method: str | None = None
     dataset: str | None = None
     backbone: Any = None

@@ -66,6 +66,7 @@ class Result:
     transductive: bool
     baseline: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any]
+    test_settings: dict[str, Any] = field(default_factory=dict)  # those that were changed for this test
     data: dict[str, Any]
     steps_trained: int
     short_run: bool = False

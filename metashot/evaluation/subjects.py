@@ -49,6 +49,15 @@ class Subject:
         assert self.head
         return {name: getattr(self.task_settings, name) for name in ("dataset", *OF_THE_TASKS)} | asdict(self.head)
 
+    @property
+    def test_settings(self) -> dict[str, Any]:
+        """The settings that act only in testing, where they differ from the run's own."""
+        if not self.trained:
+            return {}
+        own = self.trained.run.settings
+        given = {name: getattr(self.task_settings, name) for name in own.only_in_testing}
+        return {name: value for name, value in given.items() if value != getattr(own, name)}
+
     @cached_property
     def predictor(self) -> Predictor:
         if self.head:
@@ -56,7 +65,9 @@ class Subject:
         assert self.trained
         assert isinstance(self.task_settings, Settings)
         backbone = stored_backbone(self.trained) if self.task_settings.trains_backbone else None
-        return restored_learner(self.trained.checkpoint, backbone, **({"inductive": True} if self.inductive else {}))
+        return restored_learner(
+            self.trained.checkpoint, backbone, **self.test_settings, **({"inductive": True} if self.inductive else {})
+        )
 
     @cached_property
     def baseline_inputs(self) -> Inputs:
@@ -85,10 +96,11 @@ def _on_own_data(trained: Trained, asked: EvaluationRequest, changes: dict[str, 
 
 
 def _on_named_data(trained: Trained, asked: EvaluationRequest, changes: dict[str, object]) -> Subject:
-    run, name = trained.checkpoint.run, dataset_name(asked.dataset or "")
+    run, name = trained.checkpoint.run, dataset_name(asked.dataset or trained.run.settings.dataset)
     if "image_size" in changes:
         raise UserError(f"{Flag('set')}: a run takes images of the size that it was trained on. Leave image_size out.")
     keeps_its_split = name == run.settings.dataset and not run.settings.source.needs_data_dir  # of a benchmark
+    keeps_its_split |= not asked.dataset
     plain = {setting: getattr(RunSettings(), setting) for setting in DATA_SETTINGS if setting != "image_size"}
     tested = override(run.settings, {"dataset": name, **({} if keeps_its_split else plain), **changes})
     sees_pixels = len(run.data["row_shape"]) == 3
@@ -96,27 +108,26 @@ def _on_named_data(trained: Trained, asked: EvaluationRequest, changes: dict[str
     if tested.source.holds_images and not (backbone or sees_pixels):
         raise UserError(why_no_pixels(run))
     pixels = (backbone.pixels if backbone else pixels_of(run)) if sees_pixels else None
-    spec = resolve_data(tested, asked.data_dir, trained.run, is_runs_own=False, split=asked.split)
+    spec = resolve_data(tested, asked.data_dir, trained.run, is_runs_own=not asked.dataset, split=asked.split)
     inputs = read_inputs(spec, backbone, pixels)
     if not tested.source.holds_images and list(inputs.files.row_shape) != run.data["row_shape"]:
         raise UserError(
             f"{name} has {inputs.files.row_shape[0]} features, and this run takes {run.data['row_shape'][0]}."
         )
-    is_own_data = run.change_in(inputs.described().provenance(), READ_IN_TRAINING) is None
+    is_own_data = trained.is_run and run.change_in(inputs.described().provenance(), READ_IN_TRAINING) is None
     return Subject(tested, inputs, trained=trained, is_own_data=is_own_data)
 
 
 def _on_data_for(trained: Trained, asked: EvaluationRequest, changes: dict[str, object]) -> Subject:
-    return (_on_named_data if asked.dataset else _on_own_data)(trained, asked, changes)
+    return (_on_named_data if asked.dataset or not trained.is_run else _on_own_data)(trained, asked, changes)
 
 
 def run_subject(trained: Trained, asked: EvaluationRequest) -> Subject:
     own = trained.checkpoint.run.settings
     assert isinstance(own, Settings)
-    if others := [name for name in asked.changes if name not in OF_THE_TASKS]:
-        raise UserError(
-            f"{Flag('set')}: a trained run's {others[0]} cannot change. It takes: {', '.join(OF_THE_TASKS)}."
-        )
+    may_change = (*OF_THE_TASKS, *own.only_in_testing)
+    if others := [name for name in asked.changes if name not in may_change]:
+        raise UserError(f"{Flag('set')}: a trained run's {others[0]} cannot change. It takes: {', '.join(may_change)}.")
     shape = override(own, asked.changes)
     if has_fixed_way(own) and shape.way != own.way:
         raise UserError(
@@ -135,7 +146,15 @@ def head_subject(method: str, trained: Trained | None, asked: EvaluationRequest)
     if trained:
         of_run = _on_data_for(trained, asked, of_tasks)
         inputs = _on_own_features(trained, of_run.inputs)
-        return Subject(of_run.task_settings, inputs, head, None, of_run.is_own_data, of_run.data_caveats, under=trained)
+        return Subject(
+            of_run.task_settings,
+            inputs,
+            head,
+            None,
+            of_run.is_own_data,
+            of_run.data_caveats,
+            under=trained if trained.is_run else None,
+        )
     tested = override(RunSettings(), {"dataset": asked.dataset, **of_tasks})
     spec = resolve_data(tested, asked.data_dir, split=asked.split)
     found = None if asked.backbone is None else find_backbone(asked.backbone, usual_pixels(spec))

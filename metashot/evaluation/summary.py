@@ -26,6 +26,8 @@ def describe(result: Result) -> list[str]:
             f"Trained for {result.steps_trained:,} steps on the {' and '.join(result.trained_on)} classes. "
             f"This is the checkpoint of step {checkpoint['step']:,} ({checkpoint['selection']})."
         )
+    if result.test_settings:
+        lines.append(f"Tested with {', '.join(f'{name}={value}' for name, value in result.test_settings.items())}.")
     if backbone:
         lines.append("Backbone {name} ({revision}) at {image_size} pixels.".format(**backbone))
     if result.tuning:

@@ -5,31 +5,28 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from metashot.data.catalogue import SOURCES
 from metashot.evaluation.request import EvaluationRequest
 from metashot.evaluation.result import Result
+from metashot.experiments.entries import OF_THE_SPLIT, Entry, entries_of
 from metashot.experiments.jobs import Job, Training, usual_tasks_of
 from metashot.experiments.leaderboard import Leaderboard
 from metashot.experiments.runner import Runner
 from metashot.experiments.table_files import TableFiles
-from metashot.heads.catalogue import HEADS
 from metashot.inputs.resolving import located
-from metashot.presets.catalogue import PRESETS, role_of, sibling
+from metashot.presets.catalogue import PRESETS
 from metashot.presets.limits import check_range
-from metashot.presets.settings import DATA_SETTINGS
-from metashot.runs.folder import SHIPPED, open_trained
 from metashot.utils.console import say
 from metashot.utils.errors import MetashotError, UserError, did_you_mean
 from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, PathLike, json_with
 
 FORMAT_VERSION = 2
-_OF_THE_SPLIT = [name for name in DATA_SETTINGS if name != "image_size"]
 
 
 class Data(NamedTuple):
@@ -48,28 +45,17 @@ def _slug(label: str) -> str:
     return re.sub("[^A-Za-z0-9]+", "-", label)[:80]
 
 
+def _on(row: str, backbone: str | None) -> str:
+    return f"{row} on {backbone}" if backbone else row
+
+
 def _as_path(data: Data) -> str:
     return f"{data.data_dir}/" if os.path.isdir(data.data_dir or "") else f"{data.data_dir}"
 
 
-def _is_preset(method: str) -> bool:
-    return method in PRESETS and method not in HEADS
-
-
-def _settings_of(method: str) -> list[str]:
-    if method in HEADS or method in PRESETS:
-        return [*DATA_SETTINGS, *(setting.name for setting in fields(HEADS.get(method) or PRESETS[method]))]
-    if not method.startswith(SHIPPED) and not Path(method).expanduser().exists():
-        raise UserError(
-            f"{Flag('methods')}: {method} is no head, preset or run.{did_you_mean(method, [*HEADS, *PRESETS])}"
-        )
-    open_trained(method, Flag("methods"), scored=True)
-    return _OF_THE_SPLIT
-
-
 @dataclass
 class Benchmark:
-    methods: Sequence[str]
+    methods: Sequence[Any] | Mapping[str, Any]
     datasets: Sequence[str]
     backbones: Sequence[str]
     shots: Sequence[int]
@@ -86,6 +72,7 @@ class Benchmark:
     steps: int | None = None
     settings: Mapping[str, object] = field(default_factory=dict)  # each for the methods that have it
     device: str = "auto"
+    reference: str | None = None  # the method whose score is subtracted from the others'
 
     def __post_init__(self) -> None:
         check_range(Flag("seeds"), self.seeds, 1, 100)
@@ -95,11 +82,13 @@ class Benchmark:
                 f"{Flag('datasets', 'mini_features')}."
             )
         self.workdir = self.workdir.expanduser()
+        self._entries = entries_of(self.methods)
         self._data = self._labelled_data()
         self._check_all_have_effect()
         if self.tasks is None:
             self.tasks = usual_tasks_of(job for jobs in self._planned().values() for job in jobs)
         self._jobs = self._planned()
+        self._references = self._reference_rows()
         self._tables = TableFiles(self.workdir / "benchmark", Flag("workdir"))
         self._summary = OutputFile(self.workdir / "benchmark.json", Flag("workdir"), json_with("cells"))
 
@@ -121,12 +110,12 @@ class Benchmark:
         ]
 
     def _check_all_have_effect(self) -> None:
-        known = {name for method in self.methods for name in _settings_of(method)}
+        known = {name for entry in self._entries for name in entry.settings}
         if unknown := [name for name in self.settings if name not in known]:
             suggestion = did_you_mean(unknown[0], known)
             raise UserError(f"{Flag('set')}: none of these methods has a setting {unknown[0]!r}.{suggestion}")
-        has_heads = any(method in HEADS for method in self.methods)
-        has_presets = any(map(_is_preset, self.methods))
+        has_heads = any(entry.head for entry in self._entries)
+        has_presets = any(entry.preset for entry in self._entries)
         idle = None
         if self.backbones and not any(SOURCES[data.dataset].holds_images for data in self._data):
             idle = Flag("backbones"), "these data sets hold features"
@@ -140,37 +129,59 @@ class Benchmark:
             raise UserError(f"{idle[0]} would have no effect: {idle[1]}. Leave it out.")
 
     def _jobs_of(
-        self, method: str, backbone: str | None, data: Data, tasks: EvaluationRequest, cell: Position
+        self, entry: Entry, backbone: str | None, data: Data, tasks: EvaluationRequest, cell: Position
     ) -> Iterator[Job]:
-        """One for each seed."""
-        own = {name: value for name, value in self.settings.items() if name in _settings_of(method)}
+        """Yields one for each seed."""
+        own = {name: value for name, value in self.settings.items() if name in entry.settings}
         label = f"{cell.row}: {cell.column}"
 
         def file(seed: int) -> Path:
             name = hashlib.sha256(ascii((cell, seed, replace(tasks, data_dir=None))).encode()).hexdigest()[:10]
             return (self.workdir / "results" / f"{_slug(label)}-{name}.json").absolute()
 
-        if method in HEADS:
-            yield Job(label, replace(tasks, method=method, backbone=backbone, tune=self.tune, settings=own), file(0))
-        elif not _is_preset(method):
-            yield Job(label, replace(tasks, ckpt=method, settings=own), file(0))
+        if entry.head:
+            yield Job(
+                label, replace(tasks, method=entry.head, backbone=backbone, tune=self.tune, settings=own), file(0)
+            )
+        elif not entry.preset:
+            yield Job(label, replace(tasks, ckpt=entry.ckpt, settings=own), file(0))
         else:
-            changes = {"dataset": data.dataset, "way": self.way, "shot": tasks.shot, "query": self.query, **own}
-            changes |= {"backbone": backbone} if backbone else {}
-            steps = self.steps or int(float(str(changes.pop("steps", PRESETS[method].steps))))
-            evaluation = replace(tasks, settings={name: own[name] for name in _OF_THE_SPLIT if name in own})
+            of_tasks = {"dataset": data.dataset, "way": self.way, "shot": tasks.shot, "query": self.query}
+            changes = {**entry.changes, **of_tasks, **own, **({"backbone": backbone} if backbone else {})}
+            own_steps = changes.pop("steps", PRESETS[entry.preset].steps)
+            steps = self.steps or int(float(str(own_steps)))
+            of_split = {name: changes[name] for name in OF_THE_SPLIT if name in changes}
             for seed in range(self.seeds):
                 folder = self.workdir / "runs" / _slug(f"{cell.row} {data.label} {tasks.shot}shot seed{seed}")
                 seeded = changes | {"seed": seed}
-                training = Training(method, seeded, steps, folder, data.data_dir, self.device, extends=False)
-                yield Job(label, evaluation, file(seed), training)
+                training = Training(entry.preset, seeded, steps, folder, data.data_dir, self.device, extends=False)
+                yield Job(label, replace(tasks, settings=of_split), file(seed), training)
 
-    def _rows(self, shot: int) -> dict[str, str]:
-        """Each method's row. A preset stands for its sibling of that shot, and goes by the name that they share."""
-        methods = dict.fromkeys(sibling(method, shot) if _is_preset(method) else method for method in self.methods)
-        rows = {method: role_of(method).row if _is_preset(method) else method for method in methods}
-        uses = Counter(rows.values())
-        return {method: row if uses[row] == 1 else method for method, row in rows.items()}
+    def _rows(self, shot: int) -> dict[str, Entry]:
+        """Names each method's row. Siblings go by the name that they share, unless that would be two rows'."""
+        at_shot = (entry.at_shot(shot) for entry in self._entries)
+        entries = list({(entry.name, entry.label): entry for entry in at_shot}.values())
+        uses = Counter(entry.row for entry in entries)
+        if twice := [entry.label for entry in entries if entry.label and uses[entry.row] > 1]:
+            raise UserError(f"{Flag('methods')}: two rows are named {twice[0]}. Give each its own, as LABEL=METHOD.")
+        return {entry.row if uses[entry.row] == 1 else entry.name: entry for entry in entries}
+
+    def _reference_rows(self) -> dict[str, str]:
+        """Finds for each row that of the reference: on the same backbone, where it takes one."""
+        if not self.reference:
+            return {}
+        named = [entry for entry in self._entries if self.reference in (entry.row, entry.name)]
+        if not named:
+            rows = ", ".join(entry.row for entry in self._entries)
+            raise UserError(f"{Flag('reference')}: {self.reference} is none of the methods. Give one of: {rows}.")
+        rows_there = {cell.row for cell in self._jobs}
+        references: dict[str, str] = {}
+        for shot, backbone in product(self.shots, [None, *self.backbones]):
+            at_shot = self._rows(shot)
+            own = next(row for row, entry in at_shot.items() if entry == named[0].at_shot(shot))
+            found = next((row for row in (_on(own, backbone), own) if row in rows_there), None)
+            references |= {_on(row, backbone): found for row in at_shot if found}
+        return references
 
     def _planned(self) -> dict[Position, list[Job]]:
         planned: dict[Position, list[Job]] = {}
@@ -181,11 +192,11 @@ class Benchmark:
             column = f"{data.label}, {shot}-shot" + (f", imbalance {imbalance:g}" if imbalance else "")
             tasks = replace(same, dataset=data.dataset, data_dir=data.data_dir, device=self.device)
             tasks = replace(tasks, shot=shot, imbalance=imbalance)
-            for method, row in self._rows(shot).items():
-                takes_backbone = SOURCES[data.dataset].holds_images and (method in HEADS or method in PRESETS)
+            for row, entry in self._rows(shot).items():
+                takes_backbone = SOURCES[data.dataset].holds_images and not entry.ckpt
                 for backbone in self.backbones if takes_backbone and self.backbones else [None]:
-                    cell = Position(f"{row} on {backbone}" if backbone else row, column)
-                    planned[cell] = list(self._jobs_of(method, backbone, data, tasks, cell))
+                    cell = Position(_on(row, backbone), column)
+                    planned[cell] = list(self._jobs_of(entry, backbone, data, tasks, cell))
         return planned
 
     def commands(self) -> list[str]:
@@ -210,10 +221,11 @@ class Benchmark:
                 notes.append(f"{row}: {result.steps_trained:,} steps of {result.settings['batch_size']} tasks.")
         if self.tune:
             notes.append("The heads' settings were chosen on the validation classes.")
-        board = Leaderboard(results, notes)
+        board = Leaderboard(results, notes, self._references)
         self._tables.write(board.laid_out(), board.cells(), board.as_png())
         cells = [
             {"row": row, "column": column, "results": [result.to_json() for result in seeds]}
+            | board.difference(row, column)
             for (row, column), seeds in results.items()
         ]
         self._summary.write({"format_version": FORMAT_VERSION, "cells": cells, "notes": notes})

@@ -1,5 +1,6 @@
 """Paired differences between runs and result files, on the same tasks."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import combinations
@@ -10,11 +11,12 @@ from metashot.data.caveats import caveats_to_json
 from metashot.evaluation.caveats import as_notes, marks, with_marks
 from metashot.evaluation.request import EvaluationRequest
 from metashot.evaluation.result import Result, read_result
-from metashot.evaluation.seeds import paired_difference, per_task, seed_deviation
+from metashot.evaluation.seeds import difference_over_seeds, paired_difference, per_task, seed_deviation
 from metashot.experiments.formats import Grid, as_text
 from metashot.experiments.same_tasks import Stated, check_same_tasks, tasks_of
 from metashot.presets.settings import RunSettings
-from metashot.runs.folder import open_trained
+from metashot.runs.folder import GIVEN
+from metashot.runs.opening import is_path, name_of, open_scored
 from metashot.utils.errors import UserError
 from metashot.utils.flags import Flag
 from metashot.utils.statistics import mean_and_ci95
@@ -33,10 +35,21 @@ def _check_flags_fit(name: str, stored: Result, asked: EvaluationRequest) -> Non
             raise UserError(f"{Flag(flag)} would have no effect: {name} was scored with {flag}={value}. Leave it out.")
 
 
-def results_on_same_tasks(names: Sequence[str], asked: EvaluationRequest) -> list[tuple[str, Result]]:
+def _names_of(runs: Sequence[Any]) -> list[str]:
+    """Names each by its path. Models in memory go by their Keras names, which may need a number."""
+    names = [name_of(run) for run in runs]
+    return [
+        name if is_path(run) or names.count(name) == 1 else f"{name} #{place}"
+        for place, (run, name) in enumerate(zip(runs, names, strict=True), 1)
+    ]
+
+
+def results_on_same_tasks(given: Sequence[Any], asked: EvaluationRequest) -> list[tuple[str, Result]]:
     """On those of the first result file, if there is one. It refuses before it scores anything."""
+    names = _names_of(given)
+    by_name = dict(zip(names, given, strict=True))
     files = {name: read_result(Path(name).expanduser()) for name in names if name.lower().endswith(".json")}
-    runs = {name: open_trained(name, "compare", scored=True) for name in names if name not in files}
+    runs = {name: open_scored(by_name[name], "compare") for name in names if name not in files}
     for name, stored in files.items():
         _check_flags_fit(name, stored, asked)
         if stored.episodes and runs:
@@ -60,7 +73,7 @@ def results_on_same_tasks(names: Sequence[str], asked: EvaluationRequest) -> lis
     def scored(name: str) -> Result:
         from metashot.evaluation.evaluate import evaluate  # result files alone need no TensorFlow
 
-        return evaluate(replace(replace(asked, **tasks), ckpt=name, way=None))  # a run keeps its way
+        return evaluate(replace(replace(asked, **tasks), ckpt=by_name[name], way=None))  # a run keeps its way
 
     if all(tasks["split"] in run.checkpoint.run.data["splits"] for run in runs.values()):
         check_same_tasks([stated(name, files.get(name)) for name in names], places)
@@ -78,7 +91,8 @@ def _protocol(result: Result) -> dict[str, Any]:
     backbone, settings = result.data.get("backbone"), dict(result.settings)
     return {
         "queries": "transductive" if result.transductive else "inductive",
-        "trained on": "+".join(result.trained_on) or "nothing",
+        "trained on": "+".join(result.trained_on)
+        or ("unknown" if result.checkpoint["selection"] == GIVEN else "nothing"),
         "training tasks": f"{result.steps_trained:,} × {settings.get('batch_size', 0)}",
         "training shot": settings.get("shot"),
         "checkpoint": result.checkpoint["selection"],
@@ -86,7 +100,11 @@ def _protocol(result: Result) -> dict[str, Any]:
         "row shape": "×".join(map(str, result.data["row_shape"])),
         "method": result.method,
         "shuffle": result.shuffle,
-        **{name: value for name, value in settings.items() if name not in (*RunSettings.bookkeeping, *_SAID_ABOVE)},
+        **{
+            name: value
+            for name, value in (settings | result.test_settings).items()
+            if name not in (*RunSettings.bookkeeping, *_SAID_ABOVE)
+        },
     }
 
 
@@ -101,7 +119,7 @@ def _on_first_tasks(named: Sequence[tuple[str, Result]], tasks: int) -> list[tup
 
 
 def by_seeds(named: Sequence[tuple[str, Result]]) -> dict[str, list[Result]]:
-    """Runs that differ in their seed alone, under the name of the first."""
+    """Groups the runs that differ in their seed alone. A group goes by its preset, or else by its first run."""
     groups: dict[str, list[Result]] = {}
     for name, result in named:
         for seeds in groups.values():
@@ -111,12 +129,26 @@ def by_seeds(named: Sequence[tuple[str, Result]]) -> dict[str, list[Result]]:
                 break
         else:
             groups[name] = [result]
-    return groups
+    uses = Counter([*groups, *(seeds[0].preset for seeds in groups.values())])
+    return {
+        seeds[0].preset if len(seeds) > 1 and uses[seeds[0].preset] == 1 else name: seeds
+        for name, seeds in groups.items()
+    }
+
+
+def _differences_of_methods(groups: dict[str, list[Result]]) -> list[dict[str, Any]]:
+    differences = []
+    for (first_name, first), (name, seeds) in combinations(groups.items(), 2):
+        found = difference_over_seeds(seeds, first)
+        pair = {"run": name, "minus": first_name, "marks": marks([*first, *seeds])}
+        differences.append({**pair, "difference": found.value, "ci95": found.ci95})
+    return differences
 
 
 def compare_results(named: Sequence[tuple[str, Result]]) -> dict[str, Any]:
     """Of results on the same tasks. Each difference is the later minus the earlier."""
     protocols = [_protocol(result) for _, result in named]
+    groups = by_seeds(named) if len(by_seeds(named)) < len(named) else {}
     differences = []
     for (first_name, first), (name, result) in combinations(named, 2):
         difference, ci95 = paired_difference([result], [first])
@@ -135,9 +167,10 @@ def compare_results(named: Sequence[tuple[str, Result]]) -> dict[str, Any]:
         "groups": [
             {"run": name, "seeds": len(seeds), "seed_deviation": seed_deviation(seeds), "marks": marks(seeds)}
             | dict(zip(("accuracy", "ci95"), mean_and_ci95(per_task(seeds)), strict=True))
-            for name, seeds in by_seeds(named).items()
+            for name, seeds in groups.items()
             if len(seeds) > 1
         ],
+        "group_differences": _differences_of_methods(groups),
         "protocol_differences": {
             topic: [protocol.get(topic) for protocol in protocols]
             for topic in dict.fromkeys(topic for protocol in protocols for topic in protocol)
@@ -153,7 +186,7 @@ def summarize_comparison(compared: dict[str, Any]) -> str:
     ]
     pairs = [
         ["{run} − {minus}".format(**pair), with_marks("{difference:+.2f} ± {ci95:.2f}".format(**pair), pair["marks"])]
-        for pair in compared["differences"]
+        for pair in compared["group_differences"] or compared["differences"]
     ]
     grids = [Grid("", ["run", "accuracy (%)"], scores), Grid("", ["pair", "paired difference"], pairs)]
     figure = "{accuracy:.2f} ± {ci95:.2f}"
@@ -167,12 +200,13 @@ def summarize_comparison(compared: dict[str, Any]) -> str:
             ]
             for one in groups
         ]
-        grids.append(Grid("", ["runs like", "seeds", "their mean", "deviation between seeds"], means))
+        grids.insert(1, Grid("", ["method", "seeds", "their mean", "deviation between seeds"], means))
     if differing := compared["protocol_differences"]:
         rows = [[topic, *map(str, values)] for topic, values in differing.items()]
         grids.append(Grid("", ["their protocols differ in", *runs], rows))
     title = "The same {tasks:,} {split} tasks, {way}-way {shot}-shot, {query} queries a class".format(**compared)
     notes = as_notes(((run["run"], run["caveats"]) for run in compared["runs"]), "All runs")
-    return as_text(
-        title, grids, ["The 95% intervals are over tasks. They leave out how much runs vary by seed.", *notes]
-    )
+    intervals = "The 95% intervals are over tasks. They leave out how much runs vary by seed."
+    if compared["group_differences"]:
+        intervals = "The 95% interval of a difference is over tasks and seeds. The others are over tasks."
+    return as_text(title, grids, [intervals, *notes])

@@ -5,11 +5,13 @@ and its LaTeX escapes the commands that make a cell bold.
 """
 
 import re
+import string
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tabulate import tabulate
 
+from metashot.evaluation.caveats import with_marks
 from metashot.utils.text import one_line, plain
 
 _LATEX = {
@@ -22,6 +24,19 @@ _LATEX = {
 
 class Bold(str):
     """A cell to stand out."""
+
+
+class Marked(str):
+    """A cell with the marks of its caveats: in brackets after its text, or in LaTeX as footnote marks."""
+
+    text: str
+    marks: Sequence[str]
+
+    def __new__(cls, text: str, marks: Sequence[str]) -> "Marked":
+        cell = super().__new__(cls, with_marks(text, marks))
+        cell.text = text
+        cell.marks = marks
+        return cell
 
 
 class Grid(NamedTuple):
@@ -68,14 +83,33 @@ def as_markdown(title: str, grids: Sequence[Grid], notes: Sequence[str]) -> str:
 
 def _latex_text(text: str) -> str:
     escaped = re.sub("|".join(map(re.escape, _LATEX)), lambda found: _LATEX[found[0]], one_line(text))
+    escaped = re.sub(r"^-(?=\d)", "$-$", escaped)
+    escaped = re.sub(r"^([\[*])", r"{\1}", escaped)  # after a row's end, these would be its options
     return rf"\textbf{{{escaped}}}" if isinstance(text, Bold) else escaped
 
 
 def as_latex(title: str, grids: Sequence[Grid], notes: Sequence[str]) -> str:
-    """It needs no package."""
-    lines = [r"\begin{table*}", r"\centering\footnotesize", rf"\caption{{{_latex_text(title)}}}"]
+    """Lays out a table that needs no package."""
+    cells = (cell for grid in grids for row in grid.rows for cell in row if isinstance(cell, Marked))
+    letters = dict(
+        zip(dict.fromkeys(mark for cell in cells for mark in cell.marks), string.ascii_lowercase, strict=False)
+    )
+
+    def written(cell: str) -> str:
+        if not (isinstance(cell, Marked) and cell.marks):
+            return _latex_text(cell)
+        return rf"{_latex_text(cell.text)}\textsuperscript{{{','.join(sorted(map(letters.__getitem__, cell.marks)))}}}"
+
+    def line(row: Sequence[str]) -> str:
+        return " & ".join(map(written, row)) + r" \\"
+
+    lines = [r"\begin{table*}", r"\centering\footnotesize", rf"\caption{{{_latex_text(title)}}}", r"\medskip"]
     for grid in grids:
-        header, *rows = ([*map(_latex_text, row)] for row in ([grid.title, *grid.header[1:]], *grid.rows))
-        lines += [rf"\begin{{tabular}}{{{'l' * len(header)}}}", r"\hline", " & ".join(header) + r" \\ \hline"]
-        lines += [*(" & ".join(row) + r" \\" for row in rows), r"\hline", r"\end{tabular}\par\medskip"]
-    return "\n".join([*lines, *(_latex_text(note) + r"\par" for note in notes), r"\end{table*}"])
+        columns = "l" + "c" * (len(grid.header) - 1)
+        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\hline", line([grid.title, *grid.header[1:]]), r"\hline"]
+        lines += [*map(line, grid.rows), r"\hline", r"\end{tabular}\par\medskip"]
+    legend = " ".join(
+        rf"\textsuperscript{{{letter}}}{_latex_text(mark.capitalize())}." for mark, letter in letters.items()
+    )
+    below = [*filter(None, [legend]), *map(_latex_text, notes)]
+    return "\n".join([*lines, r"\raggedright\scriptsize", *(note + r"\par" for note in below), r"\end{table*}"])

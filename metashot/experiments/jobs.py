@@ -12,7 +12,8 @@ from metashot.inputs.resolving import resolve_data
 from metashot.presets.catalogue import ALL_PRESETS, PRETRAINING_PRESETS
 from metashot.presets.overrides import override
 from metashot.presets.settings import RunSettings
-from metashot.runs.folder import RunFolder, open_trained
+from metashot.runs.folder import RunFolder
+from metashot.runs.opening import open_scored
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Job:
         if self.training:
             return self.training.is_on_fixed_features
         if asked.ckpt:
-            return len(open_trained(asked.ckpt).checkpoint.run.data["row_shape"]) == 1
+            return len(open_scored(asked.ckpt).checkpoint.run.data["row_shape"]) == 1
         return asked.backbone is not None or not SOURCES[asked.dataset or ""].holds_images
 
     def in_folder(self, training: Training) -> "Job":

@@ -1,7 +1,7 @@
 """Methods side by side on the same tasks, as tables and a plot."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,9 +9,8 @@ from metashot.data.caveats import Kind
 from metashot.evaluation.caveats import caveat_texts, marks
 from metashot.evaluation.result import Result
 from metashot.evaluation.seeds import difference_over_seeds, per_task, seed_deviation
-from metashot.experiments.formats import Bold, Grid, Layout
+from metashot.experiments.formats import Bold, Grid, Layout, Marked
 from metashot.experiments.same_tasks import source_of, tasks_of
-from metashot.experiments.table_files import MARK
 from metashot.utils.statistics import mean_and_ci95
 from metashot.utils.text import plain
 
@@ -30,6 +29,16 @@ def _conditions(result: Result) -> list[object]:
 class Leaderboard:
     results: Mapping[tuple[str, str], Sequence[Result]]  # by row and column: one for each seed
     notes: Sequence[str] = field(default_factory=list)
+    references: Mapping[str, str] = field(default_factory=dict)  # for a row, the one that is subtracted from it
+
+    def difference(self, row: str, column: str) -> dict[str, float]:
+        """Gives a cell's `difference` from its reference, and `difference_ci95`; or nothing, if they do not pair."""
+        ours = self.results[row, column]
+        theirs = self.results.get((self.references.get(row, ""), column))
+        if not theirs or theirs is ours or source_of(ours[0], ours[0].split) != source_of(theirs[0], theirs[0].split):
+            return {}
+        found = difference_over_seeds(ours, theirs)
+        return {"difference": found.value, "difference_ci95": found.ci95}
 
     def _is_among_the_best(self, seeds: Sequence[Result], column: str) -> bool:
         """Of two or more rows with the very same tasks, protocol and input."""
@@ -45,6 +54,11 @@ class Leaderboard:
             | {"seeds": len(seeds), "seed_sd": seed_deviation(seeds), "best": self._is_among_the_best(seeds, column)}
             | {"auroc": sum(one.auroc or 0 for one in seeds) / len(seeds) if seeds[0].outliers else None}
             | {"tasks": seeds[0].tasks, "marks": marks(seeds), "caveats": caveat_texts(seeds)}
+            | (
+                dict.fromkeys(("difference", "difference_ci95")) | self.difference(row, column)
+                if self.references
+                else {}
+            )
             for (row, column), seeds in self.results.items()
         ]
 
@@ -79,25 +93,42 @@ class Leaderboard:
             return f"{self._rows_in_words(rows)} (on {'; '.join(columns)})"
         return "; ".join(f"{row} (on {column})" for row, column in self.results if (row, column) in cells)
 
+    def _grid(self, title: str, cells: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> Grid:
+        rows: dict[str, dict[str, Any]] = {}
+        for one in cells:
+            rows.setdefault(one["method"], {})[one["column"]] = one
+        header = ["method"]
+        lines: list[list[str]] = [[Marked(name, _marks_of(row.values()))] for name, row in rows.items()]
+        for column in columns:
+            header += [column, "difference"] if self.references else [column]
+            for line, row in zip(lines, rows.values(), strict=True):
+                line += [_figure(row.get(column)), *([_difference(row.get(column))] if self.references else [])]
+        return Grid(title, header, lines)
+
+    def _method(self) -> str:
+        """Says how to read the table."""
+        counts = sorted({len(seeds) for seeds in self.results.values()} - {1})
+        said = "Each accuracy is a mean over tasks, with its 95% interval."
+        if counts:
+            said += (
+                f" With sd, it is also a mean over {' or '.join(map(str, counts))} seeds, of that standard deviation."
+            )
+        if self.references:
+            names = " or ".join(dict.fromkeys(self.references.values()))
+            said += f" A difference is from {names}, paired over tasks; its interval includes any seeds."
+        return (
+            f"{said} The best of a column is highlighted, with all that a paired test cannot tell from it, among rows "
+            "of the same protocol and input."
+        )
+
     def laid_out(self) -> Layout:
-        cells, grids = self.cells(), []
+        cells = self.cells()
         columns = list(dict.fromkeys(one["column"] for one in cells))
-        for transductive, title in _KINDS.items():
-            rows: dict[str, dict[str, Any]] = {}
-            for one in cells:
-                if one["transductive"] == transductive:
-                    rows.setdefault(one["method"], {})[one["column"]] = one
-            lines = []
-            for name, row in rows.items():
-                marked = ", ".join(dict.fromkeys(mark for one in row.values() for mark in one["marks"]))
-                lines.append(
-                    [f"{name} ({marked})" if marked else name, *(_figure(row.get(column)) for column in columns)]
-                )
-            grids += [Grid(title, ["method", *columns], lines)] if lines else []
+        by_kind = {title: [one for one in cells if one["transductive"] == kind] for kind, title in _KINDS.items()}
+        grids = [self._grid(title, its, columns) for title, its in by_kind.items() if its]
         results = [result for seeds in self.results.values() for result in seeds]
         notes = [
-            "Each figure is a mean over tasks, with its 95% interval. Bold, or a star, marks the best of a column and "
-            "all that a paired test cannot tell from it, among two or more rows of the same protocol and input.",
+            self._method(),
             *dict.fromkeys(
                 "{tasks:,} {way}-way tasks from {split} classes, {query} queries a class; ".format(**vars(one))
                 + f"scored on {one.hardware}."
@@ -110,7 +141,7 @@ class Leaderboard:
                 notes.append(
                     f"{column}: not all rows are known to have the same images, so only those that do are paired."
                 )
-        return "Accuracy, in percent", grids, [*notes, *self._caveats(), *self.notes, MARK]
+        return "Accuracy, in percent", grids, [*notes, *self._caveats(), *self.notes]
 
     def as_png(self) -> bytes:
         from matplotlib.figure import Figure
@@ -152,6 +183,14 @@ def _figure(one: Mapping[str, Any] | None) -> str:
     if one is None:
         return "n/a"
     text = "{accuracy:.2f} ± {ci95:.2f}".format(**one)
-    text += "; sd {seed_sd:.2f} over {seeds} seeds".format(**one) if one["seeds"] > 1 else ""
+    text += " (sd {seed_sd:.2f})".format(**one) if one["seeds"] > 1 else ""
     text += "" if one["auroc"] is None else f"; AUROC {one['auroc']:.1f}"
     return Bold(text) if one["best"] else text
+
+
+def _marks_of(cells: Iterable[Mapping[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(mark for one in cells for mark in one["marks"]))
+
+
+def _difference(one: Mapping[str, Any] | None) -> str:
+    return "{difference:+.2f} ± {difference_ci95:.2f}".format(**one) if one and one["difference"] is not None else ""

@@ -11,7 +11,6 @@ from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, PathLike, holds
 from metashot.utils.text import cell
 
-MARK = "Made by metashot."
 _LOOKS = {
     "md": holds(b"### ", b"|---|"),
     "tex": holds(b"\\begin{table*}", b"\\centering\\footnotesize"),

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from metashot.evaluation.caveats import as_notes, caveat_texts, marks, with_marks
+from metashot.evaluation.caveats import as_notes, caveat_texts, marks
 from metashot.evaluation.papers import Cell
 from metashot.evaluation.result import Result
 from metashot.evaluation.seeds import per_task, seed_deviation
-from metashot.experiments.formats import Grid, Layout
+from metashot.experiments.formats import Grid, Layout, Marked
 from metashot.experiments.outcome import Finding, Outcome
 from metashot.presets.catalogue import PRESETS
 from metashot.presets.settings import RunSettings
@@ -40,7 +40,7 @@ def _row(cell: Cell, finding: Finding, digits: int) -> list[str]:
     ours, paper = _ours(finding), cell.papers_value
     if ours is None:
         return [cell.label, cell.paper or "", "not run" if cell.preset else "quoted from other work", "", ""]
-    figure = with_marks(f"{ours.value:.{digits}f} ± {ours.ci95:.{digits}f}", ours.marks)
+    figure = Marked(f"{ours.value:.{digits}f} ± {ours.ci95:.{digits}f}", ours.marks)
     difference = "" if paper is None else f"{ours.value - paper:+.{digits}f}"
     deviation = "" if ours.seed_deviation is None else f"{ours.seed_deviation:.2f}"
     return [cell.label, cell.paper or "", figure, difference, deviation]

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metashot.data.catalogue import SOURCES, dataset_name, why_missing
-from metashot.data.datasets.arrays import cached_file, holds_features
+from metashot.data.datasets.arrays import holds_features
+from metashot.data.datasets.given_arrays import cached_file
 from metashot.data.labelled import ALL
 from metashot.data.locations import default_data_root
 from metashot.data.spec import DataSpec
@@ -28,7 +29,8 @@ def located(dataset: Any, data_dir: PathLike | None) -> Located:
     is_arrays = isinstance(dataset, tuple | list) and len(dataset) == 2
     if not is_arrays and not isinstance(dataset, str | os.PathLike):
         raise UserError(f"dataset is a {type(dataset).__name__}. Give a name, a path, or (features, labels).")
-    path = cached_file(*dataset) if is_arrays else Path(dataset).expanduser()
+    arrays = cached_file(*dataset) if is_arrays else None
+    path = arrays.path if arrays else Path(dataset).expanduser()
     is_name = isinstance(dataset, str) and (dataset in SOURCES or dataset.lower().replace("-", "_") in SOURCES)
     is_name = is_name and not (dataset == "features" and not data_dir)  # a folder of that name
     if is_name or not os.path.exists(path) or dataset == "":
@@ -37,6 +39,8 @@ def located(dataset: Any, data_dir: PathLike | None) -> Located:
         raise UserError(
             f"{Flag('data_dir')} would have no effect, since the dataset is a path or arrays. Leave it out."
         )
+    if arrays:
+        return Located(arrays.dataset, path)
     if holds_features(path):
         return Located("features", path)
     is_from_embed = path.is_dir() and SOURCES["mini_features"].find(path)

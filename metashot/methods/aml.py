@@ -21,7 +21,9 @@ from metashot.methods.gradient import GradientLearner
 from metashot.presets.method_settings import MetaSgdSettings
 
 
-class Aml(GradientLearner):
+class AmlLearner(GradientLearner):
+    """AML. To change it, subclass this with a `name` of your own, and set `network` to an `AmlNetwork` of yours."""
+
     name = "meta_sgd"
     settings_class: ClassVar[Any] = MetaSgdSettings
 

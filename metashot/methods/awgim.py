@@ -1,11 +1,11 @@
 """AWGIM: "Attentive Weights Generation for Few Shot Learning via Information Maximization" (Guo and Cheung, 2020).
 
 Its claim: a classifier that is generated for each query, by attention over the support, beats one for the whole task,
-provided that its weights are made to keep information about both. `models/awgim.py` generates them, and `measure` below
-has the loss, Eq. 13.
+provided that its weights are made to keep information about both. `models/awgim.py` generates them, and `loss_terms`
+below has the loss, Eq. 13.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
@@ -15,7 +15,7 @@ from metashot.heads.predictor import Explanation, Hints, Predictor
 from metashot.methods.awgim_shortcut import is_shortcut_exact
 from metashot.methods.episodic import EpisodicLearner
 from metashot.models import noise
-from metashot.models.awgim import Awgim
+from metashot.models.awgim import AwgimNetwork, Outputs
 from metashot.models.losses import accuracy, cross_entropy
 from metashot.presets.limits import check_choice
 from metashot.presets.method_settings import AwgimSettings
@@ -26,12 +26,11 @@ from metashot.utils.flags import Flag
 _SHUFFLED_AXES = {"between_classes": 1, "in_class": 2}  # of the queries, seen as [B,N,L]
 
 
-def _reconstruction_error(rebuilt: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_mean(tf.reduce_sum(tf.square(rebuilt - tf.stop_gradient(target)), -1))
-
-
 class AwgimLearner(EpisodicLearner):
+    """AWGIM. To change it, subclass this with a `name` of your own, and set `network` or override a method."""
+
     name = "awgim"
+    network: ClassVar[type[AwgimNetwork]] = AwgimNetwork
     settings_class = AwgimSettings
     hints = Hints(worth_compiling=10_000)
     has_shortcut = False  # whether testing may take the model's `classify`, which never forms the weights
@@ -39,7 +38,7 @@ class AwgimLearner(EpisodicLearner):
     def __init__(self, settings: AwgimSettings, row_shape: tuple[int, ...]) -> None:
         self.settings = settings
         self.transductive = settings.is_transductive
-        self.model = Awgim(
+        self.model = self.network(
             row_shape[0], settings.hidden, settings.heads, settings.dropout, settings.encoding, name="awgim"
         )
         self.model.build((None, None, *row_shape))
@@ -79,23 +78,31 @@ class AwgimLearner(EpisodicLearner):
     def training_logits(self, episodes: Episodes, way: int) -> tf.Tensor:
         return self._generated(episodes, way).query_logits
 
-    def measure(self, episodes: Episodes) -> dict[str, tf.Tensor]:
-        """Eq. 13, its four terms, and the accuracies."""
-        settings, outputs = self.settings, self._generated(episodes, self.settings.way)
-        support_labels = episodes.support_labels[:, None]
-        support_error = _reconstruction_error(outputs.rebuilt_support_codes, outputs.support_codes)
-        weighted = {
+    def reconstruction_error(self, rebuilt: tf.Tensor, codes: tf.Tensor) -> tf.Tensor:
+        """Measures how far the codes that were `rebuilt` from the weights [B,Q,S,h] lie from the true `codes`."""
+        return tf.reduce_mean(tf.reduce_sum(tf.square(rebuilt - tf.stop_gradient(codes)), -1))
+
+    def loss_terms(self, outputs: Outputs, episodes: Episodes) -> dict[str, tuple[float, tf.Tensor]]:
+        """Lists the terms of Eq. 13, each as (weight, value) under its TensorBoard tag."""
+        settings = self.settings
+        support_error = self.reconstruction_error(outputs.rebuilt_support_codes, outputs.support_codes)
+        support_entropy = cross_entropy(outputs.support_logits, episodes.support_labels[:, None])
+        terms = {
             "loss/query_ce": (1, cross_entropy(outputs.query_logits, episodes.query_labels)),
-            "loss/support_ce": (settings.lambda1, cross_entropy(outputs.support_logits, support_labels)),
+            "loss/support_ce": (settings.lambda1, support_entropy),
             "loss/support_reconstruction": (settings.lambda2, support_error),
         }
         if outputs.query_codes is not None:
-            query_error = _reconstruction_error(outputs.rebuilt_query_codes, outputs.query_codes)
-            weighted["loss/query_reconstruction"] = settings.lambda3, query_error
+            query_error = self.reconstruction_error(outputs.rebuilt_query_codes, outputs.query_codes)
+            terms["loss/query_reconstruction"] = settings.lambda3, query_error
+        return terms
+
+    def measure(self, episodes: Episodes) -> dict[str, tf.Tensor]:
+        outputs = self._generated(episodes, self.settings.way)
         return {
-            **self.losses(weighted),
+            **self.losses(self.loss_terms(outputs, episodes)),
             "accuracy/query": accuracy(outputs.query_logits, episodes.query_labels),
-            "accuracy/support": accuracy(outputs.support_logits, support_labels),
+            "accuracy/support": accuracy(outputs.support_logits, episodes.support_labels[:, None]),
         }
 
     def explain(self, support: tf.Tensor, labels: tf.Tensor, query: tf.Tensor, way: int) -> list[Explanation]:

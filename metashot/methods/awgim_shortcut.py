@@ -4,14 +4,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metashot.models.awgim import Awgim
+from metashot.models.awgim import AwgimNetwork
 from metashot.models.ops.products import precision
 from metashot.models.variables import is_ours
 
 
 def is_shortcut_exact(model: keras.Model) -> bool:
     """The model must be the stock one. It is also tried beside the plain form, so that an edit to its source counts."""
-    if type(model) is not Awgim or not all(map(is_ours, model._flatten_layers())):
+    if type(model) is not AwgimNetwork or not all(map(is_ours, model._flatten_layers())):
         return False
     random = np.random.default_rng(0)
 

@@ -115,6 +115,9 @@ class Learner(Predictor):
         """Whether each slice along the first axis counts as a tensor of its own when clipping."""
         return False
 
+    def choose_form(self) -> None:
+        """Decides, before training and outside any graph, whether a faster form of `update` is exact."""
+
     def training_logits(self, episodes: Episodes, way: int) -> tf.Tensor:
         """The logits with any dropout and noise, which come from `episodes.key`."""
         return self.logits(episodes, way)

@@ -26,6 +26,7 @@ from metashot.models.raml import AaoModule
 from metashot.models.training_mode import call_context
 from metashot.models.variables import named_variables
 from metashot.presets.settings import GradientSettings, Settings
+from metashot.utils.errors import UserError
 
 Weights = list[tf.Tensor]  # in the order of the network's trainable variables; then any of `output_layer`
 _OF_NORMS = ("offset", "gain", "beta", "gamma")
@@ -44,6 +45,7 @@ class GradientLearner(Learner):
     """
 
     settings_class: ClassVar[type[Settings]] = GradientSettings
+    network: ClassVar[type[AmlNetwork | AaoModule] | None] = None  # it replaces that of the next two which it extends
     conv4_network: ClassVar[type[AmlNetwork]] = AmlNetwork  # the whole network, where the backbone is conv4
     output_module: ClassVar[type[AaoModule]] = AaoModule  # on any other backbone, or on features
     has_gain: ClassVar[bool] = False  # whether conv4's batch norm has one
@@ -52,6 +54,7 @@ class GradientLearner(Learner):
 
     def __init__(self, settings: Any, row_shape: tuple[int, ...], backbone: MakeBackbone | None) -> None:
         self.settings = settings
+        self._check_network_is_used()
         self.model = self._make_conv4() if settings.has_conv4 else self._make_output_module(backbone)
         self.model.build((None, *row_shape))
         self.transductive = self.model.batch_statistics and not settings.inductive
@@ -79,9 +82,18 @@ class GradientLearner(Learner):
     def create(cls, settings: Settings, row_shape: tuple[int, ...], backbone: MakeBackbone | None) -> Learner:
         return cls(settings, row_shape, backbone)
 
+    def _check_network_is_used(self) -> None:
+        needed = AmlNetwork if self.settings.has_conv4 else AaoModule
+        if self.network and not issubclass(self.network, needed):
+            raise UserError(
+                f"The network of {self.settings.method} is no {needed.__name__}, which this backbone takes. "
+                "An AmlNetwork goes with backbone=conv4, and an AaoModule with any other."
+            )
+
     def _make_conv4(self) -> AmlNetwork:
         settings = self.settings
-        return self.conv4_network(
+        network: Any = self.network or self.conv4_network
+        return network(
             settings.way if self.fixed_way else None,
             settings.filters,
             pool=settings.downsample != "stride",
@@ -99,7 +111,8 @@ class GradientLearner(Learner):
         batch_statistics = body is not None and body.is_new and any(map(is_statistic, body.variables))
         dropout = getattr(settings, "dropout", 0.0)
         way = settings.way if self.fixed_way else None
-        return self.output_module(way, dropout, settings.neck, body, batch_statistics, name="aao")
+        network: Any = self.network or self.output_module
+        return network(way, dropout, settings.neck, body, batch_statistics, name="aao")
 
     def _part_of(self, weight: keras.Variable) -> str:
         for part, layer in (("body", self.model.body), ("head", self.model.classifier)):

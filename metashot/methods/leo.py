@@ -1,10 +1,10 @@
 """LEO: "Meta-Learning with Latent Embedding Optimization" (Rusu et al., 2019).
 
 Its claim: a few examples are better used by descending in a small code, from which a classifier is decoded, than in the
-classifier itself. `models/leo.py` has the two inner loops, and `measure` below has the outer loss.
+classifier itself. `models/leo.py` has the two inner loops, and `loss_terms` below has the outer loss.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -12,18 +12,23 @@ from metashot.data.episodes import Episodes
 from metashot.heads.base import one_hot_like
 from metashot.methods.episodic import EpisodicLearner
 from metashot.models import noise
-from metashot.models.leo import Leo
+from metashot.models.leo import LeoNetwork, Solved
 from metashot.models.losses import accuracy, cross_entropy
 from metashot.presets.method_settings import LeoSettings
 
 
 class LeoLearner(EpisodicLearner):
+    """LEO. To change it, subclass this with a `name` of your own, and set `network` or override a method."""
+
     name = "leo"
+    network: ClassVar[type[LeoNetwork]] = LeoNetwork
     settings_class = LeoSettings
 
     def __init__(self, settings: LeoSettings, row_shape: tuple[int, ...]) -> None:
         self.settings = settings
-        self.model = Leo(settings.latents, settings.dropout, settings.latent_steps, settings.weight_steps, name="leo")
+        self.model = self.network(
+            settings.latents, settings.dropout, settings.latent_steps, settings.weight_steps, name="leo"
+        )
         self.model.build((None, None, *row_shape))
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> tf.Tensor:
@@ -46,15 +51,21 @@ class LeoLearner(EpisodicLearner):
         cosines = tf.matmul(rows, rows, transpose_b=True)
         return tf.reduce_mean(tf.square(cosines - tf.eye(self.settings.latents, dtype=rows.dtype)))
 
-    def measure(self, episodes: Episodes) -> dict[str, tf.Tensor]:
+    def loss_terms(self, logits: tf.Tensor, solved: Solved, episodes: Episodes) -> dict[str, tuple[float, tf.Tensor]]:
+        """Lists the terms of the outer loss, each as (weight, value) under its TensorBoard tag."""
         settings = self.settings
-        logits, solved = self._in_training(episodes, settings.way)
         kernels = [variable.value for variable in self.trainable_variables if variable.ndim == 2]
-        weighted = {
+        return {
             "loss/query_ce": (1, cross_entropy(logits, episodes.query_labels)),
             "loss/kl": (settings.kl, solved.kl),
             "loss/encoder_penalty": (settings.encoder_penalty, solved.code_movement),
             "loss/l2": (settings.l2, tf.add_n(list(map(tf.nn.l2_loss, kernels)))),
             "loss/orthogonality": (settings.orthogonality, self._orthogonality()),
         }
-        return {**self.losses(weighted), "accuracy/query": accuracy(logits, episodes.query_labels)}
+
+    def measure(self, episodes: Episodes) -> dict[str, tf.Tensor]:
+        logits, solved = self._in_training(episodes, self.settings.way)
+        return {
+            **self.losses(self.loss_terms(logits, solved, episodes)),
+            "accuracy/query": accuracy(logits, episodes.query_labels),
+        }

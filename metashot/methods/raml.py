@@ -10,12 +10,14 @@ import keras
 from metashot.data.episodes import Episodes
 from metashot.data.labelled import LabelledSet
 from metashot.methods import raml_low_rank
-from metashot.methods.aml import Aml
+from metashot.methods.aml import AmlLearner
 from metashot.methods.base import Update
 from metashot.presets.method_settings import RamlSettings
 
 
-class Raml(Aml):
+class RamlLearner(AmlLearner):
+    """RAML. To change it, subclass this with a `name` of your own, and set `network` to an `AaoModule` of yours."""
+
     name = "raml"
     settings_class = RamlSettings
     has_low_rank_form = False
@@ -26,7 +28,10 @@ class Raml(Aml):
 
     def calibrate(self, train: LabelledSet) -> None:
         super().calibrate(train)
-        self.has_low_rank_form = type(self) is Raml and raml_low_rank.is_exact_for(self)
+        self.choose_form()
+
+    def choose_form(self) -> None:
+        self.has_low_rank_form = type(self) is RamlLearner and raml_low_rank.is_exact_for(self)
 
     def update(self, episodes: Episodes) -> Update:
         if self.has_low_rank_form:

@@ -52,6 +52,11 @@ def settings_class_for(method: str, family: type[RunSettings]) -> type[RunSettin
     return make_dataclass(family.__name__, [], bases=(family,), namespace={"method": method}, frozen=True)
 
 
+def inherited_settings(base: RunSettings, kind: type[RunSettings]) -> dict[str, Any]:
+    known = {setting.name for setting in fields(kind)}
+    return {key: value for key, value in asdict(base).items() if key in known}
+
+
 def _add(name: str, table: dict[str, Any]) -> None:
     ROLES[name] = Role(table.pop("row", name), table.pop("full_budget", name), table.pop("on_a_cpu", None))
     base = ALL_PRESETS[table.pop("base")] if "base" in table else None
@@ -59,9 +64,7 @@ def _add(name: str, table: dict[str, Any]) -> None:
     if method not in SETTINGS_CLASSES:
         SETTINGS_CLASSES[method] = settings_class_for(method, _FAMILIES[table.pop("family")])
     kind = SETTINGS_CLASSES[method]
-    known = {setting.name for setting in fields(kind)}
-    inherited = {key: value for key, value in asdict(base).items() if key in known} if base else {}
-    settings = kind(**inherited | table)
+    settings = kind(**(inherited_settings(base, kind) if base else {}) | table)
     if isinstance(settings, PretrainSettings):
         PRETRAINING_PRESETS[name] = settings
     elif isinstance(settings, Settings):

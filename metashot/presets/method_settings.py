@@ -123,6 +123,7 @@ class RamlSettings(MetaSgdSettings):
 @dataclass(frozen=True, kw_only=True)
 class ReptileSettings(NetworkSettings):
     method: ClassVar[str] = "reptile"
+    only_in_testing: ClassVar[tuple[str, ...]] = ("test_inner_steps", "test_inner_batch")
 
     steps: int = within(100_000, 1)
     batch_size: int = within(5, 1, 4096)

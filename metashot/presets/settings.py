@@ -35,6 +35,7 @@ class RunSettings:
     unit: ClassVar[str]  # what a batch is made of
     memory_settings: ClassVar[str] = "batch_size or image_size"  # what to lower when memory runs out
     inner_rates: ClassVar[tuple[str, ...]] = ()  # what else to lower, beside learning_rate, when it diverges
+    only_in_testing: ClassVar[tuple[str, ...]] = ()  # the settings that an evaluation may change
     # These change what is logged or how work is grouped, not what is learned.
     bookkeeping: ClassVar = ("validate_every", "validation_tasks", "log_every", "checkpoint_seconds", "tasks_per_group")
 
@@ -222,6 +223,8 @@ class NetworkSettings(ImageSettings):
 @dataclass(frozen=True, kw_only=True)
 class GradientSettings(NetworkSettings, AdamSettings):
     """The settings of a `GradientLearner`. Subclass it, as a frozen dataclass, to add a method's own."""
+
+    only_in_testing: ClassVar[tuple[str, ...]] = ("test_inner_steps",)
 
     task_pool: int = within(200_000, 0)
     decay_factor: float = within(1.0, 0, 1)

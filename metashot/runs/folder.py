@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import filelock
+import xxhash
 
 from metashot.data.leaks import Seen
 from metashot.presets.overrides import differences
@@ -18,10 +19,12 @@ from metashot.utils.errors import UserError, did_you_mean
 from metashot.utils.files import PARTIAL
 from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, PathLike, check_place, json_with
+from metashot.utils.reuse import file_digest
 
 BACKBONE_FILE = "backbone.npz"
 READ_IN_TRAINING = ("train", "val")
 SHIPPED, SHIPPED_FOLDER = "trained://", Path(__file__).parents[1] / "trained"
+GIVEN = "as given"  # the selection of a model that is no run
 
 
 class RunFolder:
@@ -110,6 +113,18 @@ class Trained(NamedTuple):
     data_dir: str  # where the run last found its data
     selection: str
     progress: Progress  # of the whole run, which may have gone on past the checkpoint
+    backbone: Any = None  # of a model that is no run, and so has no folder to keep it in
+
+    @property
+    def is_run(self) -> bool:
+        return self.selection != GIVEN
+
+    @property
+    def digest(self) -> str:
+        """Changes with its weights."""
+        if self.is_run:
+            return file_digest(self.checkpoint.path)
+        return xxhash.xxh3_128_hexdigest(b"".join(array.tobytes() for array in self.checkpoint.arrays.values()))
 
     @property
     def run(self) -> Run:
@@ -129,6 +144,8 @@ class Trained(NamedTuple):
     @property
     def seen(self) -> Seen:
         run = self.checkpoint.run
+        if not self.is_run:
+            return Seen(None)
         if not self.is_best_on_validation:
             return run.seen
         return run.seen._replace(chosen_on=run.classes("val") or [], chosen_images=run.validation_images)

@@ -2,8 +2,10 @@
 
 import json
 import math
+import zipfile
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -15,6 +17,7 @@ from metashot.data.episodes import Episodes
 from metashot.data.pixels.decoding import PixelFormat
 from metashot.methods.base import HELD
 from metashot.methods.catalogue import build_learner
+from metashot.models.backbones.hub import stored_variables
 from metashot.models.network import as_vectors, drawn_key
 from metashot.models.ops import batching
 from metashot.models.ops.resizing import to_pixels
@@ -22,15 +25,22 @@ from metashot.models.pixels import as_bytes
 from metashot.presets.catalogue import SETTINGS_CLASSES
 from metashot.presets.settings import Settings
 from metashot.runs import upgrade
-from metashot.runs.folder import Trained
+from metashot.runs.checkpoint import Checkpoint, Progress, Run
+from metashot.runs.fitting import Fittable
+from metashot.runs.folder import GIVEN, Trained
 from metashot.runs.restoring import stored_backbone
-from metashot.utils.errors import UserError
+from metashot.utils.errors import DAMAGED_ARCHIVE, UserError
+from metashot.utils.flags import Flag
 
 _NUMBERS_AT_ONCE = 2**23
 
 
+def _without_weights(stated: dict[str, Any]) -> Backbone:
+    return Backbone.from_json(stated, {name: np.zeros(shape, np.float32) for name, shape in stated.get("shapes", ())})
+
+
 @keras.saving.register_keras_serializable("metashot")
-class FewShotModel(keras.Model):
+class FewShotModel(Fittable):
     """Called on `(support, support_labels, query)`, it gives the logits [tasks, queries, way].
 
     Rows are images or features, as in `metashot.episodes`. Called eagerly, it takes the way from the labels; in a
@@ -45,17 +55,21 @@ class FewShotModel(keras.Model):
         backbone: dict[str, Any] | None,
         way: int | None = None,
         flat: bool = False,
+        has_stored_names: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if method not in SETTINGS_CLASSES:
             raise UserError(f"This model is of the method {method!r}. Register that before loading it.")
-        blank = {name: np.zeros(shape, np.float32) for name, shape in (backbone or {}).get("shapes", ())}
-        chosen, stored = SETTINGS_CLASSES[method](**settings), backbone and Backbone.from_json(backbone, blank)
+        chosen = SETTINGS_CLASSES[method](**settings)
+        stored = _without_weights(backbone) if backbone else None
         assert isinstance(chosen, Settings)
         self.way, self._described = way or chosen.way, _Untracked(method, settings, list(row_shape), backbone)
         self.learner = build_learner(chosen, tuple(row_shape), stored.build if stored else None)
         self._flat = flat  # see `upgrade.keras_config`
+        self._has_stored_names = has_stored_names
+        if has_stored_names:
+            upgrade.name_as_stored(self.learner.model)
         self.parts = [] if flat else self.learner.layers
         in_parts = {id(variable) for layer in self.parts for variable in layer.variables}
         self.learned = [
@@ -68,16 +82,27 @@ class FewShotModel(keras.Model):
             self.frozen.trainable = False
         own = PixelFormat(row_shape[0], row_shape[-1]) if len(row_shape) == 3 else None
         self._described.pixels = stored.pixels._replace(inverted=False) if stored else own
+        self._note_what_trains()
         self.built = True
 
     def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, "way": self.way, "flat": self._flat, "run": json.dumps(self._described.arguments)}
+        forms = {"flat": self._flat, "has_stored_names": self._has_stored_names}
+        return {"name": self.name, "way": self.way, **forms, "run": json.dumps(self._described.arguments)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "FewShotModel":
         config = upgrade.keras_config(config)
         method, settings, row_shape, backbone = json.loads(config["run"])
-        return cls(method, settings, row_shape, backbone, config["way"], config["flat"], name=config["name"])
+        return cls(
+            method,
+            settings,
+            row_shape,
+            backbone,
+            config["way"],
+            config["flat"],
+            config["has_stored_names"],
+            name=config["name"],
+        )
 
     def summary(self, *arguments: Any, **named: Any) -> None:
         """Lists the learner's layers, also those inside others."""
@@ -95,6 +120,14 @@ class FewShotModel(keras.Model):
             colour = tf.image.grayscale_to_rgb(images) if images.shape[-1] == 1 else images
             images = tf.map_fn(lambda image: to_pixels(image, wanted), colour)
         return (as_vectors(self.frozen(images, training=False)) if self.frozen else images)[None]
+
+    def rows_of(self, half: tf.Tensor) -> tf.Tensor:
+        rows = tf.reshape(half, [-1, *half.shape[2:]])
+        rows = self._rows(as_bytes(rows) if len(half.shape) > 3 else tf.cast(rows, tf.float32))[0]
+        row_shape = self._described.arguments[2]
+        if list(rows.shape[1:]) != row_shape:
+            raise UserError(f"This model takes rows of the shape {row_shape}, and was given {list(rows.shape[1:])}.")
+        return tf.reshape(rows, [*half.shape[:2], *row_shape])
 
     def _logits_of_features(self, support: tf.Tensor, labels: tf.Tensor, query: tf.Tensor, way: int) -> tf.Tensor:
         """Takes many tasks at once, since each eager operation costs more than its arithmetic."""
@@ -142,22 +175,74 @@ class _Untracked:
     """Keras would wrap a dict or a list that a model holds, and look for layers in it."""
 
     pixels: PixelFormat | None
+    backbone: Backbone | None = None  # with its weights, unless the model came from a file
+    data_dir = ""
 
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments
 
 
-def model_of(trained: Trained) -> FewShotModel:
-    run, backbone = trained.checkpoint.run, stored_backbone(trained)
+def new_model(
+    name: str, settings: Settings, row_shape: Sequence[int], backbone: Backbone | None, data_dir: str
+) -> FewShotModel:
+    """Builds a model with its first weights, and with those of any pre-trained backbone."""
     stated = backbone.to_json() if backbone else None
     if backbone and stated and backbone.is_function:  # whose architecture does not state them
         stated["shapes"] = [[name, array.shape] for name, array in backbone.weights.items()]
-    model = FewShotModel(
-        run.settings.method, asdict(run.settings), run.data["row_shape"], stated, name=run.settings.method
-    )
-    trained.checkpoint.restore("weights", model.learner.variables)
+    model = FewShotModel(settings.method, asdict(settings), row_shape, stated, name=name)
+    model._described.backbone = backbone
+    model._described.data_dir = data_dir
     if backbone and model.frozen:
         built = backbone.build()
         built.trainable = False  # which orders the weights
         model.frozen.set_weights(built.get_weights())
+    elif backbone:
+        first = build_learner(settings, tuple(row_shape), backbone.build).variables
+        for path, variable in model.learner.variables.items():
+            variable.assign(first[path])
     return model
+
+
+def model_of(trained: Trained) -> FewShotModel:
+    run = trained.run
+    assert isinstance(run.settings, Settings)
+    model = new_model(run.settings.method, run.settings, run.data["row_shape"], stored_backbone(trained), run.data_dir)
+    trained.checkpoint.restore("weights", model.learner.variables)
+    return model
+
+
+def read_model(path: Path, flag: Flag | str) -> keras.Model | None:
+    """Opens a `.keras` file in safe mode, if it is one of our models."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if json.loads(archive.read("config.json")).get("class_name") != FewShotModel.__name__:
+                return None
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except (*DAMAGED_ARCHIVE, KeyError, TypeError) as error:
+        raise UserError(f"{flag}: {path} is damaged, or its method has changed ({str(error)[:200]}).") from None
+
+
+def _backbone_of(model: FewShotModel) -> Backbone | None:
+    stated = model._described.arguments[3]
+    if model._described.backbone or not stated:
+        return model._described.backbone
+    backbone = _without_weights(stated)
+    if not model.frozen:
+        return backbone  # the learner has its weights
+    built = backbone.build()
+    variables = stored_variables(built)
+    built.trainable = False  # which orders the weights
+    built.set_weights(model.frozen.get_weights())
+    return replace(backbone, weights={name: variable.numpy() for name, variable in variables.items()})
+
+
+def as_trained(model: FewShotModel) -> Trained:
+    """Describes a model as a run whose training is unknown."""
+    settings = model.learner.settings
+    backbone = _backbone_of(model)
+    data = {"name": settings.dataset, "origin": "unknown", "row_shape": model._described.arguments[2], "splits": {}}
+    data |= {"backbone": backbone.provenance()} if backbone else {}
+    run = Run(model.name, settings, data, model._described.data_dir)
+    arrays = {f"weights/{name}": np.asarray(variable.numpy()) for name, variable in model.learner.variables.items()}
+    checkpoint = Checkpoint(Path(model.name), run, Progress(), arrays)
+    return Trained(checkpoint, run.data_dir, GIVEN, checkpoint.progress, backbone)

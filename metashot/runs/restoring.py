@@ -41,6 +41,8 @@ def _shipped_pretraining(name: str) -> Trained | None:
 
 def stored_backbone(trained: Trained) -> Backbone | None:
     """The pre-trained one that the run stands on or started from; or that of the features which it was given."""
+    if not trained.is_run:
+        return trained.backbone
     run, path = trained.checkpoint.run, trained.folder / BACKBONE_FILE
     named, stated = getattr(run.settings, "backbone", ""), run.data.get("backbone")
     if path.is_file() and (stated or not run.settings.source.holds_images):
@@ -116,7 +118,7 @@ def backbone_of(trained: Trained, images: Callable[[PixelFormat], np.ndarray]) -
     assert learned
     own = {"name": learned[0] or run.settings.backbone, "filters": run.settings.filters}
     seen = together([trained.seen, first.history.seen] if first else [trained.seen])
-    history = _history(trained, seen, run.shortfall(trained.progress.step))
+    history = _history(trained, seen, run.shortfall(trained.progress.step) if trained.is_run else [])
     architecture = {name: value for name, value in first.architecture.items() if name != "is_new"} if first else own
     return Backbone(architecture, pixels, history, weights_of(learned[1]))
 

@@ -43,6 +43,7 @@ _READ_DIFFERENTLY = Caveat(
     "the run's data is not as the release that trained it recorded it: metashot now reads those files differently, "
     "or they have changed",
 )
+_CLASS_NAMES = {"AwgimNetwork": "Awgim", "LeoNetwork": "Leo"}
 # Version 1 of an export had one head, with these settings beside its penalty.
 _FIRST_HEAD = {"centring": "classes", "intercept": False, "balanced": True}
 
@@ -173,7 +174,14 @@ def renamed(stored: Mapping[str, np.ndarray], variables: Mapping[str, Any]) -> d
 
 def keras_config(config: Record) -> Record:
     """A `.keras` file of 0.1 has a learner's variables in one list, and none of its layers."""
-    return {"flat": True} | config
+    return {"flat": True, "has_stored_names": True} | config
+
+
+def name_as_stored(network: Any) -> None:
+    """Gives a network the name that its class had until 0.2. A `.keras` file has its weights under that name."""
+    kind = type(network)
+    if kind.__module__.startswith("metashot.") and (stored := _CLASS_NAMES.get(kind.__name__)):
+        network.__class__ = type(stored, (kind,), {"__module__": kind.__module__})
 
 
 def result(record: Record) -> Record:

@@ -24,9 +24,9 @@ from metashot.runs.checkpoint import Run
 from metashot.scoring.evaluator import VALIDATION_SEED, Evaluator
 from metashot.training.board import Board
 from metashot.training.job import TrainingJob
-from metashot.training.step import ResidentSteps, SearchStep, TrainingStep
 from metashot.training.stray_variables import check_no_stray_variables
 from metashot.training.warm_start import warm_start
+from metashot.updates.step import ResidentSteps, SearchStep, TrainingStep
 from metashot.utils.console import say
 from metashot.utils.errors import UserError
 from metashot.utils.flags import Change

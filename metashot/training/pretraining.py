@@ -24,8 +24,8 @@ from metashot.presets.method_settings import PretrainSettings
 from metashot.runs.checkpoint import PRETRAINING_OUTPUT
 from metashot.training.board import Board
 from metashot.training.job import TrainingJob
-from metashot.training.optimizer import Optimizer
 from metashot.training.pretraining_validation import FewShotValidation
+from metashot.updates.optimizer import Optimizer
 from metashot.utils.console import say
 from metashot.utils.errors import DataError
 from metashot.utils.flags import Change

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from metashot.methods.base import Learner
 from metashot.presets.settings import AdamSettings, Settings
-from metashot.training import muon
+from metashot.updates import muon
 
 _BETA1, _BETA2, _EPSILON, _MOMENTUM = 0.9, 0.999, 1e-8, 0.9
 
@@ -59,9 +59,10 @@ class Optimizer:
             gradient = tf.clip_by_norm(gradient, limit, axes)
         return gradient
 
-    def apply(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Returns the learning rate that it used."""
+    def apply(self, gradients: Sequence[tf.Tensor], rate_factor: tf.Tensor | None = None) -> tf.Tensor:
+        """Takes one step, and returns the learning rate that it used."""
         rate = self._schedule(self.variables["step"])
+        rate = rate if rate_factor is None else rate * rate_factor
         step = tf.cast(self.variables["step"].assign_add(1), tf.float32)
         powers = {"beta1_power": _BETA1**step, "beta2_power": _BETA2**step}
         for gradient, (name, variable) in zip(gradients, self._trainable.items(), strict=True):

@@ -14,18 +14,14 @@ from metashot.methods.episodic import Search
 from metashot.models.augmentation import Augmentation
 from metashot.models.noise import fork
 from metashot.presets.settings import Settings
-from metashot.training.optimizer import build_optimizer
+from metashot.updates.optimizer import build_optimizer
 from metashot.utils.errors import UserError
 
 Metrics = dict[str, tf.Tensor]
 
 
-class TrainingStep:
-    """Each device works through its share of a batch in groups of tasks. The mean update is then applied once.
-
-    A GPU's step is *fused*: a single XLA computation, optimiser included. A CPU's is too, if `tasks_per_group` asks
-    for the whole batch.
-    """
+class MeanUpdate:
+    """Works through one device's share of a batch in groups of tasks, and averages their updates."""
 
     def __init__(
         self, learner: Learner, settings: Settings, row_shape: tuple[int, ...], devices: Devices | None = None
@@ -44,29 +40,16 @@ class TrainingStep:
             learner, (settings.way, settings.shot, settings.query), row_shape, settings.tasks_per_group, vectorized
         )
         self.is_fused, self._learner = self.plan.is_vectorized, learner
-        self.optimizer = build_optimizer(learner, settings)
         self._augment = Augmentation()
         if settings.trains_backbone:
             self._augment = Augmentation(settings.shift, settings.flip, settings.crop_area, settings.jitter)
         self.group = group_size(self.share, self.plan.tasks_per_group)  # tracing lowers it to what a GPU holds
         self._update_group = self.plan.compile(self._update, trains=True)
-        self.run = self._compile_step()
-
-    def _compile_step(self) -> Any:
-        return self.compile_whole(lambda episodes: self.devices.run(self._step, self.devices.split(episodes)))
-
-    def halve_group(self) -> None:
-        self.group = group_size(self.share, self.group // 2)
-        self.run = self._compile_step()
 
     def _update(self, episodes: Episodes) -> Update:
         support = self._augment(episodes.support, fork(episodes.key, "augmented support"))
         query = self._augment(episodes.query, fork(episodes.key, "augmented query"))
         return self._learner.update(episodes._replace(support=support, query=query))
-
-    def compile_whole(self, function: Any) -> Any:
-        """Devices exchange their updates outside XLA, so with several, only each one's own part is fused."""
-        return tf.function(function, jit_compile=self.is_fused and self.devices.count == 1, autograph=False)
 
     def mean_update(self, episodes: Episodes) -> Update:
         tasks = episodes.support.shape[0]
@@ -92,6 +75,32 @@ class TrainingStep:
             lambda index, _: index < groups, add_group, (0, zeros), parallel_iterations=self.plan.groups_at_once
         )
         return tf.nest.map_structure(lambda x: x / groups, total)
+
+
+class TrainingStep(MeanUpdate):
+    """Averages the updates of all devices, and applies them once.
+
+    A GPU's step is *fused*: a single XLA computation, optimiser included. A CPU's is too, if `tasks_per_group` asks
+    for the whole batch.
+    """
+
+    def __init__(
+        self, learner: Learner, settings: Settings, row_shape: tuple[int, ...], devices: Devices | None = None
+    ) -> None:
+        super().__init__(learner, settings, row_shape, devices)
+        self.optimizer = build_optimizer(learner, settings)
+        self.run = self._compile_step()
+
+    def _compile_step(self) -> Any:
+        return self.compile_whole(lambda episodes: self.devices.run(self._step, self.devices.split(episodes)))
+
+    def halve_group(self) -> None:
+        self.group = group_size(self.share, self.group // 2)
+        self.run = self._compile_step()
+
+    def compile_whole(self, function: Any) -> Any:
+        """Devices exchange their updates outside XLA, so with several, only each one's own part is fused."""
+        return tf.function(function, jit_compile=self.is_fused and self.devices.count == 1, autograph=False)
 
     def apply(self, own: Update) -> Metrics:
         """Reduce, then clip, then apply. Keras's optimisers would clip each device's part before reducing."""

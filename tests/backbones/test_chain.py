@@ -20,7 +20,7 @@ from metashot.inputs.backbones import open_backbone
 from metashot.inputs.reading import inputs_of, read_inputs
 from metashot.inputs.resolving import resolve_data
 from metashot.methods.catalogue import build_learner
-from metashot.methods.raml import Raml
+from metashot.methods.raml import RamlLearner
 from metashot.presets.settings import RunSettings
 from metashot.runs.folder import open_trained
 from tests.data.images import samples
@@ -41,7 +41,7 @@ def own_inputs(folder):
 @pytest.fixture(scope="module", autouse=True)
 def uncompiled():
     """The contract test has the compiled form."""
-    with mock.patch.object(Raml, "jit_compile", False):
+    with mock.patch.object(RamlLearner, "jit_compile", False):
         yield
 
 

@@ -3,6 +3,7 @@ import json
 import shlex
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -104,3 +105,41 @@ def test_a_note_names_its_rows_by_their_backbones_or_their_methods(data_dir, eag
     assert {"The rows on a, b: small.", "The rows of tim: slow.", "tim on a: odd."} <= {
         *Leaderboard(cells).laid_out()[2]
     }
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_a_table_for_a_paper_has_labels_differences_and_footnote_marks(tmp_path, monkeypatch, capsys, refused):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.toml").write_text('base = "awgim_plus_mini_1shot"\ncentring = 0.1\nsteps = 2\n')
+    flags = ["--datasets=glyphs_features", "--shots=1", "--tasks=6", "--query=2", "--seeds=2", "--workdir=table"]
+    flags += ["--set=batch_size=1", "--set=validation_tasks=2", "--steps=1"]
+    methods = "--methods=Ours=mine.toml,Plus=awgim_plus_mini_1shot,centroid"
+    assert "Give one of: Ours, Plus, centroid" in refused("benchmark", methods, *flags, "--reference=Minus")
+    assert metashot.main(["benchmark", methods, *flags, "--reference=Plus"]) == 0
+    ours, plus, centroid = json.loads(Path("table/benchmark.json").read_bytes())["cells"]
+    assert [ours["row"], ours["results"][1]["settings"]["centring"], "difference" in plus] == ["Ours", 0.1, False]
+    for cell in (ours, centroid):
+        means = [np.mean([result["accuracy"] for result in one["results"]]) for one in (cell, plus)]
+        assert cell["difference"] == pytest.approx(means[0] - means[1], abs=1e-3)
+        assert f"{cell['difference']:+.2f} ± {cell['difference_ci95']:.2f}" in Path("table/benchmark.md").read_text()
+    latex = Path("table/benchmark.tex").read_text()
+    assert r"Ours\textsuperscript{a} &" in latex
+    assert r"\textsuperscript{a}Short run." in latex
+    assert "metashot" not in latex
+
+    capsys.readouterr()
+    runs = sorted(map(str, Path("table/runs").iterdir()), reverse=True)
+    assert metashot.main(["compare", *runs, "--tasks=6", "--json=compared.json"]) == 0
+    (between,) = json.loads(Path("compared.json").read_bytes())["group_differences"]
+    assert (between["difference"], between["ci95"]) == pytest.approx((ours["difference"], ours["difference_ci95"]))
+    assert capsys.readouterr().out.count(" − ") == 1
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_a_model_in_memory_is_a_row_and_is_scored_again_once_its_weights_change(tmp_path):
+    model = metashot.build("awgim_glyphs", settings={"hidden": 8, "heads": 2})
+    asked = {"datasets": ["glyphs_features"], "shots": [1], "tasks": 4, "workdir": tmp_path, "reference": "Mean"}
+    first, _ = metashot.benchmark({"Mine": model, "Mean": "centroid"}, **asked)
+    assert (first["method"], first["marks"], first["difference"] < 0) == ("Mine", ["may leak"], True)
+    model.set_weights([-weight for weight in model.get_weights()])
+    assert metashot.benchmark({"Mine": model, "Mean": "centroid"}, **asked)[0]["accuracy"] != first["accuracy"]

@@ -9,10 +9,10 @@ import tensorflow as tf
 
 import metashot
 from metashot.data.labelled import LabelledSet
-from metashot.methods.aml import Aml
+from metashot.methods.aml import AmlLearner
 from metashot.methods.catalogue import build_learner
 from metashot.methods.maml import Maml
-from metashot.methods.raml import Raml
+from metashot.methods.raml import RamlLearner
 from metashot.models.aml import AmlNetwork, ChannelAttention
 from metashot.models.raml import AaoModule
 from metashot.presets.catalogue import PRESETS
@@ -141,11 +141,11 @@ def test_an_edit_to_amls_gate_changes_its_training():
     class EditedNetwork(AmlNetwork):
         attention_class = Inverted
 
-    class Edited(Aml):
+    class Edited(AmlLearner):
         conv4_network = EditedNetwork
 
     made = MetaSgdSettings(way=3, shot=2, filters=4, neck="gate"), (16, 16, 1), None
-    assert_training_differs(Aml(*made), Edited(*made), one_task(IMAGES))
+    assert_training_differs(AmlLearner(*made), Edited(*made), one_task(IMAGES))
 
 
 def test_an_edit_to_the_aao_module_changes_its_training_in_a_subclass_or_in_its_source(monkeypatch):
@@ -153,7 +153,7 @@ def test_an_edit_to_the_aao_module_changes_its_training_in_a_subclass_or_in_its_
         def mask(self, features):
             return tf.tanh(self.attention(features))
 
-    class Edited(Raml):
+    class Edited(RamlLearner):
         output_module = EditedModule
 
     def calibrated(kind):
@@ -161,8 +161,8 @@ def test_an_edit_to_the_aao_module_changes_its_training_in_a_subclass_or_in_its_
         learner.calibrate(LabelledSet(FEATURES[0], ("a",), np.array([5]), np.arange(5), "made up"))
         return learner
 
-    stock = calibrated(Raml)
+    stock = calibrated(RamlLearner)
     assert stock.has_low_rank_form
     assert_training_differs(stock, calibrated(Edited), one_task(FEATURES))
     monkeypatch.setattr(AaoModule, "mask", EditedModule.mask)
-    assert_training_differs(stock, calibrated(Raml), one_task(FEATURES))
+    assert_training_differs(stock, calibrated(RamlLearner), one_task(FEATURES))

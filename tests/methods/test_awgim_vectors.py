@@ -9,7 +9,7 @@ import tensorflow as tf
 from metashot.data.episodes import Episodes
 from metashot.methods.catalogue import build_learner
 from metashot.presets.method_settings import AwgimSettings
-from metashot.training.step import TrainingStep
+from metashot.updates.step import TrainingStep
 from tests.helpers import VECTORS, assert_close
 
 TERMS = ["loss/query_ce", "loss/support_ce", "loss/support_reconstruction", "loss/query_reconstruction"]

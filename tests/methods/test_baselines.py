@@ -13,7 +13,7 @@ from metashot.data.labelled import LabelledSet
 from metashot.methods.catalogue import build_learner
 from metashot.presets.catalogue import PRESETS
 from metashot.presets.method_settings import AwgimPlusSettings, LogisticSettings
-from metashot.training.step import TrainingStep
+from metashot.updates.step import TrainingStep
 from tests.helpers import TINY, assert_close
 
 SUPPORT, QUERY = (np.random.default_rng(rows).random((1, rows, 12), np.float32) - 0.3 for rows in (9, 7))

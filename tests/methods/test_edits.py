@@ -7,9 +7,9 @@ import tensorflow as tf
 
 import metashot
 from metashot import UserError
-from metashot.methods.aml import Aml
+from metashot.methods.aml import AmlLearner
 from metashot.methods.awgim import AwgimLearner
-from metashot.models.awgim import Awgim
+from metashot.models.awgim import AwgimNetwork
 from metashot.presets.method_settings import AwgimSettings, MetaSgdSettings
 from tests.helpers import TINY, assert_close, own_register
 from tests.methods.test_as_keras import FEATURES, IMAGES, one_task
@@ -22,7 +22,7 @@ def test_an_edit_to_awgim_is_scored_in_a_subclass_or_in_its_source(monkeypatch):
     def zeroed(self, codes, way, key):
         return tf.zeros([*codes.shape[:-1], self.features])
 
-    class Blind(Awgim):
+    class Blind(AwgimNetwork):
         sample_weights = zeroed
 
     class Edited(AwgimLearner):
@@ -39,12 +39,12 @@ def test_an_edit_to_awgim_is_scored_in_a_subclass_or_in_its_source(monkeypatch):
     assert not np.any(edited.logits(task, 3))
     with pytest.raises(UserError, match="this run has a changed one"):
         edited.shuffled("in_class")
-    monkeypatch.setattr(Awgim, "sample_weights", zeroed)
+    monkeypatch.setattr(AwgimNetwork, "sample_weights", zeroed)
     assert not np.any(AwgimLearner.create(SETTINGS, (6,), None).logits(task, 3))
 
 
 def test_an_edit_to_amls_inner_step_reaches_training_and_testing():
-    class Still(Aml):
+    class Still(AmlLearner):
         def inner_step(self, weights, rows, labels, key=None):
             return weights
 

@@ -6,8 +6,8 @@ import tensorflow as tf
 from metashot.methods.catalogue import build_learner
 from metashot.methods.reptile import mini_batches
 from metashot.presets.method_settings import ReptileSettings
-from metashot.training.optimizer import build_optimizer
-from metashot.training.step import TrainingStep
+from metashot.updates.optimizer import build_optimizer
+from metashot.updates.step import TrainingStep
 from tests import plain
 from tests.helpers import assert_close
 

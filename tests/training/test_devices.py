@@ -22,7 +22,7 @@ from metashot.presets.overrides import override
 from metashot.runs.checkpoint import Checkpoint
 from metashot.training import meta_training
 from metashot.training.meta_training import MetaTraining
-from metashot.training.step import TrainingStep
+from metashot.updates.step import TrainingStep
 from tests.helpers import (
     ROOT,
     TINY,

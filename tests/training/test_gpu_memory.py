@@ -24,7 +24,7 @@ from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS
 from metashot.scoring.evaluator import Evaluator
 from metashot.training.meta_training import MetaTraining
 from metashot.training.pretraining import Pretraining
-from metashot.training.step import TrainingStep
+from metashot.updates.step import TrainingStep
 from metashot.utils.runtime import prefer_pips_cuda
 from tests.helpers import ToyLearner, assert_close, latest
 

@@ -5,8 +5,8 @@ import tensorflow as tf
 
 from metashot.execution.gpu_memory import group_size
 from metashot.presets.method_settings import AwgimSettings
-from metashot.training import muon
-from metashot.training.optimizer import Optimizer
+from metashot.updates import muon
+from metashot.updates.optimizer import Optimizer
 from tests.helpers import ToyLearner, assert_close
 
 

@@ -18,8 +18,8 @@ from metashot.experiments.tables import laid_out
 from metashot.inputs.backbones import open_backbone
 from metashot.methods.catalogue import METHODS, build_learner
 from metashot.runs.checkpoint import Checkpoint
-from metashot.training.optimizer import build_optimizer
 from metashot.training.pretraining import Pretraining
+from metashot.updates.optimizer import build_optimizer
 from tests.helpers import ROOT, assert_close, latest
 
 STORED = ROOT / "tests" / "stored"
