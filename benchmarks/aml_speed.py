@@ -33,7 +33,7 @@ REQUIRED = {"aml_omniglot_5way_1shot": 1.5, "aml_mini_1shot": 1.6}
 
 
 def _gradient_gap(settings: GradientSettings, episodes: Episodes) -> float:
-    """The largest difference from PyTorch's meta-gradient, as a share of its tensor's largest value.
+    """Returns the largest difference from PyTorch's meta-gradient, as a share of its tensor's largest value.
 
     In float64: in float32, rounding flips a few ReLUs and pooling windows on either side.
     """

@@ -66,7 +66,7 @@ class TorchMetaSgd:
         (self.settings.l1 * flat.abs().sum() + self.settings.l2 * flat.square().sum()).backward()
 
     def gradients(self, tasks: Sequence[Task]) -> list[np.ndarray]:
-        """In TensorFlow's layout."""
+        """Computes the meta-gradients, in TensorFlow's layout."""
         self._backward(tasks)
         found = [parameter.grad for parameter in self.parameters.values() if parameter.grad is not None]
         return [(gradient.permute(2, 3, 1, 0) if gradient.ndim == 4 else gradient).numpy() for gradient in found]

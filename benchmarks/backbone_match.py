@@ -28,7 +28,7 @@ SIZES = (224, 112)
 
 
 def original(name: str, size: int) -> Callable[[Image.Image], np.ndarray]:
-    """Each library's own preprocessing, by Pillow, with only the size changed."""
+    """Builds the PyTorch original behind its own library's preprocessing, by Pillow, with only the size changed."""
     if name.startswith("timm/"):
         model = timm.create_model(f"hf_hub:{name}", pretrained=True, num_classes=0).eval()
         transform = timm.data.create_transform(

@@ -40,7 +40,7 @@ def _module(name: str, in_first_release: str) -> Any:
 
 
 def _work(kind: str, preset: str, shape: tuple[int, ...], batch_size: int) -> Callable[[], object]:
-    """With only those imports that both checkouts have."""
+    """Builds one work to time, with only those imports that both checkouts have."""
     import numpy as np
 
     from metashot.backbones.backbone import Backbone, History

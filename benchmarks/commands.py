@@ -70,7 +70,7 @@ def _run(line: str, folder: Path, cache: str = "cache", threads: int | None = No
 
 
 def _prepare(folder: Path) -> None:
-    """Also fills the caches, so that no timing pays for them unless it is meant to."""
+    """Makes the inputs and fills the caches, so that no timing pays for them unless it is meant to."""
     tiles = sorted((default_data_root() / "eurosat").rglob("*.jpg"))
     for name, chosen in (("support", tiles[::20]), ("query", tiles[1::200])):
         for tile in chosen:
@@ -85,7 +85,7 @@ def _prepare(folder: Path) -> None:
 
 
 def _measure(folder: Path) -> dict[str, float]:
-    """The commands take turns, so that drift touches all alike."""
+    """Times each command. The commands take turns, so that drift touches all alike."""
     _prepare(folder)
     _seconds(["-c", _IMPORTS], folder)
     samples: dict[str, list[float]] = {name: [] for name in (_IMPORT, *COMMANDS)}

@@ -41,7 +41,7 @@ class _PtMap(methods.PTMAP):
 
 
 def _rivals(mean: torch.Tensor) -> dict[str, tuple[dict[str, Any], Any]]:
-    """By our head's name: our settings, and their classifier with the same."""
+    """Gives, by our head's name, our settings and the rival classifier with the same."""
     centred = {"feature_centering": mean, "feature_normalization": 2}
     return {
         "centroid": ({}, methods.SimpleShot(**centred)),

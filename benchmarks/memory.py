@@ -36,7 +36,10 @@ def _metashot(root: Path, *arguments: str) -> "subprocess.Popen[str]":
 
 
 def _train(name: str, root: Path, preset: str, steps: int, keep_in: Path | None = None) -> Row:
-    """Includes a validation and a save. Private memory leaves out the mapped cache, which the system may drop."""
+    """Measures a short run, with a validation and a save.
+
+    Private memory leaves out the mapped cache, which the system may drop.
+    """
     with tempfile.TemporaryDirectory() as workdir:
         started = time.perf_counter()
         options = [f"--config={preset}", f"--workdir={keep_in or workdir}", f"--steps={steps}"]
@@ -106,7 +109,7 @@ def _write_images(root: Path, benchmark: str, per_class: int, size: int) -> Path
 
 
 def _build_cache(root: Path, preset: str) -> float:
-    """Seconds, less those of a start that finds the cache."""
+    """Times the decoding, less a start that finds the cache."""
     seconds = []
     for _ in range(2):
         started = time.perf_counter()
@@ -125,7 +128,7 @@ def features(folder: Path) -> Iterator[Row]:
 
 
 def images(folder: Path) -> Iterator[Row]:
-    """The presets with the largest tasks and the most inner steps."""
+    """Measures the presets with the largest tasks and the most inner steps."""
     omniglot = _write_images(folder / "omniglot", "Omniglot", 20, 28)
     mini = _write_images(folder / "mini", "miniImageNet", 60, 84)
     for root, preset, steps in (

@@ -38,7 +38,7 @@ _RESNET, _LARGE = "timm/resnet18.a1_in1k", (1_000_000, 640)
 
 
 def onnx_export(folder: Path) -> Row:
-    """Both get the same pixels."""
+    """Compares an ONNX export with our own backbone, on the same pixels."""
     model, ours = (
         timm.create_model(f"hf_hub:{_RESNET}", pretrained=True, num_classes=0),
         open_backbone(f"hf://{_RESNET}"),

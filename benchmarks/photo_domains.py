@@ -49,13 +49,13 @@ def read(model: Model, classes: list[list[Path]]) -> Classes:
 
 
 def rows_of(classes: Classes) -> tuple[np.ndarray, np.ndarray]:
-    """With their labels."""
+    """Returns the classes' rows, and their labels."""
     labels = np.repeat(np.arange(len(classes)), list(map(len, classes)))
     return np.array([photo.row for photos in classes for photo in photos]), labels
 
 
 def draws(pool: Classes, queries: Classes | None, shots: int = SHOTS) -> Iterator[tuple[Classes, Classes]]:
-    """A support and its queries: those that are given, or else the rest of the pool."""
+    """Yields a support and its queries: those that are given, or else the rest of the pool."""
     for seed in range(DRAWS.value):
         random = np.random.RandomState(seed)
         chosen = [random.permutation(len(photos))[:shots] for photos in pool]

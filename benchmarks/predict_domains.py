@@ -43,7 +43,7 @@ Draws = list[tuple[Classes, Classes]]
 
 
 def _estimated(fitted: Fitted, queries: Classes) -> tuple[Estimate | None, np.ndarray, np.ndarray]:
-    """With each query's confidence, and whether it is right."""
+    """Returns the estimate, each query's confidence, and whether each is right."""
     rows, truth = rows_of(queries)
     chances = fitted.classify(tf.constant(rows))["probabilities"].numpy()
     return fitted.estimate([Judged(one, True) for one in chances.max(1)]), chances.max(1), chances.argmax(1) == truth
@@ -81,12 +81,15 @@ def _width_with_more_photos(model: Model, pool: Classes, queries: Classes | None
 
 
 def _kind(photo: Photo) -> str:
-    """Such as Fruit/Apple, which holds five classes."""
+    """Returns a photo's kind, such as Fruit/Apple, which holds five classes."""
     return "/".join(Path(photo.name).relative_to(DATA.value).parts[2:4])
 
 
 def _open_set(model: Model, drawn: Draws, tiles: Classes, by_kind: bool) -> Row:
-    """A random half of the classes is unknown. With `by_kind`, those of one kind stay together."""
+    """Measures the rejection.
+
+    A random half of the classes is unknown. With `by_kind`, those of one kind stay together.
+    """
     measured, classes = defaultdict(list), len(drawn[0][0])
     groups = (
         np.unique([_kind(photos[0]) for photos in drawn[0][0]], return_inverse=True)[1]

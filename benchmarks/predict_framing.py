@@ -42,7 +42,10 @@ def _changed(paths: Paths, change: Callable[[Image.Image], Image.Image], folder:
 
 
 def _at_an_edge(things: Paths, scene: Image.Image, folder: Path) -> Paths:
-    """Each thing fills the width of the left or the right sixth of one scene, which moves a little."""
+    """Writes photos of things at an edge.
+
+    Each thing fills the width of the left or the right sixth of one scene, which moves a little.
+    """
     random, side = np.random.default_rng(0), _WIDTH // 6
 
     def placed(thing: Image.Image) -> Image.Image:
@@ -57,7 +60,7 @@ def _at_an_edge(things: Paths, scene: Image.Image, folder: Path) -> Paths:
 
 
 def _defects(folder: Path) -> Paths:
-    """Twelve each of nothing, a dark scratch and a rusty spot, on a clear ground."""
+    """Writes twelve each of nothing, a dark scratch and a rusty spot, on a clear ground."""
     random, paths = np.random.default_rng(0), [[folder / f"{kind}{n}.png" for n in range(12)] for kind in range(3)]
     for kind, own in enumerate(paths):
         for path in own:
@@ -93,7 +96,10 @@ def _framings(paths: Paths, is_oblong: bool, folder: Path) -> dict[str, Classes]
 
 
 def _visits(classes: Classes, judge: Classes) -> Iterator[tuple[Classes, Classes]]:
-    """The support of a class is its photos that `judge` finds nearest to a random one, as if taken on one visit."""
+    """Draws supports with their queries.
+
+    The support of a class is its photos that `judge` finds nearest to a random one, as if taken on one visit.
+    """
     for seed in range(DRAWS.value):
         random, support, queries = np.random.RandomState(seed), [], []
         for photos, judged in zip(classes, judge, strict=True):

@@ -42,7 +42,7 @@ _WAY = 5
 def _task(
     model: Model, features: LabelledSet, thumbnails: list[bytes], numbers: np.ndarray, shot: int
 ) -> dict[str, Any]:
-    """`numbers` [way, shot + queries] are rows of `features`."""
+    """Scores one task. `numbers` [way, shot + queries] are rows of `features`."""
     support, query = numbers[:, :shot].ravel(), numbers[:, shot:].ravel()
     labels, truth = (np.repeat(np.arange(_WAY), len(part) // _WAY) for part in (support, query))
     rows, queries = features.rows[support], features.rows[query]

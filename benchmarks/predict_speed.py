@@ -25,7 +25,7 @@ _LARGE, _SMALL = (4000, 3000), (500, 375)
 
 
 def _jpeg(seed: int, size: tuple[int, int]) -> bytes:
-    """With grain, so that the file is as large, and as slow to decode, as a phone's."""
+    """Makes a JPEG with grain, so that the file is as large, and as slow to decode, as a phone's."""
     random = np.random.default_rng(seed)
     scene = np.asarray(Image.fromarray(random.integers(232, size=(9, 12, 3), dtype=np.uint8)).resize(size))
     file = io.BytesIO()
@@ -36,7 +36,7 @@ def _jpeg(seed: int, size: tuple[int, int]) -> bytes:
 
 
 def _write_photos(root: Path, queries: int, size: tuple[int, int]) -> Path:
-    """Each differs in its last bytes, so that none is found in the cache."""
+    """Writes a job's photos. Each differs in its last bytes, so that none is found in the cache."""
     jpegs = [_jpeg(seed, size) for seed in range(25)]
     paths = [root / f"support/{number // 5}/{number}.jpg" for number in range(25)]
     for number, path in enumerate(paths + [root / f"query/{number}.jpg" for number in range(queries)]):
@@ -46,7 +46,7 @@ def _write_photos(root: Path, queries: int, size: tuple[int, int]) -> Path:
 
 
 def _predict(root: Path, backbone: str, *options: str) -> Row:
-    """With a cache that belongs to `root`."""
+    """Runs the command with a cache that belongs to `root`."""
     if not (stored := root / "backbone.npz").exists():
         open_backbone(backbone).save(stored)
     command = [sys.executable, "-m", "metashot", "predict", *options, "--nowhole_frame", f"--backbone={stored}"]
@@ -80,7 +80,7 @@ def many(folder: Path) -> Iterator[Row]:
 
 
 def loop(folder: Path) -> Iterator[Row]:
-    """52 classes, and then one more."""
+    """Times 52 classes, and then one more."""
     for number in range(265):
         path = folder / ("support" if number < 260 else "more") / f"{number // 5}/{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)

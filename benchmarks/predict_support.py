@@ -22,7 +22,7 @@ _DOMAINS = {"EuroSAT": ("eurosat", slice(15, 50)), "CIFAR-FS": ("cifar-fs/test",
 
 
 def _lost(model: Model, classes: Classes, seed: int) -> list[float]:
-    """The share of two classes' photos that is rejected, before and after a third class grows."""
+    """Returns the share of two classes' photos that is rejected, before and after a third class grows."""
     random = np.random.RandomState(seed)
     growing, *others = (
         [classes[n][k] for k in random.permutation(len(classes[n]))] for n in random.permutation(len(classes))[:3]

@@ -91,14 +91,14 @@ def _as_input(images: np.ndarray, layout: torch.memory_format) -> torch.Tensor:
 
 
 def _body(settings: PretrainSettings) -> tuple[nn.Module, int]:
-    """With the width of its features."""
+    """Returns the network, and the width of its features."""
     if settings.architecture == "resnet8":
         return resnet8(settings.filters), 5 * settings.filters
     return (conv4(), 1600) if settings.architecture == "conv4" else (resnet50(stem_pool=False), 2048)
 
 
 def pretraining_step(settings: PretrainSettings, images: np.ndarray, classes: int, layout: torch.memory_format) -> Work:
-    """Always by Adam and a plain output layer, which are less work than Muon and a cosine."""
+    """Builds PyTorch's step, always by Adam and a plain output layer, which are less work than Muon and a cosine."""
     body, width = _body(settings)
     model = nn.Sequential(body, nn.Dropout(settings.dropout), nn.Linear(width, classes)).to(memory_format=layout)
     optimizer = torch.optim.Adam(model.parameters(), settings.learning_rate, weight_decay=2 * settings.l2, fused=True)

@@ -27,7 +27,7 @@ def _kind(event: str) -> str | None:
 
 
 def shares(work: Work) -> dict[str, float]:
-    """The percentage of the kernels' time that each kind of operation takes, from the largest down."""
+    """Returns the percentage of the kernels' time that each kind of operation takes, from the largest down."""
     space, picoseconds = xplane_pb2.XSpace(), Counter[str]()
     with tempfile.TemporaryDirectory() as folder:
         with tf.profiler.experimental.Profile(folder):

@@ -136,7 +136,10 @@ def _multiply(gflop: float) -> None:
 
 
 def _on_runs(size: Size) -> Iterator[Case]:
-    """A floor is a count of the products' operations, at the speed of NumPy's large ones."""
+    """Yields the cases of training and of a loaded model.
+
+    A floor is a count of the products' operations, at the speed of NumPy's large ones.
+    """
     settings = {"dataset": "features.npz", "query": _QUERY, "validation_tasks": 100}
     a_task = 2e-9 * 5 * _QUERY * 5 * (128 * 128 + 128 * 4 * _WIDTH + 2 * 128 * 64)  # the generator and its decoders
     yield Case(

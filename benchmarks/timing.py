@@ -11,14 +11,14 @@ MATMUL_GFLOP = 2 * 4096 * 1024 * 1024 / 1e9
 
 
 def reference_matmul() -> Work:
-    """The yardstick: a float32 4096×1024×1024 product under XLA."""
+    """Builds the yardstick: a float32 4096×1024×1024 product under XLA."""
     left, right = tf.random.normal([4096, 1024]), tf.random.normal([1024, 1024])
     multiply = tf.function(tf.matmul, jit_compile=True)
     return lambda: multiply(left, right)[0, 0].numpy()
 
 
 def median_seconds(works: Mapping[str, Work], rounds: int, turn_seconds: float = 1.0) -> dict[str, float]:
-    """Seconds a call. The works take turns, so that drift touches all alike."""
+    """Measures each work's seconds a call. The works take turns, so that drift touches all alike."""
     samples: dict[str, list[float]] = {name: [] for name in works}
     for work in works.values():
         work()

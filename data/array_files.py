@@ -62,7 +62,7 @@ def _npz(path: Path) -> Iterator[Readers]:
 
 @contextmanager
 def _safetensors(path: Path) -> Iterator[Readers]:
-    """That format has no arrays of text, so text comes as JSON lists in its metadata."""
+    """Opens a .safetensors file. That format has no arrays of text, so text comes as JSON lists in its metadata."""
     import ml_dtypes  # noqa: F401  # it teaches NumPy bfloat16, and is slow to load
 
     def read(name: str) -> np.ndarray:

@@ -13,7 +13,7 @@ def standard_classes(benchmark: str, split: str) -> list[str]:
 
 
 def check_test_classes(benchmark: str, splits: Mapping[str, LabelledSet]) -> list[Caveat]:
-    """Refuse swapped splits, and return a caveat if the test classes are not the standard ones."""
+    """Refuses swapped splits, and returns a caveat if the test classes are not the standard ones."""
     standard = set(standard_classes(benchmark, "test"))
     for name in ("train", "val"):
         if set(splits[name].classes) == standard:

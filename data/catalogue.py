@@ -37,7 +37,7 @@ SOURCES: dict[str, Source] = {
 
 
 def dataset_name(typed: str) -> str:
-    """`CIFAR-FS` is `cifar_fs`."""
+    """Looks a data set's name up, however it is spelt: `CIFAR-FS` is `cifar_fs`."""
     name = typed if typed in SOURCES else typed.lower().replace("-", "_")
     if name not in SOURCES:
         raise UserError(
@@ -48,7 +48,7 @@ def dataset_name(typed: str) -> str:
 
 
 def image_set_in(folder: Path) -> str:
-    """Which data set reads this folder. Any class folders or lists, miniImageNet's too, count as a user's own."""
+    """Says which data set reads this folder. Any class folders or lists, miniImageNet's too, count as a user's own."""
     own_forms = (name for name, source in IMAGE_SOURCES.items() if source.has_own_form(folder))
     return next(own_forms, "folder")
 

@@ -29,7 +29,7 @@ class Caveat(NamedTuple):
 
 
 def caveats_to_json(caveats: Iterable[Caveat]) -> dict[str, list[str]]:
-    """Every stored record has them as two lists of the same length."""
+    """Turns caveats into two lists of the same length, as every stored record has them."""
     listed = list(caveats)
     return {"caveats": [one.text for one in listed], "caveat_kinds": [one.kind.value for one in listed]}
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from metashot.data.lists.list_files import Entry
 from metashot.data.lists.list_tables import parts_of
@@ -19,7 +20,10 @@ Splits = list[str | None]  # one for each class; None where nothing says
 def drawn(
     names: Sequence[str], stated: Splits, wanted: Sequence[str], seed: int, counts: Mapping[str, int] | None = None
 ) -> Splits:
-    """Each `wanted` split takes its classes from train: its share, but five where that leaves five to train on."""
+    """Draws splits.
+
+    Each `wanted` split takes its classes from train: its share, but five where that leaves five to train on.
+    """
     splits: Splits = [split or "train" for split in stated]
     free = [index for index, split in enumerate(splits) if split == "train"]
     free.sort(key=lambda index: hashlib.sha256(os.fsencode(f"{seed} {names[index]}")).digest())
@@ -32,7 +36,10 @@ def drawn(
 
 
 def as_listed(names: Sequence[str], entries: Sequence[Entry]) -> Splits:
-    """A list may name a class by a path that ends in it, and in another letter case."""
+    """Gives each class the split that lists it.
+
+    A list may name a class by a path that ends in it, and in another letter case.
+    """
     exact, loose = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
     for index, name in enumerate(names):
         exact[composed(name)].append(index)
@@ -57,14 +64,19 @@ def as_listed(names: Sequence[str], entries: Sequence[Entry]) -> Splits:
     return splits
 
 
-def completed(names: Sequence[str], stated: Splits, seed: int) -> tuple[Splits, list[str]]:
-    """With the splits that had to be drawn. A class that stays None is left out."""
+class Completed(NamedTuple):
+    splits: Splits  # a class that stays None is left out
+    drawn: list[str]  # the names of the splits that had to be drawn
+
+
+def completed(names: Sequence[str], stated: Splits, seed: int) -> Completed:
+    """Draws any split that is not stated."""
     lacking = [split for split in _SHARES if split not in stated]
     unlisted = [name for name, split in zip(names, stated, strict=True) if split is None]
     if "train" not in stated and not unlisted:  # only classes to test on
-        return stated, []
+        return Completed(stated, [])
     if "train" not in stated or not unlisted:
-        return drawn(names, stated, lacking, seed), lacking
+        return Completed(drawn(names, stated, lacking, seed), lacking)
     note(f"left out {len(unlisted)} classes that are in no list: {some_of(unlisted)}")
     splits = drawn(names, [split or "unlisted" for split in stated], lacking, seed)
-    return [None if split == "unlisted" else split for split in splits], lacking
+    return Completed([None if split == "unlisted" else split for split in splits], lacking)

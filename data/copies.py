@@ -16,7 +16,10 @@ _PAIRS_SHOWN = 3
 
 
 def _repeated(digests: np.ndarray) -> np.ndarray:
-    """Those that occur more than once. One sort is several times quicker than `np.unique` or `np.isin` on them all."""
+    """Finds the digests that occur more than once.
+
+    One sort is several times quicker than `np.unique` or `np.isin` on them all.
+    """
     ordered = np.sort(digests)
     return ordered[1:][ordered[1:] == ordered[:-1]]
 
@@ -33,7 +36,10 @@ def _each_once(split: LabelledSet) -> LabelledSet:
 
 
 def counted_once(dataset: Dataset) -> Dataset:
-    """A copy could be drawn as the query of its own original. A whole benchmark keeps its tasks, copies and all."""
+    """Drops rows that repeat another of their class.
+
+    A copy could be drawn as the query of its own original. A whole benchmark keeps its tasks, copies and all.
+    """
     if dataset.is_whole_benchmark or dataset.recipe:
         return dataset
     return replace(dataset, splits={name: _each_once(split) for name, split in dataset.splits.items()})
@@ -52,7 +58,10 @@ def _has_a_copied_class(split: LabelledSet, is_shared: np.ndarray) -> bool:
 
 
 def with_splits_checked(dataset: Dataset, refuse: bool) -> Dataset:
-    """Rows in two splits get a note if they are few, and else a caveat. A copied class is refused, if `refuse`."""
+    """Looks for rows that lie in two splits.
+
+    Rows in two splits get a note if they are few, and else a caveat. A copied class is refused, if `refuse`.
+    """
     caveats = list(dataset.caveats)
     for (first_name, first), (name, second) in combinations(dataset.splits.items(), 2):
         repeated = _repeated(np.concatenate([first.digests, second.digests]))

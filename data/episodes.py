@@ -33,7 +33,7 @@ def labels_of(tasks: int, way: int, per_class: int) -> tf.Tensor:
 
 
 def turn_in_place(images: np.ndarray, turns: np.ndarray) -> None:
-    """Each image by its number of quarter-turns."""
+    """Turns each image by its number of quarter-turns."""
     for turn in (1, 2, 3):
         images[turns == turn] = np.rot90(images[turns == turn], turn, axes=(1, 2))
 
@@ -72,7 +72,10 @@ class EpisodeSource:
         self._sample = TaskSampler(pools, self.drawn_shape, seed, split, period)
 
     def batches(self, batch_size: int, count: int, first: int = 0, part: int = 0, parts: int = 1) -> tf.data.Dataset:
-        """Batches `first` to `count - 1`, or one of `parts` parts of each. Batch i starts at task i · batch_size."""
+        """Streams batches `first` to `count - 1`, or one of `parts` parts of each.
+
+        Batch i starts at task i · batch_size.
+        """
         tasks = batch_size // parts
         return self._each(first, count, lambda i: self._batch(i * batch_size + part * tasks, tasks).episodes)
 
@@ -80,7 +83,7 @@ class EpisodeSource:
         return self._each(0, count, lambda index: self._batch(index * batch_size, batch_size))
 
     def _draws(self, batch_size: int, count: int) -> Iterator[list[np.ndarray]]:
-        """The parts of each batch's `Draw`."""
+        """Yields the parts of each batch's `Draw`."""
         way, shot, query = self.drawn_shape
         at_once = batch_size * max(1, _ROWS_DRAWN_AT_ONCE // (batch_size * way * (shot + query)))
         for first in range(0, count * batch_size, at_once):
@@ -91,7 +94,7 @@ class EpisodeSource:
                 yield [part[start : start + batch_size] for part in parts]
 
     def arrays(self, batch_size: int, count: int) -> Iterator[EpisodeBatch]:
-        """`described_batches` in NumPy, with no pipeline to trace and no class names."""
+        """Yields `described_batches` in NumPy, with no pipeline to trace and no class names."""
         way, no_names = self.shape.way, np.zeros((batch_size, 0))
         for pool, rows, turns, key, classes in self._draws(batch_size, count):
             support, labels, support_rows, query, query_labels, query_rows = self._gather(pool, rows, turns, key)
@@ -100,7 +103,7 @@ class EpisodeSource:
             )
 
     def listed(self, count: int) -> Iterator[ListedTask]:
-        """The first tasks of its one labelled set, without their pixels or features."""
+        """Yields the first tasks of its one labelled set, without their pixels or features."""
         (pool,), (way, shot, _) = self._pools, self.shape
         places = np.zeros(pool.order.max() + 1, int)
         places[pool.order] = np.arange(len(pool.order))
@@ -127,7 +130,7 @@ class EpisodeSource:
         return EpisodeBatch(*halves, draw.key, classes, tf.gather(names, classes), support_rows, query_rows)
 
     def _gather(self, pool: np.ndarray, numbers: np.ndarray, turns: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
-        """The rows, labels and row numbers of the support, then of the queries.
+        """Returns the rows, labels and row numbers of the support, then of the queries.
 
         NumPy reads the rows where they lie; a tensor would be a second copy of the data set.
         """

@@ -33,7 +33,7 @@ class Extractor(Protocol):
 
 
 def source_pictures(images: LabelledSet) -> Iterator[Picture]:
-    """What each row was made from, by rising row number."""
+    """Yields what each row was made from, by rising row number."""
     if images.pictures:
         return images.pictures(images.order)
     return (Picture(f"{number}.png", images.rows[number].squeeze()) for number in np.sort(images.order))
@@ -65,12 +65,12 @@ class Unchanged(NamedTuple):
 
 
 def _features(extractor: Extractor, pixels: np.ndarray) -> np.ndarray:
-    """Every batch is padded to one size, which needs one compilation."""
+    """Embeds a batch. Every batch is padded to one size, which needs one compilation."""
     return extractor(np.resize(pixels, (_BATCH, *pixels.shape[1:])))[: len(pixels)]
 
 
 def _extract(images: LabelledSet, extractor: Extractor, partial: Path) -> None:
-    """Append to what an interrupted process left. Whole batches only, so the result is the same."""
+    """Appends to what an interrupted process left. Whole batches only, so the result is the same."""
     size, channels = extractor.pixels[:2]
     total = len(images.order)
     with partial.open("ab") as file:
@@ -107,7 +107,7 @@ def _remove_outdated() -> None:
 
 
 def extracted(images: LabelledSet, extractor: Extractor) -> LabelledSet:
-    """The same classes, order and digests, so the same tasks, with features for rows."""
+    """Embeds a set once, and keeps its classes, order and digests, and so its tasks."""
     is_pixels, (size, channels) = isinstance(extractor, Unchanged), extractor.pixels[:2]
     order = np.searchsorted(np.sort(images.order), images.order)
     digests = np.empty(len(order), np.uint64)

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -95,8 +96,15 @@ def read_split(path: Path, split: str) -> LabelledSet:
     return labelled_rows(LabelledSet.from_names(rows, *_parse_keys(content["keys"], len(rows), path), str(path)))
 
 
-def _read_provenance(path: Path) -> tuple[str, Seen, list[Caveat], dict[str, str] | None]:
-    """The extractor, the classes that it saw, further caveats, and the fingerprints of the images."""
+class _Stated(NamedTuple):
+    extractor: str
+    seen: Seen
+    caveats: list[Caveat]
+    images: dict[str, str] | None  # their fingerprints, by split
+
+
+def _read_provenance(path: Path) -> _Stated:
+    """Reads what a provenance.json says of the features beside it."""
     try:
         stated = json.loads(path.read_bytes())
         if stated.get("format_version", 1) > FORMAT_VERSION:
@@ -107,7 +115,7 @@ def _read_provenance(path: Path) -> tuple[str, Seen, list[Caveat], dict[str, str
             raise TypeError("a field has the wrong type")
         images = stated["images"] if isinstance(stated.get("images"), dict) else None
         seen = Seen(None if trained_on is None else list(map(str, trained_on)), chosen_on=list(map(str, chosen_on)))
-        return extractor, seen, caveats_from_json(stated), images
+        return _Stated(extractor, seen, caveats_from_json(stated), images)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise DataError(
             f'{path} cannot be read ({error}). Write it as {{"extractor": "text", "trained_on": ["class", …]}}.'

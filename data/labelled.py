@@ -68,7 +68,7 @@ class LabelledSet:
     def from_names(
         cls, rows: np.ndarray, class_names: Sequence[str], row_names: Sequence[str], source: str
     ) -> "LabelledSet":
-        """Order classes and rows by name, so that episodes do not depend on the order in a file."""
+        """Orders classes and rows by name, so that episodes do not depend on the order in a file."""
         classes = sorted(set(class_names))
         number = {name: index for index, name in enumerate(classes)}
         labels = np.array([number[name] for name in class_names], np.int64)
@@ -83,21 +83,21 @@ class LabelledSet:
 
     @property
     def dtype(self) -> np.dtype:
-        """Of the rows that a model is given. Half-precision features stay so only in memory."""
+        """The type of the rows that a model is given. Half-precision features stay so only in memory."""
         return np.dtype(np.float32) if self.rows.dtype == np.float16 else self.rows.dtype
 
     def take(self, numbers: np.ndarray) -> np.ndarray:
-        """A copy of these rows, as a model is given them."""
+        """Returns a copy of these rows, as a model is given them."""
         return np.asarray(self.rows[numbers], self.dtype)
 
     def subset(self, kept: np.ndarray) -> "LabelledSet":
-        """The rows that a mask over `order` marks, and the classes that still have any."""
+        """Returns the rows that a mask over `order` marks, and the classes that still have any."""
         numbers, counts = np.unique(self.labels[kept], return_counts=True)
         classes = tuple(self.classes[number] for number in numbers)
         return replace(self, classes=classes, counts=counts, order=self.order[kept], known_digests=(), with_copies=None)
 
     def spread(self, wanted: np.ndarray | int) -> np.ndarray:
-        """A mask over `order` that marks up to `wanted[c]` evenly spaced rows of class c."""
+        """Returns a mask over `order` that marks up to `wanted[c]` evenly spaced rows of class c."""
         return np.concatenate(
             [
                 np.isin(np.arange(count), np.linspace(0, count, taken, endpoint=False).astype(int))
@@ -114,7 +114,7 @@ class LabelledSet:
             yield self.take(numbers)
 
     def names_of_rows(self, numbers: np.ndarray) -> list[str]:
-        """The file of each of these rows, as far as it is known."""
+        """Returns the file of each of these rows, as far as it is known."""
         if self.pictures:
             distinct = np.unique(numbers)
             names = dict(zip(distinct, (picture.name for picture in self.pictures(distinct)), strict=True))
@@ -136,7 +136,7 @@ class LabelledSet:
 
 
 def joined(sets: Sequence[LabelledSet], source: str) -> LabelledSet:
-    """The classes of all, in one set."""
+    """Joins the classes of several sets into one."""
     starts = np.cumsum([0, *(len(one.rows) for one in sets)])
     digests = [one.row_digests for one in sets if one.row_digests is not None]
 
@@ -169,7 +169,7 @@ def with_namesakes_merged(labelled: LabelledSet) -> LabelledSet:
 
 
 def name_order(name: str) -> tuple[int, str]:
-    """Shorter names first, so that 9 comes before 10, with or without leading zeros."""
+    """Sorts shorter names first, so that 9 comes before 10, with or without leading zeros."""
     return len(name), name
 
 
@@ -226,7 +226,7 @@ class Dataset:
         return self.splits[name]
 
     def provenance(self) -> dict[str, Any]:
-        """What run folders and result files record. Equal fingerprints mean equal episodes."""
+        """Returns what run folders and result files record. Equal fingerprints mean equal episodes."""
 
         def describe(split: LabelledSet) -> dict[str, Any]:
             content = (self.recipe, *split.classes) if self.recipe else split.class_digests

@@ -38,7 +38,10 @@ def _decoded(sample: str) -> np.ndarray:
 
 
 def sample_of(splits: Iterable[LabelledSet]) -> str:
-    """The lowest digests of these rows, as text. That is all of a small set, and a fair sample of a large one."""
+    """Returns the lowest digests of these rows, as text.
+
+    That is all of a small set, and a fair sample of a large one.
+    """
     return _encoded(split.digests for split in splits)
 
 
@@ -64,7 +67,7 @@ def classes_with_images(images: str | None, scored: LabelledSet) -> list[str]:
 
 
 def _loosely(name: str) -> str:
-    """Equal for Dog_07 and "dog 7"."""
+    """Simplifies a name, so that Dog_07 and "dog 7" are equal."""
     words = re.findall(r"\d+|[^\W\d_]+", folded(name))
     return "".join(word.lstrip("0") or "0" for word in words) or tidied(name)
 
@@ -93,14 +96,20 @@ def _in_words(split: str) -> str:
 
 
 def choice_caveats(seen: Seen, scored: LabelledSet, split: str, what: str) -> list[Caveat]:
-    """The best of many checkpoints scores too well on the classes that picked it."""
+    """Marks classes that chose the checkpoint.
+
+    The best of many checkpoints scores too well on the classes that picked it.
+    """
     if count := _shared(seen.chosen_on, scored) or len(classes_with_images(seen.chosen_images, scored)):
         return [Caveat(Kind.CHOSEN_ON_SCORED, f"the {what}'s checkpoint was chosen on {count} of {_in_words(split)}")]
     return []
 
 
 def leak_caveats(seen: Seen, scored: LabelledSet, split: str, what: str) -> list[Caveat]:
-    """`what` is the model or the extractor, as the sentence is to call it."""
+    """Marks classes that were or may have been trained on.
+
+    `what` is the model or the extractor, as the sentence is to call it.
+    """
     classes = _in_words(split)
     if by_name := _shared(seen.classes or (), scored):
         return [Caveat(Kind.LEAK, f"leak: the {what} was trained on {by_name} of {classes}")]

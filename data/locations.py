@@ -11,7 +11,7 @@ def default_data_root() -> Path:
 
 
 def descend(folder: Path, *names: str) -> Path | None:
-    """`folder/name/…` in any letter case, if it exists."""
+    """Finds `folder/name/…` in any letter case, if it exists."""
     for name in names:
         if not (folder / name).exists():
             entries = sorted(folder.iterdir()) if folder.is_dir() else []

@@ -16,7 +16,7 @@ def composed(name: str) -> str:
 
 
 def folded(name: str) -> str:
-    """Equal for names that differ only in spelling or letter case."""
+    """Folds a name, so that it is equal to those that differ only in spelling or letter case."""
     return composed(name).casefold()
 
 
@@ -26,7 +26,7 @@ def tidied(label: str) -> str:
 
 
 def is_class(label: str) -> bool:
-    """Blanks, -1 and nan are what tools write for a row that has no label."""
+    """Says whether a label names a class. Blanks, -1 and nan are what tools write for a row that has no label."""
     return not _NO_CLASS.fullmatch(tidied(label))
 
 
@@ -36,7 +36,10 @@ def say_unlabelled(count: int, where: object) -> None:
 
 
 def in_one_spelling(names: Sequence[str]) -> list[str]:
-    """A name that occurs in several spellings gets the tidied one. Any other stays as its owner wrote it."""
+    """Makes each name's spellings one.
+
+    A name that occurs in several spellings gets the tidied one. Any other stays as its owner wrote it.
+    """
     spellings = Counter(map(tidied, set(names)))
     chosen = {name: tidied(name) if spellings[tidied(name)] > 1 else name for name in set(names)}
     return [chosen[name] for name in names]

@@ -22,7 +22,10 @@ def image_bar(total: int, done: int = 0) -> "tqdm[Any]":
 
 
 def with_progress(images: Iterable[Item], total: int) -> Iterator[Item]:
-    """The clock starts after the first, which waits for its model to be built and would spoil the estimate."""
+    """Shows a progress bar.
+
+    The clock starts after the first, which waits for its model to be built and would spoil the estimate.
+    """
     remaining = iter(images)
     yield from islice(remaining, 1)
     with image_bar(total, min(1, total)) as bar:

@@ -26,13 +26,13 @@ class Protocol(NamedTuple):
     outliers: int = 0  # further classes, which give queries only
 
     def drawn_shape(self, shape: TaskShape, smallest_class: int) -> TaskShape:
-        """Enough rows of each class for the most that it may need."""
+        """Gives a shape with enough rows of each class for the most that it may need."""
         way, shot, query = shape
         most = max(query, min(way * query, smallest_class - shot)) if self.imbalance else query
         return TaskShape(way + self.outliers, shot, most)
 
     def counts(self, shape: TaskShape, most: int, key: np.ndarray) -> np.ndarray:
-        """The queries of each class of the task whose key this is, the outliers' last."""
+        """Returns the queries of each class of the task whose key this is, the outliers' last."""
         way, _, query = shape
         counts = np.full(way + self.outliers, query)
         if self.imbalance:

@@ -19,7 +19,7 @@ def fits_on_a_device(pools: Sequence[LabelledSet]) -> bool:
 
 
 def _turned(images: tf.Tensor, turns: tf.Tensor) -> tf.Tensor:
-    """`np.rot90` of images [B,N,n,height,width,channels] by turns [B,N]."""
+    """Computes `np.rot90` of images [B,N,n,height,width,channels] by turns [B,N]."""
     turns = turns[:, :, None, None, None, None]
     images = tf.where(turns % 2 == 1, tf.transpose(tf.reverse(images, [4]), [0, 1, 2, 4, 3, 5]), images)
     return tf.where(turns >= 2, tf.reverse(images, [3, 4]), images)
@@ -35,11 +35,11 @@ class ResidentEpisodes:
         self._sample = TaskSampler(joined, shape, seed, split, period)
 
     def rows(self) -> np.ndarray:
-        """What to put on the device, and hand to each call."""
+        """Returns what to put on the device, and hand to each call."""
         return np.concatenate([pool.take(pool.order) for pool in self._pools])
 
     def __call__(self, rows: tf.Tensor, first: tf.Tensor, count: int) -> Episodes:
-        """`count` tasks, from number `first` on."""
+        """Draws `count` tasks, from number `first` on."""
         draw = self._sample(first + tf.range(count, dtype=tf.int64))
         chosen = tf.gather(rows, draw.rows)
         if self._pools[0].quarter_turns:

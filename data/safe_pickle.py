@@ -22,7 +22,7 @@ class _Forbidden(Exception):
 
 
 def as_text(value: object) -> str:
-    """Python 2's strings arrive as bytes."""
+    """Decodes Python 2's strings, which arrive as bytes."""
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
@@ -75,7 +75,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load_pickle(path: Path) -> Any:
-    """The content of a pickle from Python 2 or 3. A dict's field names come back as str."""
+    """Returns the content of a pickle from Python 2 or 3. A dict's field names come back as str."""
     if path.stat().st_size > MAX_BYTES:
         raise DataError(f"{path} is past the limit of {MAX_BYTES // 2**30} GiB for a pickle. Save fewer rows.")
     with path.open("rb") as file:

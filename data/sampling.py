@@ -23,7 +23,7 @@ class Draw(NamedTuple):
 
 
 def _split_mix(state: tf.Tensor, index: tf.Tensor | int) -> tf.Tensor:
-    """Output number `index` of the SplitMix64 generator (Steele, Lea and Flood, 2014) that starts at `state`."""
+    """Computes output `index` of the SplitMix64 generator (Steele, Lea and Flood, 2014) that starts at `state`."""
     bits = state + tf.cast(index + 1, tf.uint64) * tf.constant(0x9E3779B97F4A7C15, tf.uint64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ tf.bitwise.right_shift(bits, shift)) * tf.constant(factor, tf.uint64)
@@ -35,7 +35,7 @@ def _below(bits: tf.Tensor, limit: tf.Tensor | int) -> tf.Tensor:
 
 
 def _choose(state: tf.Tensor, population: tf.Tensor, count: int) -> tf.Tensor:
-    """`count` distinct numbers below `population`, in random order, on a new last axis.
+    """Draws `count` distinct numbers below `population`, in random order, on a new last axis.
 
     Pick i is a rank among the numbers not yet taken, so the cost does not grow with the population.
     """

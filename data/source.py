@@ -35,7 +35,7 @@ class Source(ABC):
         return root
 
     def by_hand(self, root: Path) -> str:
-        """How to lay it out."""
+        """Says how to lay it out."""
         return ""
 
     def download(self, root: Path) -> None:

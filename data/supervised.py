@@ -18,7 +18,7 @@ class ImageBatch(NamedTuple):
 
 
 def held_out(pool: LabelledSet) -> np.ndarray:
-    """A mask over `pool.order`: 5% of each class, at least 2 and at most 50; none of a class of under 4."""
+    """Returns a mask over `pool.order`: 5% of each class, at least 2 and at most 50; none of a class of under 4."""
     return pool.spread(np.where(pool.counts < 4, 0, np.clip(pool.counts // 20, 2, _MOST_HELD_OUT)))
 
 
@@ -50,7 +50,7 @@ class ImageBatches:
         return images, self._labels[chosen], keys
 
     def __call__(self, count: int, first: int = 0, part: int = 0, parts: int = 1) -> tf.data.Dataset:
-        """Batches `first` to `count - 1`, or one of `parts` equal parts of each."""
+        """Streams batches `first` to `count - 1`, or one of `parts` equal parts of each."""
         size = self._batch_size // parts
         shapes = [(size, *shape) for shape in (self._pool.rows.shape[1:], (), (2,))]
         make = partial(self._batch, own=slice(part * size, (part + 1) * size))

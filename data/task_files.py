@@ -57,7 +57,7 @@ class _Stored(msgspec.Struct):
 
 
 def _rows_in_words(pool: LabelledSet, folder: Path) -> list[Row]:
-    """For each place in `order`: an image's path within the data set, or a feature's row number."""
+    """Names each place in `order`, by an image's path within the data set or by a feature's row number."""
     if not pool.pictures:
         return pool.order.tolist()
     paths = map(Path, pool.names_of_rows(pool.order))

@@ -20,7 +20,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def leads_back(link: Path, trees: Sequence[Path]) -> bool:
-    """Whether a folder is a link into one of `trees`, or to a folder that holds one or holds the link itself."""
+    """Says whether a folder is a link into one of `trees`, or to a folder that holds one or holds the link itself."""
     if not link.is_symlink():
         return False
     target, roots = link.resolve(), [tree.resolve() for tree in trees]
@@ -29,7 +29,7 @@ def leads_back(link: Path, trees: Sequence[Path]) -> bool:
 
 
 def files_under(folder: Path, trees: Sequence[Path] = (), say: bool = False) -> Iterator[os.DirEntry[str]]:
-    """Visible files at any depth, in a fixed order. Links are followed, unless back into `folder` or `trees`."""
+    """Yields visible files at any depth, in a fixed order. Links are followed, unless back into `folder` or `trees`."""
     with os.scandir(folder) as scan:
         entries = sorted((entry for entry in scan if not is_hidden(entry.name)), key=lambda entry: entry.name)
     for entry in entries:

@@ -49,7 +49,7 @@ class PointwiseConv(Dense):
 
 
 def task_dropout(x: tf.Tensor, rate: float, key: tf.Tensor | None) -> tf.Tensor:
-    """Dropout on one task's rows; `key` is that task's, [2]."""
+    """Applies dropout on one task's rows; `key` is that task's, [2]."""
     return x if key is None else dropout(x[None], rate, fork(key[None], "classifier"))[0]
 
 
@@ -124,7 +124,10 @@ class AmlNetwork(Network):
         embedded: bool = False,
         training: bool | None = None,
     ) -> Prediction:
-        """Eq. 1. `images` are uint8 [n,height,width,channels], or with `embedded` their maps. `key` is one task's."""
+        """Computes Eq. 1.
+
+        `images` are uint8 [n,height,width,channels], or with `embedded` their maps. `key` is one task's.
+        """
         features = images if embedded else self.embed(images, moments)  # γ
         probes = {}
         if self.attention:

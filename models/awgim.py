@@ -104,7 +104,7 @@ class AwgimNetwork(Network):
         return self.attentive_cross(encoded, context.keys, context.values, key=key, per_token=inductive)
 
     def classify(self, context: Context, query_codes: tf.Tensor | None, query: tf.Tensor) -> tf.Tensor:
-        """The query logits of `call` in evaluation, without ever forming the weights.
+        """Returns the query logits of `call` in evaluation, without ever forming the weights.
 
         The generator's first layer splits into a class half and a query half, a class's rows are
         all equal, and x · (hidden · W_μ) = hidden · (W_μ · x).

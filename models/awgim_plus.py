@@ -48,7 +48,7 @@ class AwgimPlus(Network):
         return tf.math.l2_normalize(tf.math.l2_normalize(rows, -1) - self.centre, -1)
 
     def resemblance(self, directions: tf.Tensor) -> tf.Tensor:
-        """The cosine to each mean."""
+        """Returns the cosine to each mean."""
         return linear(directions, tf.transpose(tf.math.l2_normalize(self.means.value, -1)))
 
     def _moved(self, rows: tf.Tensor, usable: tf.Tensor, pull: str) -> tf.Tensor:
@@ -59,7 +59,7 @@ class AwgimPlus(Network):
     def encode_support(
         self, support: tf.Tensor, members: tf.Tensor, hidden: tf.Tensor | bool = False
     ) -> EncodedSupport:
-        """`hidden` [B,1,M] marks means to leave out. Those of zeros only fill the variable."""
+        """Encodes the support. `hidden` [B,1,M] marks means to leave out. Those of zeros only fill the variable."""
         usable = tf.reduce_any(self.means.value != 0, -1) & tf.logical_not(hidden)
         return EncodedSupport(self._moved(support, usable, "support_pull"), members, usable)
 
@@ -67,7 +67,10 @@ class AwgimPlus(Network):
         return self.classify(self.encode_support(support, members), query)
 
     def classify(self, support: EncodedSupport, query: tf.Tensor) -> tf.Tensor:
-        """Logits [B,Q,N]. The weights are never formed: a query's product with them is that with their parts."""
+        """Returns the logits [B,Q,N].
+
+        The weights are never formed: a query's product with them is that with their parts.
+        """
         cosines = tf.matmul(self._moved(query, support.usable, "query_pull"), support.rows, transpose_b=True)  # [B,Q,S]
         attention = tf.exp(self._learned("focus") * cosines)
         attended = (attention * cosines) @ support.members / (attention @ support.members)

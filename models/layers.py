@@ -14,13 +14,13 @@ Shape = tuple[int | None, ...]
 
 
 def class_means(x: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
-    """Average rows [B,S,c] by class into [B,N,c]. `members` is the labels, one-hot: [B,S,N]."""
+    """Averages rows [B,S,c] by class into [B,N,c]. `members` is the labels, one-hot: [B,S,N]."""
     shots = tf.maximum(tf.reduce_sum(members, 1, keepdims=True), 1e-12)  # a class with no row gets zeros
     return tf.matmul(members / shots, x, transpose_a=True)
 
 
 def gaussian_scale(raw: tf.Tensor, at_zero: float) -> tf.Tensor:
-    """A standard deviation from a layer's output."""
+    """Returns a standard deviation from a layer's output."""
     return tf.maximum(tf.exp(raw) - 1 + at_zero, 1e-10)
 
 
@@ -85,7 +85,7 @@ class AttentionBlock(keras.layers.Layer):
         return tf.reshape(linear(x, side_by_side), [*x.shape[:2], self.heads, self.head_width])
 
     def attention(self, q: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
-        """[B,heads,q,k], which sums to 1 over k."""
+        """Computes the attention [B,heads,q,k], which sums to 1 over k."""
         scores = tf.einsum("bqhc,bkhc->bhqk", self._project(q, self.query_kernel), self._project(k, self.key_kernel))
         return tf.nn.softmax(scores * self.head_width**-0.5)
 

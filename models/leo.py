@@ -81,11 +81,11 @@ class LeoNetwork(Network):
         return -tf.reduce_sum(members * tf.nn.log_softmax(logits))
 
     def solve(self, support: tf.Tensor, members: tf.Tensor, key: tf.Tensor | None = None) -> Solved:
-        """The two inner loops: on the codes, then on the weights."""
+        """Runs the two inner loops: on the codes, then on the weights."""
         support, way = tf.math.l2_normalize(support, -1), members.shape[-1]
 
         def slope(x: tf.Tensor, to_weights: Callable[[tf.Tensor], tf.Tensor], step: int) -> tf.Tensor:
-            """Of the summed support loss. Tasks share nothing here, so one tape serves them all."""
+            """Differentiates the summed support loss. Tasks share nothing here, so one tape serves them all."""
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(x)
                 rows = dropout(support, self.dropout_rate, fork(key, f"support {step}"))

@@ -26,7 +26,7 @@ class Network(keras.Model):
         return network
 
     def get_config(self) -> dict[str, Any]:
-        """The constructor's arguments."""
+        """Returns the constructor's arguments."""
         return {"name": self.name, **keras.saving.serialize_keras_object(self._arguments())}
 
     @classmethod
@@ -41,12 +41,12 @@ def drawn_key(key: tf.Tensor | None, training: bool | None, *tasks: int) -> tf.T
 
 
 def by_name(variables: Iterable[keras.Variable]) -> dict[str, keras.Variable]:
-    """By their Keras paths, as a backbone's file has them."""
+    """Names variables by their Keras paths, as a backbone's file has them."""
     return numbered([(variable.path, variable) for variable in variables])
 
 
 def is_statistic(variable: keras.Variable) -> bool:
-    """Of batch norm."""
+    """Says whether a variable is a running statistic of batch norm."""
     return variable.name in _STATISTICS and not variable.trainable
 
 
@@ -61,5 +61,5 @@ def as_backbone(model: keras.Model, image_shape: tuple[int, ...]) -> keras.Model
 
 
 def as_vectors(features: tf.Tensor) -> tf.Tensor:
-    """A map, or a sequence of tokens, counts by its mean."""
+    """Averages a map, or a sequence of tokens, into a vector."""
     return tf.reduce_mean(features, list(range(1, len(features.shape) - 1))) if len(features.shape) > 2 else features

@@ -13,21 +13,21 @@ import tensorflow as tf
 
 
 def _mix(bits: tf.Tensor) -> tf.Tensor:
-    """A bijective xorshift-multiply hash, with the constants of Wellons's lowbias32."""
+    """Applies a bijective xorshift-multiply hash, with the constants of Wellons's lowbias32."""
     for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B)):
         bits = (bits ^ tf.bitwise.right_shift(bits, shift)) * tf.constant(factor, tf.uint32)
     return bits ^ tf.bitwise.right_shift(bits, 16)
 
 
 def fork(key: tf.Tensor | None, name: str) -> tf.Tensor | None:
-    """The key of an independent stream. Each draw needs its own."""
+    """Returns the key of an independent stream. Each draw needs its own."""
     if key is None:
         return None
     return _mix(key ^ tf.constant(zlib.crc32(name.encode()), tf.uint32))
 
 
 def random_bits(key: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
-    """Uniform uint32 of `shape`, whose first axis is the tasks."""
+    """Draws uniform uint32 of `shape`, whose first axis is the tasks."""
     per_task = [-1] + [1] * (len(shape) - 1)
     # A stride of its own keeps one stream from being a shifted copy of another.
     stride = tf.reshape(key[:, 0] | tf.constant(1, tf.uint32), per_task)
@@ -50,5 +50,5 @@ def dropout(x: tf.Tensor, rate: float, key: tf.Tensor | None) -> tf.Tensor:
 
 
 def normal_like(x: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
-    """Standard normal values, by the inverse distribution function."""
+    """Draws standard normal values, by the inverse distribution function."""
     return tf.cast(math.sqrt(2) * tf.math.erfinv(2 * uniform(key, x.shape) - 1), x.dtype)

@@ -36,6 +36,6 @@ class AsBytes(keras.layers.Layer):
 
 
 def with_checked_pixels(backbone: keras.Model) -> keras.Model:
-    """Keras would cast floats to a backbone's uint8 without a word."""
+    """Refuses scaled pixels. Keras would cast floats to a backbone's uint8 without a word."""
     images = keras.Input(backbone.input_shape[1:])
     return keras.Model(images, backbone(AsBytes()(images)), name=backbone.name)

@@ -102,7 +102,10 @@ class AaoModule(Network):
         return self._represent(rows, moments, self.batch_statistics and not moments, key)[0]
 
     def moments_of(self, images: tf.Tensor) -> list[tf.Tensor]:
-        """A running statistic moves linearly towards the batch's, so starting it at 0 and at 1 reveals that."""
+        """Finds the batch's statistics.
+
+        A running statistic moves linearly towards the batch's, so starting it at 0 and at 1 reveals that.
+        """
         assert self.representation
         running = list(filter(is_statistic, self.representation.non_trainable_variables))
         _, from_zero = self._represent(images, list(map(tf.zeros_like, running)), True)
@@ -112,7 +115,7 @@ class AaoModule(Network):
     def _represent(
         self, images: tf.Tensor, statistics: list[tf.Tensor] | None, batch_statistics: bool, key: Any = None
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        """The features, with `statistics` in place of the running ones; and those as they would have moved."""
+        """Returns the features, with `statistics` in place of the running ones; and those as they would have moved."""
         assert self.representation
         others = self.representation.non_trainable_variables
         given = [] if key is None else seeds_from(key, others)

@@ -41,12 +41,12 @@ class RelationModule(Network):
         return tf.nn.relu(tf.nn.max_pool2d(x, 2, 2, "VALID") if x.shape[1] > 1 else x)
 
     def _compared(self, classes: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
-        """A convolution of two joined maps is the sum of one of each, so no pair is ever joined."""
+        """Compares all pairs. A convolution of two joined maps is the sum of one of each, so no pair is ever joined."""
         pairs = convolve(queries, self.of_queries.value, 1)[:, None] + convolve(classes, self.of_classes.value, 1)
         x = self._block(tf.reshape(pairs, [-1, *pairs.shape[2:]]), 0)
         x = self._block(convolve(x, self.second.value, 1), 1)
         return tf.reshape(x, [x.shape[0], -1])
 
     def call(self, classes: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
-        """Logits [Q,N] of the relation scores, from maps [N,height,width,c] and [Q,height,width,c]."""
+        """Computes the logits [Q,N] of the relation scores, from maps [N,height,width,c] and [Q,height,width,c]."""
         return tf.reshape(self.score(self.hidden(self._compared(classes, queries))), [queries.shape[0], -1])

@@ -18,7 +18,7 @@ from metashot.models.variables import SEED_STATE
 
 @contextmanager
 def call_context(training: bool) -> Iterator[None]:
-    """A layer that is called inside, with no `training` argument, gets this one."""
+    """Gives this `training` to each layer that is called inside with none."""
     outer, context = global_state.get_global_attribute("current_call_ctx"), CallContext(entry_layer=None)
     context.set_value("training", training)
     global_state.set_global_attribute("current_call_ctx", context)
@@ -29,7 +29,7 @@ def call_context(training: bool) -> Iterator[None]:
 
 
 def seeds_from(key: tf.Tensor, variables: Sequence[keras.Variable]) -> list[tuple[keras.Variable, tf.Tensor]]:
-    """A value for each of the variables that is a generator's state. `key` is one task's, [2]."""
+    """Returns a value for each of the variables that is a generator's state. `key` is one task's, [2]."""
     return [
         (variable, tf.cast(fork(key, f"layer {number}"), variable.dtype))
         for number, variable in enumerate(variables)
@@ -56,14 +56,14 @@ class TrainingPass:
         return metrics | {"loss/total": metrics["loss/total"] + of_layers, "loss/layers": of_layers}
 
     def statistics(self) -> dict[str, tf.Tensor]:
-        """The running statistics that the layers would have moved, with their new values."""
+        """Returns the running statistics that the layers would have moved, with their new values."""
         values = {name: self._scope.get_current_value(variable) for name, variable in self._variables.items()}
         return {name: value for name, value in values.items() if value is not None and not name.endswith(SEED_STATE)}
 
 
 @contextmanager
 def training_mode(variables: Mapping[str, keras.Variable], key: tf.Tensor | None) -> Iterator[TrainingPass]:
-    """With no `key` there is no dropout or noise, as in our own layers."""
+    """Runs layers as in training. With no `key` there is no dropout or noise, as in our own layers."""
     frozen = [variable for variable in variables.values() if not variable.trainable]
     seeds = [] if key is None else seeds_from(key, frozen)
     with keras.StatelessScope(seeds, collect_losses=True) as scope, call_context(training=key is not None):
@@ -76,7 +76,7 @@ def _call_in_mode(call: Any, mode: bool, *arguments: Any, training: Any = None, 
 
 @contextmanager
 def noise_switched(model: keras.Model, on: bool) -> Iterator[None]:
-    """Dropout and its kind are on or off, whatever mode the model's batch norm is called in."""
+    """Turns dropout and its kind on or off, whatever mode the model's batch norm is called in."""
     noisy = [layer for layer in model._flatten_layers() if layer._seed_generators and layer._call_has_training_arg]
     for layer in noisy:
         vars(layer)["call"] = partial(_call_in_mode, layer.call, on)

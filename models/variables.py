@@ -18,7 +18,7 @@ def is_ours(layer: keras.Layer) -> bool:
 
 
 def leaves(thing: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """What an attribute holds, also inside lists and dicts, each with its path."""
+    """Yields what an attribute holds, also inside lists and dicts, each with its path."""
     if isinstance(thing, Mapping):
         for key, value in thing.items():
             yield from leaves(value, f"{path}.{key}")
@@ -52,7 +52,7 @@ def _find_names(layer: keras.Layer, path: str, names: dict[int, str]) -> None:
 
 
 def numbered(pairs: list[tuple[str, keras.Variable]]) -> dict[str, keras.Variable]:
-    """Keras lets two variables have the same name, so a repeat is numbered."""
+    """Numbers each repeated name, since Keras lets two variables have the same."""
     seen, named = Counter[str](), {}
     for name, variable in pairs:
         seen[name] += 1
@@ -61,7 +61,10 @@ def numbered(pairs: list[tuple[str, keras.Variable]]) -> dict[str, keras.Variabl
 
 
 def named_variables(layer: keras.Layer, attribute: str) -> dict[str, keras.Variable]:
-    """In Keras's order. Those of our layers go by their Keras path, and others by the attributes that lead to them."""
+    """Names a layer's variables, in Keras's order.
+
+    Those of our layers go by their Keras path, and others by the attributes that lead to them.
+    """
     names: dict[int, str] = {}
     _find_names(layer, attribute, names)
     return numbered(

@@ -16,7 +16,7 @@ _BEYOND = 1.06  # where the final scores stand, as a share of the run's hours
 
 
 def _hours(training: Mapping[str, Any]) -> np.ndarray:
-    """At each validation. A run records only their sum."""
+    """Estimates the core-hours at each validation. A run records only their sum."""
     steps = np.array([one["step"] for one in training["validations"]])
     return steps / steps[-1] * training["core_hours"]
 
@@ -43,7 +43,7 @@ def _draw_curve(axes: Axes, title: str, name: str) -> None:
 
 
 def draw_curves(runs: dict[str, str], path: Path) -> None:
-    """For each title, a run's validation against its core-hours, and its test and training classes' scores."""
+    """Draws for each title a run's validation against its core-hours, and its test and training classes' scores."""
     columns, rows = min(2, len(runs)), (len(runs) + 1) // 2
     figure = Figure((9, 3 * rows + 0.4), layout="constrained")
     for number, (title, name) in enumerate(runs.items(), 1):
@@ -54,7 +54,7 @@ def draw_curves(runs: dict[str, str], path: Path) -> None:
 
 
 def draw_representation(path: Path) -> None:
-    """Its centroids on miniImageNet as it trains, and its top-1 on the classes that it trains on."""
+    """Draws the ResNet's centroids on miniImageNet as it trains, and its top-1 on its own classes."""
     tested, papers = seeds("resnet_imagenet900")[0], seeds("raml_mini_1shot_resnet_cpu")[0].paper
     training = tested.backbone_training
     assert training

@@ -56,7 +56,7 @@ def accuracy(name: str) -> str:
 
 
 def over_classes(name: str) -> str:
-    """With three decimals, since a published figure may lie within a hundredth of the interval's end."""
+    """Formats with three decimals, since a published figure may lie within a hundredth of the interval's end."""
     result = seeds(name)[0]
     return with_marks(f"{result.accuracy:.3f} ± {result.ci95_classes:.3f}", marks([result]))
 
@@ -68,13 +68,13 @@ def published(name: str) -> str:
 
 
 def reached(name: str) -> str:
-    """By the figure that the page shows, which is the mean over its seeds."""
+    """Judges the figure that the page shows, which is the mean over its seeds."""
     paper = compare_with_paper(replace(seeds(name)[0], accuracy=accuracy_of(seeds(name)).value))
     return {"reached": "yes", "close": "close", "not reached": "no", None: ""}[paper["verdict"] if paper else None]
 
 
 def training_tasks(name: str) -> str:
-    """With those of any run that it started from. Pre-training has images, not tasks."""
+    """Counts its training tasks, with those of any run that it started from. Pre-training has images, not tasks."""
     result = seeds(name)[0]
     earlier = sum(run.get("tasks", 0) for run in result.training.get("started_from", []))
     own = f"{result.steps_trained * result.settings['batch_size']:,}"
@@ -82,7 +82,7 @@ def training_tasks(name: str) -> str:
 
 
 def share_of_budget(name: str) -> float:
-    """The images that its steps took, over those of its paper's steps. A step's time follows its images."""
+    """Returns the images that its steps took, over those of its paper's steps. A step's time follows its images."""
     result = seeds(name)[0]
     ours, papers = PRESETS[result.preset], PRESETS[role_of(result.preset).full_budget]
 
@@ -102,7 +102,7 @@ def over_centroid(results: list[Result]) -> tuple[float, float]:
 
 
 def centroid(name: str) -> str:
-    """On the same tasks and features."""
+    """Gives the centroid's accuracy on the same tasks and features."""
     return f"{seeds(name)[0].baseline['accuracy']:.2f}"
 
 
@@ -143,7 +143,10 @@ def papers_gain(better: str, worse: str) -> float:
 
 
 def claim(better: str, worse: str | None = None) -> str:
-    """Its verdict and its budget, as two cells. With no `worse`, against the nearest centroid, which has no seed."""
+    """Returns its verdict and its budget, as two cells.
+
+    With no `worse`, against the nearest centroid, which has no seed.
+    """
     trained = [seeds(name) for name in (better, worse) if name]
     if any(len(results) < _LEAST_SEEDS for results in trained):
         return "not tested |"
@@ -168,7 +171,7 @@ def board(name: str) -> str:
 
 
 def _with_table(page: str, table: str) -> str:
-    """The page's text, with this table in place of the one that has the same header."""
+    """Returns the page's text, with this table in place of the one that has the same header."""
     header = re.escape(table.partition("\n")[0])
     return re.sub(rf"(?m)^{header}\n(\|.*\n)*", lambda _: table, page, count=1)
 

@@ -14,7 +14,7 @@ _LARGE = 100_000  # numbers in an array
 
 
 def _rounded(array: np.ndarray) -> np.ndarray:
-    """Large arrays go as float16, so that all the models fit in 40 MB."""
+    """Rounds large arrays to float16, so that all the models fit in 40 MB."""
     return array.astype(np.float16) if array.size >= _LARGE else array
 
 

@@ -18,7 +18,7 @@ class Program(NamedTuple):
 
 
 def state_of(job: TrainingJob) -> dict[str, tf.Variable]:
-    """By the names that a checkpoint uses."""
+    """Lists a job's variables by the names that a checkpoint uses."""
     return {
         f"{group}/{name}": variable if isinstance(variable, tf.Variable) else variable.value
         for group, variables in job.state.items()
@@ -29,7 +29,7 @@ def state_of(job: TrainingJob) -> dict[str, tf.Variable]:
 def lower(
     job: TrainingJob, function: Callable[..., Mapping[str, Any]], *examples: tf.Tensor, trains: bool = False
 ) -> Program:
-    """With `trains`, the new state is among the results."""
+    """Lowers a function to StableHLO. With `trains`, the new state is among the results."""
     state = state_of(job)
 
     def with_state(*arguments: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -46,7 +46,7 @@ def load(path: Path) -> tuple[dict[str, Any], State]:
 
 
 def save(path: Path, record: dict[str, Any], state: State) -> None:
-    """As a metashot checkpoint."""
+    """Writes the state as a metashot checkpoint."""
     partial = path.with_suffix(".partial")
     with partial.open("wb") as file:
         np.savez(file, record=np.frombuffer(json.dumps(record).encode(), np.uint8), **jax.device_get(state))

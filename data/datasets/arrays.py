@@ -32,7 +32,7 @@ class FeatureFile(NamedTuple):
 
 
 def _column(arrays: Mapping[str, Any], name: str, rows: int, path: Path) -> tuple[list[str], np.ndarray]:
-    """Its distinct values as sorted names, and each row's place among them."""
+    """Returns a column's distinct values as sorted names, and each row's place among them."""
     column = arrays[name]
     if column.shape not in ((rows,), (rows, 1)):
         raise DataError(f"{path}: {name} has the shape {column.shape}, beside {rows:,} rows. Save one value a row.")
@@ -58,7 +58,7 @@ def _split_of_entries(arrays: Mapping[str, Any], labelled: LabelledSet, path: Pa
 
 
 def _parts(whole: LabelledSet, split_of_entries: np.ndarray, where: Path) -> dict[str, LabelledSet]:
-    """They share the rows of `whole`, which may be gigabytes."""
+    """Divides a set into splits that share its rows, which may be gigabytes."""
     return {
         split: replace(whole.subset(split_of_entries == split), source=f"the {split} split of {where}")
         for split in SPLITS
@@ -76,7 +76,7 @@ def _files_by_split(folder: Path) -> dict[str, list[Path]]:
 
 
 def holds_features(path: Path) -> bool:
-    """By its name, or the names of its files."""
+    """Says whether a path holds features, by its name or the names of its files."""
     return bool(_files_by_split(path)) if path.is_dir() else path.suffix.lower() in SUFFIXES
 
 
@@ -122,7 +122,10 @@ def _have_the_same_classes(first: LabelledSet, second: LabelledSet) -> bool:
 
 
 def _told_apart(splits: dict[str, LabelledSet], folder: Path) -> dict[str, LabelledSet]:
-    """PyTorch's ImageFolder numbers each split's classes anew. Other code gives each split rows of the same classes."""
+    """Renames classes that only share their numbers.
+
+    PyTorch's ImageFolder numbers each split's classes anew. Other code gives each split rows of the same classes.
+    """
     uses = [name for one in splits.values() for name in one.classes]
     counts_from_zero = all(
         {"0", "1"} & set(one.classes) and all(map(str.isdigit, one.classes)) for one in splits.values()

@@ -30,7 +30,10 @@ class Embeddings(Source):
     folder_names = ("embeddings",)
 
     def find(self, root: Path) -> Path | None:
-        """`root` may be any folder on the way to the pickles. Unzipping often doubles `embeddings`."""
+        """Finds the pickles' folder.
+
+        `root` may be any folder on the way to the pickles. Unzipping often doubles `embeddings`.
+        """
         way = ("embeddings", "embeddings", self.benchmark, self.view)
         for start in range(len(way) + 1):
             folder = descend(root, *way[start:])

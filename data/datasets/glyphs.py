@@ -64,7 +64,7 @@ def _drawings(characters: str, size: int) -> np.ndarray:
 
 
 def glyphs(name: str, size: int, as_features: bool) -> Dataset:
-    """Images [size,size,1], light on dark; as features, the same pixels in one row, from 0 to 1."""
+    """Draws images [size,size,1], light on dark; as features, the same pixels in one row, from 0 to 1."""
     splits = {}
     for split, characters in CHARACTERS.items():
         pixels = _drawings(characters, size).copy()

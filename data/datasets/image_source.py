@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from metashot.data.benchmarks import check_test_classes, standard_classes
 from metashot.data.caveats import Caveat, Kind
@@ -43,6 +43,17 @@ def _chosen_lists(class_split: str, columns: Columns) -> Lists:
     )
 
 
+class Division(NamedTuple):
+    splits: Splits  # of each class
+    how: str  # in words
+    uses_seed: bool
+
+
+class _Found(NamedTuple):
+    form: Form
+    lists: Lists | None  # of classes, which are still to be applied
+
+
 @dataclass(frozen=True)
 class ImageSource(Source):
     """All that is particular to one set of images."""
@@ -75,7 +86,7 @@ class ImageSource(Source):
         return next(filter(None, (form(folder) for form in self.forms)), None)
 
     def has_own_form(self, folder: Path) -> bool:
-        """One in which no other data set comes."""
+        """Says whether the folder has a form in which no other data set comes."""
         return bool(self.title) and any(form(folder) for form in self.forms if form is not split_folders)
 
     def _is_named(self, folder: Path) -> bool:
@@ -85,7 +96,10 @@ class ImageSource(Source):
         return any(source._is_named(folder) for source in self.known)
 
     def holds(self, folder: Path) -> bool:
-        """A data root also has images in it, so a benchmark takes bare class folders only under its own name."""
+        """Says whether the folder is this data set's.
+
+        A data root also has images in it, so a benchmark takes bare class folders only under its own name.
+        """
         if self._form(folder):
             return True
         if not self.takes_listed_files:
@@ -97,7 +111,7 @@ class ImageSource(Source):
         return is_its_own or (not is_root and bool(find_split_lists(folder, Columns())))
 
     def _candidates(self, folder: Path, depth: int = 0) -> Iterator[Path]:
-        """Folders named after the benchmark, what `folder` merely encloses, and `folder` itself."""
+        """Yields folders named after the benchmark, what `folder` merely encloses, and `folder` itself."""
         inner = subfolders(folder) if depth < _MOST_ENCLOSURES else []
         for named in filter(self._is_named, inner):
             yield from self._candidates(named, depth + 1)
@@ -134,8 +148,8 @@ class ImageSource(Source):
                 raise DataError("the files hold no images")
             folder.rename(target)
 
-    def _form_and_lists(self, folder: Path, spec: DataSpec) -> tuple[Form, Lists | None]:
-        """With any lists of classes, which are still to be applied."""
+    def _form_and_lists(self, folder: Path, spec: DataSpec) -> _Found:
+        """Finds the form in which the images lie."""
         columns = Columns(spec.path_column, spec.label_column)
         form = photos_of_list(folder, columns) if folder.is_file() else self._form(folder)
         is_standard = spec.class_split == "standard" and not spec.given_split and folder.is_dir()
@@ -147,26 +161,24 @@ class ImageSource(Source):
             if _agrees_with_folders(lists, folder):
                 lists = None
         if lists and lists.name_files and self.takes_listed_files:
-            return listed_files(lists.files, folder, columns), None
+            return _Found(listed_files(lists.files, folder, columns), None)
         if not form and not spec.given_split and (labels := find_label_lists(folder, columns)):
-            return listed_files(labels.files, folder, columns), lists
+            return _Found(listed_files(labels.files, folder, columns), lists)
         if form := form or own_folders(folder):
-            return form, lists
+            return _Found(form, lists)
         raise DataError(f"{folder} holds images, but in no class folders. {self.by_hand(folder.parent)}")
 
-    def _divided(
-        self, classes: Sequence[CachedClass], lists: Lists | None, folder: Path, spec: DataSpec
-    ) -> tuple[Splits, str, bool]:
-        """Each class's split, how it was chosen, and whether `split_seed` had a part in that."""
+    def _divided(self, classes: Sequence[CachedClass], lists: Lists | None, folder: Path, spec: DataSpec) -> Division:
+        """Gives each class its split."""
         names, stated, seed = [one.name for one in classes], [one.split for one in classes], spec.split_seed
         if spec.given_split:
             recorded = {name: split for split, members in spec.given_split.items() for name in members}
-            return [recorded.get(name) for name in names], "as the run recorded it", False
+            return Division([recorded.get(name) for name in names], "as the run recorded it", False)
         if spec.class_split == ALL:
-            return [ALL] * len(names), "not divided", False
+            return Division([ALL] * len(names), "not divided", False)
         if spec.class_split == "random":
             counts = self.random_split if sum(len(one.rows) for one in classes) == self.images else None
-            return (
+            return Division(
                 drawn(names, [None] * len(names), SPLITS[1:], seed, counts),
                 f"drawn at random, with split_seed={seed}",
                 True,
@@ -190,10 +202,10 @@ class ImageSource(Source):
                 f"{folder} does not state a whole split, so {chosen}. To use your own, add "
                 f"{Change('class_split', 'DIR')}."
             )
-        return splits, how, bool(own)
+        return Division(splits, how, bool(own))
 
     def is_whole(self, classes: Sequence[CachedClass]) -> bool:
-        """Whether these are all of this benchmark's images, also where they are read as a user's own."""
+        """Says whether these are all of this benchmark's images, also where they are read as a user's own."""
         if sum(len(one.rows) for one in classes) != self.images:
             return False
         standard = {name for split in SPLITS for name in self.standard_classes(split) or ()}
@@ -236,7 +248,7 @@ class ImageSource(Source):
 
 
 def _agrees_with_folders(lists: Lists | None, folder: Path) -> bool:
-    """Whether there are split folders of class folders, and lists that name just those classes."""
+    """Says whether there are split folders of class folders, and lists that name just those classes."""
     found = find_split_folders(folder)
     in_folders = {(split, folded(inner.name)) for split, path in found.items() for inner in subfolders(path)}
     return bool(lists and in_folders == lists.division)

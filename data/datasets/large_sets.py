@@ -26,7 +26,7 @@ _MOST_ENCLOSURES = 3
 
 
 def _class_archives(folder: Path) -> list[Path]:
-    """ImageNet's own archive holds one more for each class."""
+    """Lists the archives that ImageNet's own holds, one for each class."""
     return sorted(path for path in folder.glob("*.tar") if is_wordnet_id(path.stem.lower()))
 
 
@@ -47,7 +47,10 @@ def _imagenet_folders(train: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _places_folders(train: Path, folder: Path | None = None) -> Iterator[tuple[str, Path]]:
-    """Its archives nest classes to uneven depths: `a/airfield`, but `c/church/indoor`."""
+    """Yields each class with its folder.
+
+    Its archives nest classes to uneven depths: `a/airfield`, but `c/church/indoor`.
+    """
     for inner in subfolders(folder or train):
         if not is_followed(inner, [train]):
             continue

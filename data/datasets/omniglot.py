@@ -26,7 +26,7 @@ PARTS = {
 
 
 def _classes(drawings: Iterable[tuple[str, Picture]]) -> Iterator[ClassPictures]:
-    """In Vinyals's split, which is not the split between the two parts."""
+    """Yields the classes in Vinyals's split, which is not the split between the two parts."""
     standard = {name.lower(): (split, name) for split in SPLITS for name in standard_classes("omniglot", split)}
     members = defaultdict(list)
     for name, picture in drawings:

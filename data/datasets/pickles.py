@@ -92,7 +92,7 @@ def fc100_pickles(folder: Path) -> Form | None:
 
 
 def _wordnet_ids(name_files: Sequence[Path]) -> dict[str, str]:
-    """By each class's words, from two lists in the same order."""
+    """Maps each class's words to its WordNet id, from two lists in the same order."""
     if len(name_files) < len(TIERED_NAME_FILES):
         return {}
     words, ids = ([line.strip() for line in path.read_text("utf-8").strip().splitlines()] for path in name_files)

@@ -32,7 +32,10 @@ class DataSource(Source):
 
     @abstractmethod
     def examples(self, data_dir: Path) -> Iterable[tuple[str, Any, Any]]:
-        """Each row as (split, class name, image), in a fixed order. An image is a path, a PIL image or an array."""
+        """Yields each row as (split, class name, image), in a fixed order.
+
+        An image is a path, a PIL image or an array.
+        """
 
     def _labelled(self, examples: list[tuple[str, Any]], source: str, size: int, bits: int) -> LabelledSet:
         names = in_one_spelling([name for name, _ in examples])

@@ -9,7 +9,7 @@ from metashot.utils.errors import DataError
 
 
 def prepared(folder: Path, name: str) -> Path | None:
-    """`folder`, or its newest version folder, if that holds records of the data set `name`."""
+    """Returns `folder`, or its newest version folder, if that holds records of the data set `name`."""
     versions = sorted(
         path.parent for path in (*folder.glob("dataset_info.json"), *folder.glob("[0-9]*/dataset_info.json"))
     )
@@ -19,7 +19,7 @@ def prepared(folder: Path, name: str) -> Path | None:
 def labelled_pictures(
     folder: Path, split: str, class_name: Callable[[Any, dict[str, Any]], str]
 ) -> Iterator[tuple[str, Picture]]:
-    """Undecoded images in a fixed order. `class_name` takes the data set's features and one example."""
+    """Yields undecoded images in a fixed order. `class_name` takes the data set's features and one example."""
     if any(folder.glob("*.array_record*")):
         raise DataError(
             f"{folder} is in TFDS's ArrayRecord format, which metashot does not read. "

@@ -23,13 +23,13 @@ _FILLER = r"(?:meta|images?|data|set|split|classes|[\W_])*"
 
 
 def split_named(name: str) -> str | None:
-    """The split that a name such as `Validation` or `meta_test` stands for."""
+    """Returns the split that a name such as `Validation` or `meta_test` stands for."""
     patterns = {split: f"{_FILLER}(?:{'|'.join(words)}){_FILLER}" for split, words in SPLIT_SPELLINGS.items()}
     return next((split for split, pattern in patterns.items() if re.fullmatch(pattern, name.lower())), None)
 
 
 def find_split_paths(folder: Path, pattern: str) -> dict[str, Path]:
-    """The three splits' files, however each split is spelt; or none of them."""
+    """Returns the three splits' files, however each split is spelt; or none of them."""
     found = {}
     for split, spellings in SPLIT_SPELLINGS.items():
         paths = [path for spelling in spellings if (path := descend(folder, pattern.format(spelling)))]
@@ -47,7 +47,10 @@ def require_all_splits(found: Mapping[str, Path], folder: Path, pattern: str = "
 
 
 def without_enclosures(folder: Path) -> Path:
-    """Unzipping leaves `photos/photos/cat`. A lone folder with photos of its own and one folder is a class."""
+    """Skips folders that only enclose another.
+
+    Unzipping leaves `photos/photos/cat`. A lone folder with photos of its own and one folder is a class.
+    """
     inner = _image_folders(folder)
     if len(inner) != 1:
         return folder
@@ -57,14 +60,17 @@ def without_enclosures(folder: Path) -> Path:
 
 
 def class_folders(folder: Path, trees: Sequence[Path]) -> Iterator[tuple[str, list[Path]]]:
-    """Each class with its files at any depth. macOS stores accents decomposed; the class is the same."""
+    """Yields each class with its files at any depth. macOS stores accents decomposed; the class is the same."""
     for inner in subfolders(folder):
         if is_followed(inner, trees):
             yield composed(inner.name), [Path(file.path) for file in files_under(inner, trees, say=True)]
 
 
 def check_no_flat_splits(folder: Path) -> None:
-    """Folders of photos that are named train and test are splits, unless they are two classes among many."""
+    """Refuses split folders that have no class folders.
+
+    Folders of photos that are named train and test are splits, unless they are two classes among many.
+    """
     inner = _image_folders(folder)
     named = {split: path for path in inner if (split := split_named(path.name))}
     plainly = {split for split, path in named.items() if split[:3] in path.name.lower()}
@@ -106,7 +112,7 @@ def find_split_folders(folder: Path) -> dict[str, Path]:
 
 
 def split_folders(folder: Path) -> Form | None:
-    """A benchmark's three splits."""
+    """Finds a benchmark's three splits."""
     found = find_split_folders(folder)
     if len(found) < 2:
         return None
@@ -115,7 +121,7 @@ def split_folders(folder: Path) -> Form | None:
 
 
 def own_folders(folder: Path) -> Form | None:
-    """A user's class folders, with or without split folders around them."""
+    """Finds a user's class folders, with or without split folders around them."""
     with_images = _image_folders(folder)
     found = {split: path for split, path in find_split_folders(folder).items() if _image_folders(path)}
     others = [path for path in with_images if path not in found.values()]

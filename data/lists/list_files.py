@@ -94,7 +94,7 @@ def _from_table(table: Table, split: str | None, columns: Columns) -> ListFile:
 
 
 def _from_line(place: str, split: str | None, line: str) -> Entry:
-    """A class's name, a file's, or a file's and then its label."""
+    """Reads a line that has a class's name, a file's, or a file's and then its label."""
     for gap in re.finditer(f"[{SEPARATORS} ]+", line):
         file, label = line[: gap.start()].strip('"'), line[gap.end() :].strip('" ')
         if is_named_as_image(file):
@@ -172,7 +172,7 @@ def _check_one_label_each(entries: Sequence[Entry]) -> None:
 
 
 def _with_class_names(path: Path, entries: list[Entry]) -> list[Entry]:
-    """CVAT numbers the classes, and names them in a file beside the list."""
+    """Gives CVAT's numbered classes the names that a file beside the list has."""
     beside = descend(path.parent, "synsets.txt")
     if not beside or not all(entry.file and entry.label.isdigit() for entry in entries):
         return entries
@@ -194,7 +194,7 @@ def _parsed(path: Path, text: str, split: str | None, columns: Columns) -> ListF
 
 
 def read_list(path: Path, split: str | None = None, columns: Columns = NO_COLUMNS) -> ListFile:
-    """`split` is the one that the file's name states."""
+    """Reads a list. `split` is the one that the file's name states."""
     if path.suffix.lower() not in SUFFIXES or path.stat().st_size > _MOST_BYTES:
         raise DataError(f"{path} is not a list that metashot reads. Save it as text, CSV or JSON, of at most 1 GiB.")
     text = path.read_text("utf-8-sig", errors="surrogateescape")

@@ -72,7 +72,7 @@ def parts_of(listed: str) -> tuple[str, ...]:
 
 
 def same_groups(first: Sequence[str], second: Sequence[str]) -> bool:
-    """Whether two labellings differ only in their names."""
+    """Says whether two labellings differ only in their names."""
     return len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))
 
 
@@ -84,6 +84,11 @@ def how_to_name(role: str) -> str:
     return (
         f"{Flag(role + '_column', 'NAME')} to label photos, or {Change(role + '_column', 'NAME')} to train and evaluate"
     )
+
+
+class Labels(NamedTuple):
+    names: list[str] | None  # None where only the photos' folders are stated
+    is_named: bool  # whether a header or the user named the column
 
 
 class Table:
@@ -126,7 +131,7 @@ class Table:
         return next(iter(self._named(SPLIT_HEADERS)), None)
 
     def file_column(self, chosen: str) -> int | None:
-        """None in a list of classes."""
+        """Finds the column of the files, or None in a list of classes."""
         if chosen:
             return self._chosen("path", chosen)
         first_rows = Table(self.path, self.header, self.rows[:_LINES_TO_LOOK_AT])
@@ -164,30 +169,30 @@ class Table:
             raise self._refusal("label", known)
         return next(iter(known), None)
 
-    def labels(self, chosen: str, files: int | None) -> tuple[list[str] | None, bool]:
-        """None where the photos' folders are all that is stated. And whether a header or the user named the column."""
+    def labels(self, chosen: str, files: int | None) -> Labels:
+        """Finds each row's label."""
         if chosen == FOLDER and FOLDER not in self._names:
-            return None, True
+            return Labels(None, True)
         if chosen:
-            return self.column(self._chosen("label", chosen)), True
+            return Labels(self.column(self._chosen("label", chosen)), True)
         taken = (files, self.split_column(), *self._named(_OF_A_MODEL))
         others = [n for n in range(len(self.header)) if n not in taken and any(self.column(n))]
         others = [number for number in others if not is_named_as_image(self.column(number)[0])]
         is_binary = all(re.fullmatch(r"([01]([.,]0*)?)?", cell) for n in others for cell in set(self.column(n)))
         if self.has_header and len(others) > 1 and is_binary and not self._named(("label", "class")):
-            return self._one_hot(others), True
+            return Labels(self._one_hot(others), True)
         if (known := self._of_known_name(others)) is not None:
-            return self.column(known), True
+            return Labels(self.column(known), True)
         if not others and (empty := [n for n in self._named(_LABEL) if n not in taken and not any(self.column(n))]):
             raise AmbiguousList(f"{self.path} has no labels in its column {self.header[empty[0]]}. Fill it in.")
         if not others:
-            return None, False
+            return Labels(None, False)
         readings = [number for number in others if self._could_be_labels(number)]
         if not readings and len(others) == 1 and not (self.has_header and self._numbers_the_rows(others[0])):
             readings = others
         if not readings or any(not same_groups(self.column(readings[0]), self.column(n)) for n in readings[1:]):
             raise self._refusal("label", readings or others)
-        return self.column(min(readings, key=lambda number: _is_number(self.column(number)[0]))), False
+        return Labels(self.column(min(readings, key=lambda number: _is_number(self.column(number)[0]))), False)
 
     def _numbers_the_rows(self, number: int) -> bool:
         cells = self.column(number)
@@ -215,7 +220,7 @@ class _Layout(NamedTuple):
 
 
 def _layout(lines: Sequence[str], separator: str, columns: Columns) -> _Layout:
-    """The header is the line that names the most columns; or else the one above the first photo."""
+    """Finds the header. The header is the line that names the most columns; or else the one above the first photo."""
     top = [[cell.strip() for cell in next(csv.reader([line[:10_000]], delimiter=separator), [])] for line in lines]
     wide = [number for number, cells in enumerate(top) if sum(map(bool, cells)) > 1]
     with_photo = [number for number in wide if any(map(is_named_as_image, top[number]))]
@@ -232,7 +237,7 @@ def _layout(lines: Sequence[str], separator: str, columns: Columns) -> _Layout:
 
 
 def table_in(path: Path, lines: Sequence[str], columns: Columns) -> Table | None:
-    """None if the text has one column, or only spaces between its columns."""
+    """Reads a table; or gives None if the text has one column, or only spaces between its columns."""
     first_lines = [line if not line.startswith("#") else "" for line in lines[:_LINES_TO_LOOK_AT]]
     layout = max((_layout(first_lines, separator, columns) for separator in SEPARATORS), key=lambda one: one.evidence)
     if not layout.evidence:

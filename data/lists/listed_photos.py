@@ -41,7 +41,10 @@ class _Index:
         self._is_flat = len(holders) == 1
 
     def candidates(self, entry: Entry) -> list[Path]:
-        """A path from another machine ends in ours. It loses only such folders from its start as are not here."""
+        """Lists the files that an entry may mean.
+
+        A path from another machine ends in ours. It loses only such folders from its start as are not here.
+        """
         key = _key(parts_of(entry.file))
         if len(key) == 1 and folded(entry.label) in self._folders:
             key = (folded(entry.label), *key)
@@ -94,7 +97,7 @@ class PhotoFinder:
         return here or beside or self._index.find(entry)
 
     def photos(self, listed: ListFile) -> list[Path]:
-        """One for each entry."""
+        """Finds one file for each entry."""
         found = [self.find(entry, listed.path) for entry in listed.entries]
         missing = [entry for entry, photo in zip(listed.entries, found, strict=True) if photo is None]
         if garbled := [entry for entry in missing if plain(entry.file) != entry.file]:
@@ -122,7 +125,7 @@ def _listed_classes(lists: Sequence[ListFile], finder: PhotoFinder) -> Iterator[
 
 
 def _check_no_split_is_dropped(lists: Sequence[ListFile], folder: Path) -> None:
-    """As in Tiny ImageNet, where train has class folders and only val has a list."""
+    """Refuses lists that leave a split out, as in Tiny ImageNet, where only val has a list."""
     listed = {entry.split for one in lists for entry in one.entries}
     named = {folded(part) for one in lists for entry in one.entries for part in parts_of(entry.file)[:-1]}
     labels = {folded(entry.label) for one in lists for entry in one.entries if entry.split is None}
@@ -137,7 +140,7 @@ def _check_no_split_is_dropped(lists: Sequence[ListFile], folder: Path) -> None:
 
 
 def listed_files(lists: Sequence[ListFile], folder: Path, columns: Columns) -> Form:
-    """The images in `folder` that lists of files name."""
+    """Returns the images in `folder` that lists of files name."""
     _check_no_split_is_dropped(lists, folder)
     images = next((inner for inner in folder.iterdir() if inner.name.lower() == "images" and inner.is_dir()), None)
     root = images if images and not any(split_named(listed.path.parent.name) for listed in lists) else folder
@@ -153,7 +156,7 @@ def listed_files(lists: Sequence[ListFile], folder: Path, columns: Columns) -> F
 
 
 def photos_of_list(path: Path, columns: Columns) -> Form:
-    """Of a list that a user has named, whose photos may lie anywhere."""
+    """Reads a list that a user has named, whose photos may lie anywhere."""
     listed, finder = read_list(path, columns=columns), PhotoFinder(path.parent, anywhere=True)
     listed = following_content(listed, finder.find)
     if not listed.names_files:

@@ -52,7 +52,7 @@ def _passed_over(what: str, paths: Sequence[Path]) -> list[str]:
 
 
 def unlabelled_photos(path: Path) -> Listing:
-    """One file, or the photos at any depth of a folder."""
+    """Lists one file, or the photos at any depth of a folder."""
     if path.is_file():
         return Listing(pictures_of([path]), [], [])
     if not path.is_dir():
@@ -66,7 +66,7 @@ def unlabelled_photos(path: Path) -> Listing:
 
 
 def _leaves(folder: Path, images: Iterable[Path], known: Collection[str]) -> dict[str, list[Path]]:
-    """The photos of each folder that has some, under its own name; or under its path, where that name is not enough."""
+    """Lists the photos of each folder that has some, under its name or, if that is not enough, its path."""
     groups = defaultdict(list)
     for image in images:
         groups[composed(image.parent.relative_to(folder).as_posix())].append(image)
@@ -113,7 +113,7 @@ def labelled_photos(
     known: Collection[str] = (),
     elsewhere: Sequence[Path] = (),
 ) -> Listing:
-    """From a list; or from a folder, in which a list beats the names of class folders.
+    """Reads a list; or a folder, in which a list beats the names of class folders.
 
     `may_be_empty` is said of a class; `known` are the classes so far; a photo that has moved may be `elsewhere`.
     """

@@ -51,7 +51,7 @@ class Lists(NamedTuple):
 
     @property
     def shared_classes(self) -> list[str]:
-        """Those of which it gives each split some images, as ordinary classification does."""
+        """Lists the classes of which it gives each split some images, as ordinary classification does."""
         uses = Counter(label for _, label in {(entry.split, entry.label) for entry in self.entries})
         return sorted(label for label, count in uses.items() if count > 1) if self.name_files else []
 
@@ -87,7 +87,7 @@ class _Found(NamedTuple):
 
 
 def _groups(folder: Path) -> _Found:
-    """Files that are named alike, but for their split, go together."""
+    """Groups the files that are named alike, but for their split."""
     splits, others = defaultdict[object, Group](dict), defaultdict[object, Group](dict)
     for path in _files_beside_images(folder):
         words = re.findall("[a-z]+|[0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", path.stem).lower())
@@ -133,7 +133,7 @@ def _mentions_an_image_or_class(path: Path, folder: Path, classes_count: bool = 
 
 
 def _is_stray(group: Group, folder: Path) -> bool:
-    """A lone file such as `training notes.txt`, in which nothing names a folder or an image."""
+    """Recognises a lone file such as `training notes.txt`, in which nothing names a folder or an image."""
     (path, split), *others = group.items()
     if others or split is None or _mentions_an_image_or_class(path, folder):
         return False
@@ -142,7 +142,10 @@ def _is_stray(group: Group, folder: Path) -> bool:
 
 
 def find_split_lists(folder: Path, columns: Columns, is_chosen: bool = False) -> Lists | None:
-    """The split of the classes that the files in `folder` state. `is_chosen` says that the user named this folder."""
+    """Returns the split of the classes that the files in `folder` state.
+
+    `is_chosen` says that the user named this folder.
+    """
     groups = _groups(folder).splits
     if is_chosen:
         groups = [group for group in groups if next(iter(group)).parent == folder] or groups
@@ -181,7 +184,7 @@ def find_split_lists(folder: Path, columns: Columns, is_chosen: bool = False) ->
 
 
 def _of_photos(group: Group, folder: Path, columns: Columns) -> Lists | None:
-    """The group, if it gives a label to photos of this folder. Notes and tables of other things are strays."""
+    """Returns the group, if it gives a label to photos of this folder. Notes and tables of other things are strays."""
     if not any(_mentions_an_image_or_class(path, folder, classes_count=False) for path in group):
         return None
     try:
@@ -219,7 +222,7 @@ def _check_it_beats_the_folders(lists: Lists, photos: Sequence[Path], folder: Pa
 
 
 def find_label_lists(folder: Path, columns: Columns) -> Lists | None:
-    """The lists in `folder` that label its photos, unless they only repeat the names of class folders."""
+    """Returns the lists in `folder` that label its photos, unless they only repeat the names of class folders."""
     if columns.label == FOLDER:
         return None
     finder, labellings = PhotoFinder(folder), []

@@ -66,7 +66,7 @@ class ImageCache:
     bits: int  # the depth of the set
 
     def merged_classes(self) -> list[CachedClass]:
-        """For dividing them anew: a class that lies in several split folders is one."""
+        """Merges each class that lies in several split folders, so that the classes can be divided anew."""
         return _merged([one._replace(split=None) for one in self.classes])
 
     def labelled_set(self, members: Sequence[CachedClass], source: str, quarter_turns: bool = False) -> LabelledSet:
@@ -92,8 +92,13 @@ class ImageCache:
         )
 
 
-def _state(sources: Sequence[Path]) -> tuple[str, int]:
-    """A digest of every file's name, size and times, and how many files there are."""
+class _State(NamedTuple):
+    digest: str
+    files: int
+
+
+def _state(sources: Sequence[Path]) -> _State:
+    """Digests every file's name, size and times."""
     state, count = hashlib.sha256(), 0
     listed: list[Iterable[os.PathLike[str]]] = [files_under(path) if path.is_dir() else [path] for path in sources]
     for file in chain.from_iterable(listed):
@@ -101,7 +106,7 @@ def _state(sources: Sequence[Path]) -> tuple[str, int]:
             status = os.stat(file)
             state.update(ascii((os.fspath(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
             count += 1
-    return state.hexdigest()[:16], count
+    return _State(state.hexdigest()[:16], count)
 
 
 class _Written(NamedTuple):
@@ -112,7 +117,7 @@ class _Written(NamedTuple):
 
 
 def _write_pixels(form: Form, wanted: PixelFormat, files: int, path: Path) -> _Written:
-    """A class may come in several parts."""
+    """Decodes all pictures into one file. A class may come in several parts."""
     place = os.path.commonpath(form.sources)
     print(f"Decoding the images of {place} ({form.description}), once", file=sys.stderr, flush=True)
     numbers, labels, unreadable = dict[ClassKey, int](), array("i"), list[str]()
@@ -195,7 +200,10 @@ def _read(form: Form, folder: Path, wanted: PixelFormat) -> ImageCache | None:
 
 
 def cached_images(form: Form, wanted: PixelFormat, by_content: bool = False, variant: str = "") -> ImageCache:
-    """`by_content` orders a class's rows by their pixels. `variant` names a form that reads only part of its files."""
+    """Opens the decoded images, and decodes them first if need be.
+
+    `by_content` orders a class's rows by their pixels. `variant` names a form that reads only part of its files.
+    """
     sources = [source.resolve() for source in form.sources]
     identity = (list(map(str, sources)), wanted, by_content, variant, form.description)
     which = hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]

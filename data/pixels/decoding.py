@@ -65,7 +65,10 @@ class PixelFormat(NamedTuple):
 
 @contextmanager
 def _with_our_pixel_limit() -> Iterator[None]:
-    """Pillow's is for the whole process, and below a phone's 200 megapixels. The last reader puts it back."""
+    """Lifts Pillow's limit on pixels, which is for the whole process and below a phone's 200 megapixels.
+
+    The last reader puts it back.
+    """
     with _limit_lock:
         _callers_limits.append(Image.MAX_IMAGE_PIXELS)
         Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -106,7 +109,7 @@ def _resized(image: Image.Image, size: int, crop: Crop) -> Image.Image:
 
 
 def to_pixels(image: Image.Image, wanted: PixelFormat) -> np.ndarray:
-    """uint8 [size,size,channels], of an image that `read_picture` gave."""
+    """Turns an image that `read_picture` gave into uint8 [size,size,channels]."""
     pixels = np.asarray(_resized(image, wanted.size, wanted.framing)).reshape(wanted.size, wanted.size, wanted.channels)
     return 255 - pixels if wanted.inverted else pixels
 
@@ -165,7 +168,7 @@ def is_raw(name: str) -> bool:
 
 
 def is_image(path: Path) -> bool:
-    """By its name or, failing that, its first bytes. A damaged image is one too."""
+    """Recognises an image by its name or, failing that, its first bytes. A damaged image is one too."""
     if is_raw(path.name):
         return False
     try:
@@ -179,7 +182,7 @@ def is_image(path: Path) -> bool:
 
 
 def read_picture(picture: Picture, channels: int, use: Callable[[Image.Image], Made]) -> Made | None:
-    """What `use` makes of the upright image; or None for a stray file, which neither is one nor is named as one."""
+    """Returns what `use` makes of the upright image; or None for a file that is no image, nor named as one."""
     if is_raw(picture.name):
         return None
     try:
@@ -210,7 +213,7 @@ def _digest(image: Image.Image) -> int:
 def decode_with_digests(
     pictures: Iterable[Picture], wanted: PixelFormat
 ) -> Iterator[tuple[np.ndarray, int] | DataError | None]:
-    """Each with a digest of the image before it is resized, by which a copy is known in any lossless format."""
+    """Decodes pictures, and digests each before it is resized, so that a copy is known in any lossless format."""
 
     def use(image: Image.Image) -> tuple[np.ndarray, int]:
         return to_pixels(image, wanted), _digest(image)
@@ -231,5 +234,5 @@ def _needed_bits(picture: Picture) -> int:
 
 
 def depth_of_set(pictures: Sequence[Picture]) -> int:
-    """The `bits` for all of these pictures, or 0 if none needs any."""
+    """Returns the `bits` for all of these pictures, or 0 if none needs any."""
     return max(map(_needed_bits, pictures), default=0)

@@ -30,7 +30,7 @@ class DeepImage(NamedTuple):
         return 0 if self.stated_bits else min(self.container_bits, max(8, used + used % 2))
 
     def eight_bits(self, bits_of_set: int) -> Image.Image:
-        """With no depth for its set, it takes its own."""
+        """Scales an image to 8 bits, by its set's depth or else its own."""
         own = self.needed_bits
         bits = self.stated_bits or min(bits_of_set, self.container_bits) or own
         pixels = np.minimum(self.samples >> (bits - 8), 255).astype(np.uint8)
@@ -42,7 +42,7 @@ class DeepImage(NamedTuple):
 
 
 def may_be_deep(start: bytes) -> bool:
-    """By a file's first 32 bytes."""
+    """Says from a file's first 32 bytes whether it may have more than 8 bits."""
     is_deep_png = start.startswith(b"\x89PNG") and start[_PNG_DEPTH_BYTE : _PNG_DEPTH_BYTE + 1] == b"\x10"
     return is_deep_png or start.startswith((b"II", b"MM", b"P5", b"P2"))
 
@@ -52,12 +52,15 @@ def _raw_mode(tile: ImageFile._Tile) -> object:
 
 
 def has_deep_colour(image: Image.Image) -> bool:
-    """Only before it is loaded."""
+    """Says whether an image that is not yet loaded has colours of more than 8 bits."""
     return any(_raw_mode(tile) in _OTHER_BYTE for tile in getattr(image, "tile", []))
 
 
 def _low_bytes(image: ImageFile.ImageFile) -> np.ndarray:
-    """Pillow keeps each colour sample's high byte, so reading in the other byte order gives the low one."""
+    """Reads each colour sample's low byte.
+
+    Pillow keeps each colour sample's high byte, so reading in the other byte order gives the low one.
+    """
     with image:
         for number, tile in enumerate(image.tile):
             other = _OTHER_BYTE[str(_raw_mode(tile))]

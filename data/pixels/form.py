@@ -25,5 +25,5 @@ class Form(NamedTuple):
 
 
 def pictures_of(paths: Sequence[Path]) -> list[Picture]:
-    """In an order that a file's extension does not change."""
+    """Lists pictures in an order that a file's extension does not change."""
     return [Picture(str(path), path) for path in sorted(paths, key=lambda path: (name_order(path.stem), path))]

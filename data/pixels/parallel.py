@@ -39,14 +39,17 @@ def _jobs(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 def in_threads(read: Callable[[Item], Made], items: Iterable[Item]) -> Iterator[Made | DataError]:
-    """What `read` returns or raises for each, in order. It reads a bounded number ahead."""
+    """Yields what `read` returns or raises for each, in order. It reads a bounded number ahead."""
     with ThreadPoolExecutor(min(cores(), _MOST_WORKERS)) as pool:
         for wave in _jobs(_jobs(items, _ITEMS_FOR_A_THREAD), _JOBS_AT_ONCE):
             yield from chain.from_iterable(pool.map(partial(_attempts, read), wave))
 
 
 def in_processes(read: Callable[[Item], Made], items: Iterable[Item]) -> Iterator[Made | DataError]:
-    """The same, for a reader that keeps up. Most of a small image's time is Python's, which threads cannot share."""
+    """Works as `in_threads` does, but in processes.
+
+    Most of a small image's time is Python's, which threads cannot share.
+    """
     remaining = iter(items)
     yield from in_threads(read, islice(remaining, _ITEMS_BEFORE_PROCESSES))
     jobs = _jobs(remaining, _ITEMS_FOR_A_PROCESS)

@@ -5,6 +5,7 @@ import io
 import re
 import struct
 import zlib
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -26,13 +27,20 @@ def _bare_png(content: bytes) -> bytes:
     return b"".join(kept)
 
 
-def _jpeg_parts(content: bytes) -> tuple[bytes, bytes, bytes, bool]:
-    """The segments that decoding needs, the EXIF, all from the first scan on, and whether that is the only scan."""
+class _JpegParts(NamedTuple):
+    segments: bytes  # those that decoding needs
+    exif: bytes
+    scans: bytes  # all from the first on
+    has_one_scan: bool
+
+
+def _jpeg_parts(content: bytes) -> _JpegParts:
+    """Splits a JPEG into the parts that decoding it needs."""
     needed, exif, start, is_sequential = [content[:2]], b"", 2, False
     while found := re.compile(b"\xff[^\xff\x00]").search(content, start):
         marker, start = content[found.end() - 1], found.start()
         if marker == 0xDA:
-            return b"".join(needed), exif, content[start:], is_sequential
+            return _JpegParts(b"".join(needed), exif, content[start:], is_sequential)
         segment = content[start : (start := start + 2 + int.from_bytes(content[start + 2 : start + 4]))]
         is_sequential |= marker in (0xC0, 0xC1)
         if segment[4:10] == b"Exif\0\0":
@@ -51,7 +59,10 @@ def _loaded(content: bytes) -> Image.Image:
 
 
 def whole_jpeg(content: bytes) -> Image.Image:
-    """A decoder makes up the rows that a JPEG lacks. It lacks none if what follows its data changes no pixel."""
+    """Decodes a JPEG that lacks no row.
+
+    A decoder makes up the rows that a JPEG lacks. It lacks none if what follows its data changes no pixel.
+    """
     head, exif, scans, is_sequential = _jpeg_parts(content)
     if is_sequential:
         end = re.compile(b"\xff[^\x00\xd0-\xd7]").search(scans, 2 + int.from_bytes(scans[2:4]))
@@ -66,7 +77,7 @@ def whole_jpeg(content: bytes) -> Image.Image:
 
 
 def may_lack_rows(image: Image.Image) -> bool:
-    """Made-up rows are an even grey."""
+    """Says whether an image ends in an even grey, as made-up rows are."""
     return image.format in ("JPEG", "MPO") and image.getpixel((image.width - 1, image.height - 1)) in (128, (128,) * 3)
 
 

@@ -86,7 +86,7 @@ class Backbone:
     weights: dict[str, np.ndarray]
 
     def at_size(self, size: int) -> "Backbone":
-        """0 keeps the size that it has."""
+        """Sets the image size; 0 keeps the one that it has."""
         if size not in (0, self.pixels.size) and self.architecture.get("has_fixed_size"):
             raise UserError(
                 f"image_size is {size}, but {self.history.name} takes {self.pixels.size} pixels. Leave it out."
@@ -109,7 +109,7 @@ class Backbone:
 
     @property
     def identity(self) -> str:
-        """It changes whenever its features would."""
+        """A text that changes whenever its features would."""
         return " ".join([self.digest, *self.users_code])
 
     @property
@@ -147,7 +147,7 @@ class Backbone:
         return model
 
     def build(self, folded: bool = False) -> keras.Model:
-        """A `folded` model is for inference only."""
+        """Builds its Keras model. A `folded` model is for inference only."""
         self.check_is_tensorflows("be trained, or be a part of a Keras model")
         try:
             with private_randomness():
@@ -177,7 +177,7 @@ class Backbone:
 
     @property
     def convolves(self) -> bool:
-        """In TensorFlow. A transformer is made of products alone."""
+        """Whether it convolves in TensorFlow. A transformer is made of products alone."""
         return self.architecture["name"] not in (ONNX, DINOV2, SIGLIP, VIT)
 
     @cached_property
@@ -203,7 +203,7 @@ class Backbone:
 
     @cached_property
     def extract(self) -> Callable[[tf.Tensor], tf.Tensor]:
-        """`__call__` as a graph of plain operations, for an export."""
+        """The graph of `__call__` in plain operations, for an export."""
         return self._features if self.architecture["name"] == ONNX else tf.function(self._features, autograph=False)
 
     @cached_property
@@ -236,7 +236,7 @@ class Backbone:
         }
 
     def to_json(self) -> dict[str, Any]:
-        """All but the weights."""
+        """Describes all but the weights."""
         pixels = self.pixels._asdict() | {"crop": self.pixels.crop._asdict() if self.pixels.crop else None}
         history = asdict(self.history) | caveats_to_json(self.history.caveats)
         return {"architecture": self.architecture, "pixels": pixels, "history": history}

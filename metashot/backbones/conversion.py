@@ -56,7 +56,7 @@ def _renamed(theirs: Arrays, replacements: dict[str, str]) -> Arrays:
 
 
 def vit_weights(paths: Sequence[Path]) -> Arrays:
-    """Those of a model with a classifier have a prefix."""
+    """Reads a ViT's weights, which have a prefix in a model with a classifier."""
     theirs = _read(paths, "vit.") or _read(paths)
     return _renamed({name: array for name, array in theirs.items() if not name.startswith("pooler.")}, _VIT_NAMES)
 
@@ -70,7 +70,10 @@ def siglip_weights(paths: Sequence[Path]) -> Arrays:
 
 
 def _norm_after(conv: str) -> str:
-    """timm numbers a block's norms in order, and its first block has no convolution before the depthwise one."""
+    """Names a convolution's batch norm.
+
+    timm numbers a block's norms in order, and its first block has no convolution before the depthwise one.
+    """
     block, _, kind = conv.rpartition(".")
     order = ("conv_dw", "conv_pw") if block == "blocks.0.0" else ("conv_pw", "conv_dw", "conv_pwl")
     return f"{block}.bn{order.index(kind) + 1 if kind in order else 1}".lstrip(".")

@@ -76,7 +76,7 @@ class OnnxSession:
         return UserError(f"{self.name} takes {found}. A backbone takes one batch of square images of 1 or 3 channels.")
 
     def _run(self, batch: np.ndarray, output: str, side: int) -> np.ndarray:
-        """A model with a fixed batch gets zeros in its empty places."""
+        """Runs one batch. A model with a fixed batch gets zeros in its empty places."""
         filled = np.pad(batch, [(0, max(0, self._batch - len(batch))), (0, 0), (0, 0), (0, 0)])
         try:
             values = np.asarray(self._session.run([output], {self._input.name: filled})[0], np.float32)

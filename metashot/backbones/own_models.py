@@ -105,7 +105,7 @@ def from_file(path: Path, usual: UsualPixels) -> Backbone:
 
 
 def from_onnx(name: onnx_reading.OnnxName, usual: UsualPixels) -> Backbone:
-    """The model's bytes stand as its one weight, so a run keeps its own copy."""
+    """Opens an ONNX file. The model's bytes stand as its one weight, so a run keeps its own copy."""
     model = read_model(name.path)
     reading = onnx_reading.read(OnnxSession(model, name.scale, str(name)), name, usual.size)
     architecture = {

@@ -61,7 +61,10 @@ def gives(backbone: Backbone, expected: np.ndarray) -> bool:
 
 
 def check_independent_of_batch(backbone: Backbone) -> None:
-    """A frozen backbone gets its images class by class, so features that depend on the batch would depend on labels."""
+    """Refuses features that depend on their batch.
+
+    A frozen backbone gets its images class by class, so features that depend on the batch would depend on labels.
+    """
     if not backbone.is_users or Pass(backbone, "batch").exists():
         return
     in_the_dark, in_the_light = (backbone.untraced(batch)[0] for batch in probe_batches(backbone.pixels))

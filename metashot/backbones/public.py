@@ -57,7 +57,7 @@ def _timm(architecture: str, config: Mapping[str, Any]) -> _Recipe:
 
 
 def _side(stated: int | Mapping[str, int], key: str) -> int:
-    """Older configurations give a bare number."""
+    """Reads an image's side, which older configurations give as a bare number."""
     return stated if isinstance(stated, int) else stated[key]
 
 
@@ -68,7 +68,7 @@ def _dinov2(stated: Mapping[str, Any]) -> _Recipe:
 
 
 def _siglip(tower: Mapping[str, Any], stated: Mapping[str, Any]) -> _Recipe:
-    """A configuration leaves out what equals the base model's."""
+    """Reads SigLIP's sizes. A configuration leaves out what equals the base model's."""
     sizes = {"num_layers": tower.get("num_hidden_layers", 12), "num_heads": tower.get("num_attention_heads", 12)}
     pixels = PixelFormat(
         _side(stated["size"], "height"), 3, crop=Crop(None, Image.Resampling(stated["resample"]).name.lower())
@@ -110,7 +110,10 @@ def _recipe(name: str, folder: Path) -> _Recipe:
 
 
 def _causes(error: BaseException | None) -> str:
-    """The hub's library hides a refusal or a proxy's fault behind its own advice about the connection."""
+    """Words all the causes of an error.
+
+    The hub's library hides a refusal or a proxy's fault behind its own advice about the connection.
+    """
     causes: list[str] = []
     while error and len(causes) < 4:
         causes.append(" ".join(str(error).split())[:400].rstrip("."))
@@ -119,7 +122,7 @@ def _causes(error: BaseException | None) -> str:
 
 
 def _download(name: str, revision: str | None, file: str) -> Path:
-    """The folder is named after the commit."""
+    """Downloads one file, into a folder that is named after the commit."""
     import huggingface_hub
 
     try:
@@ -135,7 +138,7 @@ def _download(name: str, revision: str | None, file: str) -> Path:
 
 
 def _weight_files(name: str, revision: str) -> list[Path]:
-    """One file, or the shards that an index lists."""
+    """Returns one file, or the shards that an index lists."""
     with suppress(_MissingFile):
         return [_download(name, revision, _WEIGHTS) / _WEIGHTS]
     try:
@@ -169,7 +172,7 @@ def _convert(name: str) -> Backbone:
 
 
 def public_backbone(name: str) -> Backbone:
-    """`name` is hf://OWNER/MODEL, with @REVISION if wanted. Once cached, it uses no network."""
+    """Opens a public model. `name` is hf://OWNER/MODEL, with @REVISION if wanted. Once cached, it uses no network."""
     path = cache_root() / "backbones" / f"{quote(name.removeprefix(PREFIX), safe='@')}.npz"
     if not path.exists():
         with writing_to_cache(), FileLock(path.with_suffix(".lock")):

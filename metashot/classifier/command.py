@@ -21,7 +21,7 @@ _LABELLERS = {"onnx": onnx_labeller, "tflite": tflite_labeller}
 
 
 def _fit(request: PredictRequest) -> tuple[Fitted, dict[str, Any]]:
-    """With the arguments of the export that it starts from, if any."""
+    """Returns the classifier, and the arguments of any export that it starts from."""
     given = request.arguments.get
     if request.earlier and not request.support:
         return storage.load(request.earlier)
@@ -41,7 +41,10 @@ def _fit(request: PredictRequest) -> tuple[Fitted, dict[str, Any]]:
 
 
 def _check_8_bits(fitted: Fitted, request: PredictRequest) -> Iterator[str]:
-    """The support serves only where there are no other photos, since a head finds its own photos easy."""
+    """Says how often each 8-bit file gives the full model's label.
+
+    The support serves only where there are no other photos, since a head finds its own photos easy.
+    """
     new = [picture for listing in (request.queries, request.test) if listing for picture in listing.pictures]
     labelled = full_models_labels(fitted, new or [one for listing in request.support for one in listing.pictures])
     photos = "new photos" if new else "support photos, which are easier than new ones"

@@ -123,7 +123,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     @private_randomness()
     @precision("float32")
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from images and their labels; or, with no `y`, from folders of class folders and lists of photos."""
+        """Learns from images and their labels; or, with no `y`, from folders of class folders and lists of photos."""
         check_choices(self.reject, self.classes, self.min_probability)
         reading = ListingOptions(self.classes, Columns(self.path_column, self.label_column))
         listings = _listings(X, reading) if y is None else [_examples(X, y)]
@@ -151,7 +151,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     @property
     def classes_(self) -> np.ndarray:
-        """Sorted; the order of `predict_proba`'s columns."""
+        """The sorted classes, in the order of `predict_proba`'s columns."""
         return np.array(self._fitted.support.classes)
 
     @property
@@ -179,29 +179,32 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return taken
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Calibrated probabilities [images, classes]. No image's row depends on another image."""
+        """Returns calibrated probabilities [images, classes]. No image's row depends on another image."""
         rows = np.array(self._of_each(X, lambda verdict: verdict.probabilities), float).reshape(-1, len(self.classes_))
         return rows / rows.sum(1, keepdims=True)  # float32's sums are too far from 1 for scikit-learn
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each image; or `unknown` or `unsure`, which among numbers are -1 and -2."""
+        """Returns the likeliest class of each image; or `unknown` or `unsure`, which among numbers are -1 and -2."""
         labels = self.classes_
         if self._fitted.rejection or self._fitted.min_probability:
             labels = np.append(labels, [UNSURE, UNKNOWN] if labels.dtype.kind == "U" else [-2, -1])
         return labels[self._of_each(X, _place_of_label)]
 
     def estimate(self, X: Any) -> dict[str, Any] | None:
-        """The `accuracy` to expect on these images, from `low` to `high`, in percent. Too few photos give None."""
+        """Returns the `accuracy` to expect on these images, from `low` to `high`, in percent.
+
+        Too few photos give None.
+        """
         judged = self._of_each(X, lambda one: Judged(one.probability, not one.refusal))
         estimate = self._fitted.estimate(judged)
         return estimate._asdict() if estimate else None
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """How familiar each image is, from -1 to 1. `reject` sets a threshold on this."""
+        """Says how familiar each image is, from -1 to 1. `reject` sets a threshold on this."""
         return np.array(self._of_each(X, lambda verdict: float(self._fitted.familiarity(verdict.photo.row[None])[0])))
 
     def _arguments(self) -> dict[str, Any]:
-        """As text and numbers. A Keras model has no name to give."""
+        """Lists its arguments as text and numbers. A Keras model has no name to give."""
         plain = {
             name: os.fspath(value) if isinstance(value, os.PathLike) else value
             for name, value in self.get_params(deep=False).items()
@@ -238,7 +241,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return [name for name in (self.backbone, self.ckpt) if isinstance(name, str | os.PathLike)]
 
     def __getstate__(self) -> dict[str, Any]:
-        """Graphs cannot be pickled, so a fitted one goes as the arrays of an export."""
+        """Pickles a fitted classifier as the arrays of an export, since graphs cannot be pickled."""
         state = dict(super().__getstate__())
         if fitted := state.pop("_state", None):
             with tempfile.TemporaryDirectory() as folder:
@@ -262,7 +265,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     @private_randomness()
     @precision("float32")
     def load(cls, folder: PathLike) -> Self:
-        """Open what `save` wrote. It needs no network and no other file."""
+        """Opens what `save` wrote. It needs no network and no other file."""
         fitted, arguments = storage.load(Path(folder).expanduser())
         classifier = cls(**arguments)
         classifier._state = fitted

@@ -12,7 +12,7 @@ ARGUMENTS = "PATH"
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    """It has none."""
+    """Defines none."""
 
 
 def run(values: flags.FlagValues, *paths: str) -> None:

@@ -80,7 +80,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def _of_the_model(values: flags.FlagValues) -> dict[str, Any]:
-    """Those flags that were given."""
+    """Gathers those of the model's flags that were given."""
     return {name: values[name].value for name in _OF_THE_MODEL if values[name].present and values[name].value != ""}
 
 
@@ -104,14 +104,14 @@ def _check_flags(values: flags.FlagValues) -> None:
 
 
 def _earlier(folder: Path) -> tuple[list[str], dict[str, Any]]:
-    """An export's classes, and the arguments that it was made with."""
+    """Returns an export's classes, and the arguments that it was made with."""
     record, _ = targets.read_export(folder, with_arrays=False)
     with targets.opening_export(folder):
         return [str(name) for name in record["classes"]], dict(record["arguments"])
 
 
 def _command(values: flags.FlagValues, sources: list[Path], support: list[Listing]) -> list[str]:
-    """This one again, without any report's lists: the next list has their rows too."""
+    """Repeats this command without any report's lists, since the next list has their rows too."""
     kept = [
         path for path, listing in zip(sources, support, strict=True) if not is_from_a_report(listing) or path.is_dir()
     ]
@@ -120,7 +120,7 @@ def _command(values: flags.FlagValues, sources: list[Path], support: list[Listin
 
 
 def _request(values: flags.FlagValues) -> PredictRequest:
-    """All that can be checked and listed before TensorFlow loads."""
+    """Checks and lists all that it can before TensorFlow loads."""
     _check_flags(values)
     paths = {name: Path(text).expanduser() for name in _INPUTS if (text := values[name].value)}
     sources = [Path(text).expanduser() for text in values.support if text]

@@ -39,7 +39,7 @@ def with_marks(figure: str, found: Sequence[str]) -> str:
 
 
 def as_notes(sentences_by_row: Iterable[tuple[str, Iterable[str]]], all_rows: str = "All rows") -> list[str]:
-    """Each sentence once, after the rows that it concerns."""
+    """Lists each sentence once, after the rows that it concerns."""
     concerned: dict[str, dict[str, None]] = {}
     rows = set()
     for row, sentences in sentences_by_row:
@@ -80,7 +80,7 @@ def _of_the_run(subject: "Subject", split: str) -> list[Caveat]:
 
 
 def caveats_of(subject: "Subject", asked: EvaluationRequest) -> list[Caveat]:
-    """All but those that only scoring finds."""
+    """Lists all caveats but those that only scoring finds."""
     caveats = list(subject.inputs.described(asked.split).caveats)
     if subject.trained:
         caveats += _of_the_run(subject, asked.split)

@@ -101,7 +101,7 @@ def _key(asked: EvaluationRequest, subject: Subject, file: TaskFile | None) -> s
 
 @private_randomness()
 def key_of(asked: EvaluationRequest) -> str:
-    """The `key` that the result would have, without scoring or embedding anything."""
+    """Returns the `key` that the result would have, without scoring or embedding anything."""
     with one_device(asked.device).in_use("image_size"):
         return _key(asked, _subject(asked, _open_run(asked)), _task_file(asked))
 
@@ -114,7 +114,7 @@ def _predictor(asked: EvaluationRequest, subject: Subject) -> Predictor:
 
 
 def _training(subject: Subject) -> dict[str, Any]:
-    """The fields of a result that say how its subject was trained."""
+    """Returns the fields of a result that say how its subject was trained."""
     if not (subject.trained and subject.trained.is_run):
         training = {"seconds": 0.0, "core_hours": 0.0, "environments": [], "validations": [], "started_from": []}
         checkpoint = {"step": 0, "selection": subject.trained.selection if subject.trained else "none"}
@@ -143,7 +143,7 @@ def _data(subject: Subject, split: str, row_shape: list[int]) -> dict[str, Any]:
 
 
 def _folder(subject: Subject) -> Path:
-    """From which the paths in a file of tasks start."""
+    """Finds the folder from which the paths in a file of tasks start."""
     root = subject.inputs.spec.root
     found = subject.task_settings.source.find(root) or root
     return found.parent if found.is_file() else found
@@ -192,7 +192,7 @@ def _outputs(
 
 @private_randomness()
 def evaluate(asked: EvaluationRequest, **paths: PathLike | None) -> Result:
-    """`paths` are the files to write: `predictions`, `save_episodes` and `report`."""
+    """Scores what is asked. `paths` are the files to write: `predictions`, `save_episodes` and `report`."""
     trained = _open_run(asked)
     file = _task_file(asked)
     outputs, diagnosis = _outputs(asked, trained, paths), Diagnosis()

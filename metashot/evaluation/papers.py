@@ -59,7 +59,7 @@ class Experiment:
     shows: str = "accuracy"
 
     def cells(self) -> Iterator[Cell]:
-        """Column after column."""
+        """Yields the cells, column after column."""
         for index, column in enumerate(self.columns):
             for row in self.rows:
                 preset = row["presets"][index] if "presets" in row else None
@@ -80,14 +80,14 @@ def experiment(name: str) -> Experiment:
 
 
 def paper_figures() -> dict[tuple[str | None, str | None], tuple[Experiment, Cell]]:
-    """By preset and shuffle: the first table that gives its accuracy."""
+    """Finds, for each preset and shuffle, the first table that gives its accuracy."""
     tables = [table for table in reversed(experiments().values()) if table.shows == "accuracy"]
     cells = ((table, cell) for table in tables for cell in table.cells() if cell.preset and cell.paper)
     return {(cell.preset, cell.shuffle): (table, cell) for table, cell in cells}
 
 
 def papers_backbone(preset: str) -> str | None:
-    """The pre-training preset under a preset's figure in its paper."""
+    """Returns the pre-training preset under a preset's figure in its paper."""
     rows = (row for table in experiments().values() for row in table.rows if "backbone" in row)
     return next((row["backbone"] for row in rows if role_of(preset).full_budget in row["presets"]), None)
 
@@ -147,7 +147,10 @@ def _tested_otherwise(result: Result, theirs: Settings) -> list[str]:
 
 
 def fair_interval(result: Result) -> float:
-    """Where a paper drew its test classes at random, and so cannot share ours, the interval allows for that draw."""
+    """Chooses the interval to judge by.
+
+    Where a paper drew its test classes at random, and so cannot share ours, the interval allows for that draw.
+    """
     over_classes = result.ci95_classes if result.settings["class_split"] == "random" else None
     return over_classes or result.ci95
 

@@ -71,6 +71,6 @@ class EvaluationRequest:
 
     @property
     def changes(self) -> dict[str, object]:
-        """To the settings of the head and of the tasks."""
+        """The changes to the settings of the head and of the tasks."""
         shape = {"way": self.way, "shot": self.shot, "query": self.query}
         return {**self.settings, **{name: value for name, value in shape.items() if value is not None}}

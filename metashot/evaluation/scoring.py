@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -72,7 +72,7 @@ def _evaluator(
 
 
 def drawn_tasks(subject: Subject, pool: LabelledSet, tasks: Tasks) -> Iterator[ListedTask]:
-    """Those that `score` scores."""
+    """Lists the tasks that `score` scores."""
     return _source(subject, pool, tasks).listed(tasks.count)
 
 
@@ -115,8 +115,13 @@ def _prepare(head: Head, base: LabelledSet | None, pool: LabelledSet) -> tuple[L
     return pool, conditioning
 
 
-def tuned(subject: Subject, fixed: Collection[str], tasks: Tasks, devices: Devices) -> tuple[Subject, dict[str, Any]]:
-    """With the head's settings that do best on the validation classes, and every score behind that choice."""
+class Tuned(NamedTuple):
+    subject: Subject
+    record: dict[str, Any]  # every score behind the choice
+
+
+def tuned(subject: Subject, fixed: Collection[str], tasks: Tasks, devices: Devices) -> Tuned:
+    """Gives the head the settings that do best on the validation classes."""
     head, inputs = subject.head, subject.inputs
     assert head
     grid = {name: values for name, values in head.tuning.items() if name not in fixed}
@@ -132,11 +137,11 @@ def tuned(subject: Subject, fixed: Collection[str], tasks: Tasks, devices: Devic
         tried.append({"settings": settings, "accuracy": scores["accuracy"], "ci95": scores["ci95"]})
     chosen = max(tried, key=lambda one: one["accuracy"])["settings"]
     record = {"chosen": chosen, "split": "val", "tasks": tasks.count, "tried": tried}
-    return replace(subject, head=replace(head, **chosen)), record
+    return Tuned(replace(subject, head=replace(head, **chosen)), record)
 
 
 def _row_names(files: LabelledSet, pool: LabelledSet) -> dict[int, tuple[str, str]]:
-    """The file and class of each row of `pool`, which was made from `files`."""
+    """Returns the file and class of each row of `pool`, which was made from `files`."""
     rows = zip(pool.order, files.names_of_rows(files.order), files.labels, strict=True)
     return {row: (name, files.classes[label]) for row, name, label in rows}
 

@@ -11,13 +11,13 @@ from metashot.utils.statistics import mean_and_ci95
 
 
 def per_task(seeds: Sequence[Result]) -> np.ndarray:
-    """Averaged over runs that differ only in their seed."""
+    """Averages each task's score over runs that differ only in their seed."""
     tasks = min(len(result.per_task) for result in seeds)
     return np.mean([result.per_task[:tasks] for result in seeds], 0)
 
 
 def paired_difference(first: Sequence[Result], second: Sequence[Result]) -> tuple[float, float]:
-    """On the tasks that both were scored on, which the caller knows to be the same."""
+    """Subtracts the second from the first on the tasks that they share, and returns the mean and its interval."""
     one, other = per_task(first), per_task(second)
     tasks = min(len(one), len(other))
     return mean_and_ci95(one[:tasks] - other[:tasks])

@@ -43,7 +43,7 @@ class Subject:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """To record."""
+        """The settings that its result records."""
         if self.trained:
             return asdict(self.trained.checkpoint.run.settings)
         assert self.head

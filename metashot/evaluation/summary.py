@@ -9,7 +9,7 @@ def _row(name: str, accuracy: float | None, ci95: float | None) -> str:
 
 
 def describe(result: Result) -> list[str]:
-    """What was scored, and how."""
+    """Says what was scored, and how."""
     checkpoint, backbone = result.checkpoint, result.data.get("backbone")
     mode = "transductive" if result.transductive else "inductive"
     if shuffle := result.shuffle:

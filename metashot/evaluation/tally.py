@@ -36,7 +36,7 @@ class QueryTally:
             self._aurocs += map(auroc, scores.familiarity, is_known)
 
     def scores(self) -> dict[str, Any]:
-        """In percent. Accuracy is on the queries of the task's own classes."""
+        """Gives the scores, in percent. Accuracy is on the queries of the task's own classes."""
         per_task = np.array(self.per_task)
         found = dict(zip(("accuracy", "ci95"), mean_and_ci95(per_task), strict=True))
         if self._aurocs:
@@ -44,7 +44,7 @@ class QueryTally:
         return {**found, "per_task": per_task.round(4).tolist()}
 
     def ci95_classes(self) -> float | None:
-        """An interval that also allows for the draw of the classes and of their images."""
+        """Returns an interval that also allows for the draw of the classes and of their images."""
         if len({classes.shape[1] for classes in self._classes_of_tasks}) > 1:  # the way varies
             return None
         classes = np.concatenate(self._classes_of_tasks)
@@ -60,7 +60,7 @@ class QueryTally:
 def predictions_file(
     target: OutputFile, classes: Sequence[str], rows: Mapping[int, tuple[str, str]]
 ) -> Iterator[Listener]:
-    """`rows` has each row's file and class."""
+    """Writes each query's prediction. `rows` has each row's file and class."""
     done = 0
 
     def write(scores: Scores, tasks: EpisodeBatch) -> None:

@@ -46,7 +46,7 @@ class Devices:
 
     @contextmanager
     def in_use(self, memory_settings: str = "", arithmetic: str = "float32") -> Iterator[None]:
-        """`memory_settings` are any to lower when memory runs out."""
+        """Computes on these devices. `memory_settings` are any to lower when memory runs out."""
         shuns_gpu = self.kind == "cpu" and tf.config.list_logical_devices("GPU")
         try:
             with tf.device("/CPU:0") if shuns_gpu else nullcontext(), precision(arithmetic):
@@ -65,7 +65,7 @@ class Devices:
             ) from None
 
     def replicating(self) -> AbstractContextManager[object]:
-        """Variables made inside have a replica on each device."""
+        """Gives each variable that is made inside a replica on each device."""
         return self.strategy.scope() if self.count > 1 else nullcontext()
 
     def share(self, batch_size: int) -> int:
@@ -77,7 +77,7 @@ class Devices:
         return batch_size // self.count
 
     def _for_each(self, make: Callable[[int], Any]) -> Any:
-        """One value for each device of this worker, from the device's number among all."""
+        """Makes one value for each device of this worker, from the device's number among all."""
         return self.strategy.experimental_distribute_values_from_function(
             lambda context: make(context.replica_id_in_sync_group)
         )
@@ -90,7 +90,7 @@ class Devices:
         return self._for_each(copy) if self.count > 1 else tf.identity(array)
 
     def split(self, batch: Structure) -> Structure:
-        """This worker's part of a batch, in one share for each of its devices."""
+        """Divides this worker's part of a batch into one share for each of its devices."""
         if self.count == 1:
             return batch
         return self._for_each(
@@ -98,22 +98,22 @@ class Devices:
         )
 
     def run(self, function: Callable[..., Structure], *arguments: Any) -> Structure:
-        """On every device. It must return the same on each."""
+        """Runs a function on every device. It must return the same on each."""
         if self.count == 1:
             return function(*arguments)
         unconverted = tf.autograph.experimental.do_not_convert(function)
         return self.strategy.experimental_local_results(self.strategy.run(unconverted, arguments))[0]
 
     def number(self) -> tf.Tensor | int:
-        """Inside `run`: which device this is."""
+        """Says, inside `run`, which device this is."""
         return tf.distribute.get_replica_context().replica_id_in_sync_group if self.count > 1 else 0
 
     def mean(self, values: Structure) -> Structure:
-        """Inside `run`: over all devices."""
+        """Averages over all devices, inside `run`."""
         return tf.distribute.get_replica_context().all_reduce("MEAN", values) if self.count > 1 else values
 
     def gather(self, numbers: Sequence[int]) -> np.ndarray:
-        """Each device's worker's `numbers`, in rows. It waits until all workers have called it."""
+        """Gathers each device's worker's `numbers`, in rows. It waits until all workers have called it."""
         row = np.array([numbers], np.int64)
         return self.strategy.gather(self.copy_to_each(row), 0).numpy() if self.workers > 1 else row
 
@@ -157,7 +157,7 @@ def _join_cluster(described: str, kind: str) -> tf.distribute.Strategy:
 
 
 def all_devices(device: str) -> Devices:
-    """Every device of that kind: on this machine, or on all the workers of TF_CONFIG."""
+    """Finds every device of that kind: on this machine, or on all the workers of TF_CONFIG."""
     kind = _kind(device)
     if described := os.environ.get("TF_CONFIG", "").strip():
         return Devices(kind, _join_cluster(described, kind))

@@ -18,13 +18,13 @@ _BODIES = {"PartitionedCall": "f", "StatefulPartitionedCall": "f", "While": "bod
 
 @cache
 def _limits() -> list[int]:
-    """What TensorFlow may claim of each card. Only its old interface tells."""
+    """Returns what TensorFlow may claim of each card. Only its old interface tells."""
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
         return [device.memory_limit_bytes for device in session.list_devices() if device.device_type == "GPU"]
 
 
 def free_bytes() -> float:
-    """Those of the fullest card, or infinity if there is none."""
+    """Measures the free memory of the fullest card, or infinity if there is none."""
     if not has_gpu():
         return math.inf
     used = tf.config.experimental.get_memory_info
@@ -42,14 +42,14 @@ def _viewed(tensor: tf.Tensor) -> tf.Tensor:
 
 
 def body_of(operation: tf.Operation) -> Any:
-    """The graph that a call or a loop runs, or None. TensorFlow has no public way to it."""
+    """Returns the graph that a call or a loop runs, or None. TensorFlow has no public way to it."""
     if operation.type not in _BODIES:
         return None
     return operation.graph._get_function(operation.get_attr(_BODIES[operation.type]).name).graph
 
 
 def peak_bytes(graph: Any) -> int:
-    """The most that a function's tensors hold at once, if each lives from its operation to its last use."""
+    """Returns the most that a function's tensors hold at once, if each lives from its operation to its last use."""
     alive = {tensor.name: _bytes(tensor) for tensor in map(_viewed, graph.outputs)}
     peak = held = sum(alive.values())
     for operation in reversed(graph.get_operations()):
@@ -68,7 +68,7 @@ def peak_bytes(graph: Any) -> int:
 
 
 def group_size(batch_size: int, most: int) -> int:
-    """The largest size up to `most` that divides the batch: equal groups need one compilation."""
+    """Returns the largest size up to `most` that divides the batch: equal groups need one compilation."""
     return max(size for size in range(1, most + 1) if batch_size % size == 0)
 
 
@@ -85,7 +85,10 @@ def fitting_group(work: Any, episodes: Episodes, size: int) -> int:
 
 
 def until_it_fits(attempt: Callable[[], Result], halve: Callable[[], bool]) -> Result:
-    """`halve` makes the next attempt take fewer tasks at once, and returns whether it could."""
+    """Repeats an attempt that runs out of memory.
+
+    `halve` makes the next attempt take fewer tasks at once, and returns whether it could.
+    """
     while True:
         try:
             return attempt()

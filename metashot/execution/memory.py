@@ -20,7 +20,7 @@ def _most_bytes() -> int:
 
 
 def check_memory(settings: RunSettings, images: int, architecture: str, copies: int = 2) -> None:
-    """By a lower bound: the first block's maps of so many images, in training with their gradient."""
+    """Refuses a network by a lower bound: the first block's maps of so many images, in training with their gradient."""
     network = ARCHITECTURES.get(architecture)
     if not isinstance(network, BuiltIn):
         return

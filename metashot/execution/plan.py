@@ -43,7 +43,10 @@ class Plan:
 def plan_for(
     predictor: Predictor, shape: Sequence[int], row_shape: Sequence[int], tasks_per_group: int = 0, vectorize: int = 0
 ) -> Plan:
-    """`shape` is a task's way, shot and query count. `vectorize` is how many tasks a GPU is to take at once."""
+    """Plans the work.
+
+    `shape` is a task's way, shot and query count. `vectorize` is how many tasks a GPU is to take at once.
+    """
     way, shot, query = shape
     row = math.prod(row_shape)
     numbers = max(predictor.largest_tensor_size(way, shot, query), way * (shot + query) * row)

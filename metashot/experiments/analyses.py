@@ -31,7 +31,7 @@ _LEO_WIDTH, _WIDTH_FOR_TSNE = 640, 50
 
 
 def inference_seconds(settings: Settings) -> dict[str, Any]:
-    """On made-up features and untrained weights, which take as long as any."""
+    """Times inference on made-up features and untrained weights, which take as long as any."""
     learner, way, tasks = build_learner(settings, (_LEO_WIDTH,)), settings.way, settings.batch_size
     support, query = (tf.random.uniform([tasks, way * rows, _LEO_WIDTH]) for rows in (settings.shot, settings.query))
     labels = labels_of(tasks, way, settings.shot)
@@ -48,13 +48,13 @@ def inference_seconds(settings: Settings) -> dict[str, Any]:
 
 
 def _first_tasks(pool: LabelledSet, shape: TaskShape, split: str, count: int) -> tuple[Episodes, np.ndarray]:
-    """With the number of each task's classes, [B,N]."""
+    """Returns the first tasks, and the numbers of their classes [B,N]."""
     batch = EpisodeSource([pool], shape, 0, split).described_batches(count, 1).get_single_element()
     return batch.episodes, batch.classes.numpy()
 
 
 def generated_weights(learner: AwgimLearner, val: LabelledSet) -> dict[str, Any]:
-    """Points in the order [task, query, class], for one query of each class."""
+    """Maps the weights to points in the order [task, query, class], for one query of each class."""
     settings, model = learner.settings, learner.model
     episodes, classes = _first_tasks(val, TaskShape(settings.way, settings.shot, settings.query), "val", TSNE_TASKS)
     context = learner.adapt(episodes.support, episodes.support_labels, settings.way)
@@ -72,12 +72,15 @@ def generated_weights(learner: AwgimLearner, val: LabelledSet) -> dict[str, Any]
 
 
 def spreads(points: np.ndarray) -> tuple[float, float]:
-    """Of points [N,n,2]. D1: their deviation from their class's mean. D2: that of those means from their own."""
+    """Measures D1 and D2 of points [N,n,2].
+
+    D1: their deviation from their class's mean. D2: that of those means from their own.
+    """
     return float(np.sqrt(points.var(1).sum(-1).mean())), float(np.sqrt(points.mean(1).var(0).sum()))
 
 
 def gated_features(learner: GradientLearner, test: LabelledSet) -> dict[str, Any]:
-    """The queries of the first test task, under its adapted weights."""
+    """Projects the queries of the first test task, under its adapted weights."""
     way, shot = learner.settings.way, learner.settings.shot
     shape = TaskShape(way, shot, max(1, min(PCA_QUERIES, int(test.counts.min()) - shot)))
     episodes, _ = _first_tasks(test, shape, "test", 1)

@@ -93,7 +93,7 @@ class Benchmark:
         self._summary = OutputFile(self.workdir / "benchmark.json", Flag("workdir"), json_with("cells"))
 
     def _labelled_data(self) -> list[Data]:
-        """A user's own folder or file goes by its last name, unless another has that too."""
+        """Labels the data sets. A user's own folder or file goes by its last name, unless another has that too."""
         found: dict[str, Data] = {}
         for given in self.datasets:
             name, place = located(given, None)
@@ -203,7 +203,10 @@ class Benchmark:
         return Runner().commands(job for jobs in self._jobs.values() for job in jobs)
 
     def run(self) -> Leaderboard:
-        """A combination that cannot work is left out, with a note in the table, and the others go on."""
+        """Makes the table.
+
+        A combination that cannot work is left out, with a note in the table, and the others go on.
+        """
         runner, notes = Runner(), []
         results: dict[tuple[str, str], list[Result]] = {}
         for cell, jobs in self._jobs.items():

@@ -25,7 +25,7 @@ _SAID_ABOVE = ("steps", "batch_size", "shot")
 
 
 def _check_flags_fit(name: str, stored: Result, asked: EvaluationRequest) -> None:
-    """A result file cannot be scored again, so a flag that it does not follow would be ignored."""
+    """Refuses a flag that a result file does not follow, since it cannot be scored again."""
     if asked.inductive and stored.transductive:
         raise UserError(
             f"{Flag('inductive')} would have no effect: {name} is a transductive result. Name its run instead."
@@ -45,7 +45,10 @@ def _names_of(runs: Sequence[Any]) -> list[str]:
 
 
 def results_on_same_tasks(given: Sequence[Any], asked: EvaluationRequest) -> list[tuple[str, Result]]:
-    """On those of the first result file, if there is one. It refuses before it scores anything."""
+    """Scores runs on the same tasks: those of the first result file, if there is one.
+
+    It refuses before it scores anything.
+    """
     names = _names_of(given)
     by_name = dict(zip(names, given, strict=True))
     files = {name: read_result(Path(name).expanduser()) for name in names if name.lower().endswith(".json")}
@@ -146,7 +149,7 @@ def _differences_of_methods(groups: dict[str, list[Result]]) -> list[dict[str, A
 
 
 def compare_results(named: Sequence[tuple[str, Result]]) -> dict[str, Any]:
-    """Of results on the same tasks. Each difference is the later minus the earlier."""
+    """Compares results on the same tasks. Each difference is the later minus the earlier."""
     protocols = [_protocol(result) for _, result in named]
     groups = by_seeds(named) if len(by_seeds(named)) < len(named) else {}
     differences = []

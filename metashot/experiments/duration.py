@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from metashot.evaluation.request import usual_tasks
 from metashot.experiments import worker
@@ -17,8 +17,13 @@ _SECONDS_TO_START, _TIMED_STEPS, _FEW_STEPS = 20, 3, 20
 _SIZES = ("dataset", "backbone", "image_size", "filters", "way", "shot", "batch_size", "inner_steps", "downsample")
 
 
-def timed(run: Training) -> tuple[float, float]:
-    """The seconds of a training step, and of a validation task."""
+class Seconds(NamedTuple):
+    a_step: float
+    a_validation_task: float
+
+
+def timed(run: Training) -> Seconds:
+    """Times a few steps, and a validation."""
     from metashot.execution.devices import one_device
 
     settings = replace(run.settings, validation_tasks=4)
@@ -30,11 +35,16 @@ def timed(run: Training) -> tuple[float, float]:
         started = time.monotonic()
         steps = sum(len(next(calls)) for _ in range(_TIMED_STEPS))
         trained, _ = time.monotonic(), list(validator)
-    return (trained - started) / steps, (time.monotonic() - trained) / max(4, getattr(validator, "batch_size", 0))
+    return Seconds(
+        (trained - started) / steps, (time.monotonic() - trained) / max(4, getattr(validator, "batch_size", 0))
+    )
 
 
 def expected_seconds(runs: Iterable[Training], test_tasks: int | None) -> float:
-    """One run of each method and size is timed. One that cannot start yet, for want of its backbone, is left out."""
+    """Estimates the runs' time.
+
+    One run of each method and size is timed. One that cannot start yet, for want of its backbone, is left out.
+    """
     seconds, speeds = 0.0, dict[Any, tuple[float, float]]()
     for run in runs:
         settings, left = run.settings, max(run.steps - run.steps_done, 0)

@@ -59,7 +59,7 @@ def as_text(title: str, grids: Sequence[Grid], notes: Sequence[str]) -> str:
 
 
 def markdown_text(text: str) -> str:
-    """Paths and backbones' names come from users."""
+    """Escapes text, since paths and backbones' names come from users."""
     escaped = re.sub(r"[\\`*\[\]<>|]|(?<!\w)_", r"\\\g<0>", " ".join(plain(text).split()))
     return f"**{escaped}**" if isinstance(text, Bold) else escaped
 

@@ -65,7 +65,7 @@ class Job:
         return asked.backbone is not None or not SOURCES[asked.dataset or ""].holds_images
 
     def in_folder(self, training: Training) -> "Job":
-        """Once it is known where its run lies."""
+        """Points the job at its run, once it is known where that lies."""
         evaluation = replace(self.evaluation, ckpt=training.folder)
         file = self.file if self.file.is_absolute() else training.folder / self.file
         return Job(self.label, evaluation, file, training)
@@ -95,7 +95,7 @@ def _evaluation_line(job: Job) -> str:
 
 
 def shell_lines(jobs: Iterable[Job]) -> Iterator[str]:
-    """They are independent of each other: jobs that wait for the same training share a line."""
+    """Yields independent shell lines: jobs that wait for the same training share one."""
     lines: dict[Path, list[str]] = {}
     for job in jobs:
         runs = [run for run in (job.training and job.training.pretraining, job.training) if run]

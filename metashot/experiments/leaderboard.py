@@ -18,7 +18,7 @@ _KINDS = {False: "Inductive", True: "Transductive"}
 
 
 def _conditions(result: Result) -> list[object]:
-    """What two rows must share for one to be called the better."""
+    """Lists what two rows must share for one to be called the better."""
     data, kinds = result.data, {caveat.kind for caveat in result.caveats}
     given = data["backbone"].get("digest") if "backbone" in data else [data["origin"], data["row_shape"]]
     protocol = [result.transductive, result.shuffle, "val" in result.trained_on, Kind.LEAK in kinds]
@@ -41,7 +41,7 @@ class Leaderboard:
         return {"difference": found.value, "difference_ci95": found.ci95}
 
     def _is_among_the_best(self, seeds: Sequence[Result], column: str) -> bool:
-        """Of two or more rows with the very same tasks, protocol and input."""
+        """Says whether a row is among the best of two or more with the very same tasks, protocol and input."""
         in_column = [other for (_, its), other in self.results.items() if its == column]
         rivals = [other for other in in_column if _conditions(other[0]) == _conditions(seeds[0])]
         lead, ci95 = difference_over_seeds(max(rivals, key=lambda other: per_task(other).mean()), seeds)
@@ -63,7 +63,10 @@ class Leaderboard:
         ]
 
     def _caveats(self) -> list[str]:
-        """A sentence that holds for all of a column's rows, or for all of a row's columns, is said of that once."""
+        """Words the caveats.
+
+        A sentence that holds for all of a column's rows, or for all of a row's columns, is said of that once.
+        """
         cells_of: dict[str, set[tuple[str, str]]] = {}
         for cell, seeds in self.results.items():
             for text in caveat_texts(seeds):
@@ -71,7 +74,7 @@ class Leaderboard:
         return [f"{self._in_words(cells)}: {text}." for text, cells in cells_of.items()]
 
     def _rows_in_words(self, rows: Sequence[str]) -> str:
-        """By their backbones or their methods, if they are all the rows that have those, and that is shorter."""
+        """Names rows by their backbones or methods, if they are all the rows that have those, and that is shorter."""
         results = {row: seeds[0] for (row, _), seeds in self.results.items()}
         backbones = {row: result.data.get("backbone", {}).get("name") for row, result in results.items()}
         methods = {row: result.method for row, result in results.items()}

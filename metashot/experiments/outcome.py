@@ -29,7 +29,7 @@ class Outcome:
         return [(cell, finding) for cell, finding in cells if finding.results or finding.analysis]
 
     def to_json(self) -> dict[str, Any]:
-        """Without the problems, which are of one machine's folders."""
+        """Leaves out the problems, which are of one machine's folders."""
         findings = {
             cell.key: {"results": [result.to_json() for result in found.results], "analysis": found.analysis}
             for cell, found in self.found()

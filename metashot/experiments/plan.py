@@ -29,12 +29,15 @@ class ReproductionRequest:
 
 
 def _named(request: ReproductionRequest, preset: str, changes: Mapping[str, object]) -> Path:
-    """As `train.py` would name it, so that its runs are found."""
+    """Names a folder as `train.py` would, so that its runs are found."""
     return request.workdir / default_workdir(preset, override(ALL_PRESETS[preset], changes), list(changes)).name
 
 
 def _pretraining(name: str, request: ReproductionRequest) -> Training:
-    """A short one has its own folder: RAML's runs copy their backbone, and would not follow it if it trained on."""
+    """Plans a pre-training.
+
+    A short one has its own folder: RAML's runs copy their backbone, and would not follow it if it trained on.
+    """
     folder = request.workdir / (f"{name}-steps={request.steps}" if request.steps else name)
     steps = request.steps or ALL_PRESETS[name].steps
     return Training(name, {}, steps, folder, request.data_dir, request.device, extends=False)
@@ -79,7 +82,7 @@ def _job(experiment: Experiment, cell: Cell, preset: str, seed: int, request: Re
 
 
 def plan(experiment: Experiment, request: ReproductionRequest) -> list[tuple[Cell, list[Job]]]:
-    """Each cell of ours, with its job for each seed."""
+    """Lists each cell of ours, with its job for each seed."""
     cells = [(cell, cell.preset) for cell in experiment.cells() if cell.preset]
     known = {name for _, preset in cells for name in asdict(PRESETS[preset])}
     for name in request.changes:

@@ -77,7 +77,7 @@ _DRAWERS: dict[str, Callable[[Figure, Outcome], None]] = {
 
 
 def as_png(outcome: Outcome) -> bytes | None:
-    """None for a table, or if no run is there to draw."""
+    """Draws the figure; or gives None for a table, or if no run is there to draw."""
     experiment = outcome.experiment
     if experiment.shows not in _DRAWERS or not outcome.found():
         return None

@@ -32,7 +32,7 @@ class Reproduction:
         self.failed = False
 
     def _missing(self, training: Training) -> str | None:
-        """What to fetch before this run can be trained."""
+        """Says what to fetch before this run can be trained."""
         before = training.pretraining
         if before and before.steps_done < before.steps and (why := self._missing(before)):
             return f"{why} A row that is not about its backbone takes another, by --set=backbone=RUN."

@@ -42,7 +42,7 @@ def _is_same_recipe(stored: Checkpoint, training: Training) -> bool:
 
 
 def _what_has_changed(stored: Checkpoint, training: Training) -> str | None:
-    """Since a run of the same recipe was trained."""
+    """Says what has changed since a run of the same recipe was trained."""
     inputs = load_inputs(training.settings, training.data)
     if stored.run.users_code != code_behind(training.settings, inputs.backbone):
         return "was trained with another version of your own code"
@@ -51,7 +51,7 @@ def _what_has_changed(stored: Checkpoint, training: Training) -> str | None:
 
 class Runner:
     def __init__(self, in_subprocesses: bool = False) -> None:
-        """With `in_subprocesses`, each run trains and is scored in a process of its own."""
+        """Makes a runner that, with `in_subprocesses`, trains and scores each run in a process of its own."""
         self._in_subprocesses = in_subprocesses
         self._places: dict[str, Path] = {}
 
@@ -59,7 +59,7 @@ class Runner:
         return worker.run_in_subprocess(function, argument) if self._in_subprocesses else function(argument)
 
     def _folder_for(self, training: Training) -> Path:
-        """That of an earlier run of the same recipe on the same data, or else a new one."""
+        """Finds the folder of an earlier run of the same recipe on the same data, or else a new one."""
         wanted, changes = training.folder, []
         for folder in sorted(wanted.parent.glob(f"{glob.escape(wanted.name)}*")):
             stored = RunFolder(folder).newest()
@@ -84,7 +84,7 @@ class Runner:
         return replace(training, folder=self._places[repr(training)])
 
     def placed(self, job: Job) -> Job:
-        """With the folder in which its run lies, or is to lie."""
+        """Gives the job the folder in which its run lies, or is to lie."""
         return job.in_folder(self._placed(job.training)) if job.training else job
 
     def _finished(self, job: Job) -> Result | None:
@@ -96,7 +96,7 @@ class Runner:
         return None
 
     def left(self, jobs: Iterable[Job]) -> list[Job]:
-        """Those that are still to be done, placed."""
+        """Lists the jobs that are still to be done, placed."""
         left = []
         for job in jobs:
             try:

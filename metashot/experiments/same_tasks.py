@@ -26,7 +26,7 @@ class Stated(NamedTuple):
 
 
 def source_of(result: Result | Stated, split: str) -> str:
-    """Equal for the same images, as pixels or as any backbone's features of them."""
+    """Gives a key that is equal for the same images, as pixels or as any backbone's features of them."""
     data = result.data
     if getattr(SOURCES.get(data["name"]), "is_generated", False):
         return data["origin"]
@@ -39,7 +39,10 @@ def tasks_of(result: Result) -> dict[str, Any]:
 
 
 def _source_at_usual_size(stated: Stated, places: Sequence[PathLike | None]) -> str:
-    """A fingerprint is of decoded pixels, so it changes with their size. The images, if found, give the usual one."""
+    """Finds `source_of` at the usual size.
+
+    A fingerprint is of decoded pixels, so it changes with their size. The images, if found, give the usual one.
+    """
     data, split = stated.data, stated.tasks["split"]
     source, own = SOURCES.get(data["name"]), source_of(stated, split)
     if not source or source.is_generated or source.by_content or data.get("backbone") or len(data["row_shape"]) < 3:
@@ -74,7 +77,10 @@ def _why_sources_differ(first: Stated, second: Stated, split: str) -> str:
 
 
 def check_same_tasks(all_stated: Sequence[Stated], places: Sequence[PathLike | None]) -> None:
-    """`places` are where the images may be, in case they were scored at different sizes."""
+    """Refuses results that cannot be paired.
+
+    `places` are where the images may be, in case they were scored at different sizes.
+    """
     sources = [source_of(stated, stated.tasks["split"]) for stated in all_stated]
     if all(stated.tasks["episodes"] for stated in all_stated):  # the file names the rows, in any features of them
         sources = [""] * len(sources)

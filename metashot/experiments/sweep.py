@@ -105,7 +105,7 @@ class Sweep:
             raise UserError("A head has no data of its own. Add --set=dataset=NAME.")
 
     def _typed(self, trial: Trial) -> Trial:
-        """It also refuses a wrong value, before any trial has begun."""
+        """Converts a trial's values, and refuses a wrong one before any trial has begun."""
         changes = self._fixed | trial
         if self.method:
             of_data = {name: changes.pop(name) for name in ("dataset", *OF_THE_TASKS) if name in changes}
@@ -121,7 +121,7 @@ class Sweep:
         return {name: getattr(settings, name) for name in trial}
 
     def _jobs(self, trial: Trial, split: str) -> list[Job]:
-        """One for each seed."""
+        """Lists a trial's job for each seed."""
         changes, data_dir = self._fixed | trial, os.fspath(self.data_dir) if self.data_dir else None
         asked = EvaluationRequest(split=split, tasks=self.tasks, data_dir=data_dir, device=self.device)
         name, label = _digest([self._preset, self.method, changes]), f"{_in_words(trial)}, on {split}"
@@ -142,11 +142,11 @@ class Sweep:
         return jobs
 
     def commands(self) -> list[str]:
-        """The trials that are left. Which one to test is known only after them."""
+        """Returns the trials that are left. Which one to test is known only after them."""
         return Runner().commands(job for trial in self.trials for job in self._jobs(trial, "val"))
 
     def _validated(self, runner: Runner, job: Job) -> Result:
-        """A training that has diverged is remembered, since it would diverge again."""
+        """Scores a trial, and remembers a training that has diverged, since it would diverge again."""
         if not job.training:
             return runner.result(job)
         settings = job.training.settings
@@ -181,7 +181,7 @@ class Sweep:
         return {"settings": trial, "validation": validation, "runs": runs, **said}
 
     def _log(self, trial: Trial, accuracy: float) -> None:
-        """For TensorBoard's HParams page."""
+        """Writes a trial to TensorBoard's HParams page."""
         folder = self.workdir / "hparams" / _digest([self._fixed, trial, accuracy])
         if folder.exists():
             return

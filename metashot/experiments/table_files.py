@@ -41,7 +41,7 @@ class TableFiles:
     def __init__(
         self, stem: PathLike, flag: Flag, inputs: Iterable[PathLike | None] = (), record: Path | None = None
     ) -> None:
-        """A `record` of ours beside them vouches for any picture, which need not say who drew it."""
+        """Checks the files. A `record` of ours beside them vouches for any picture, which need not say who drew it."""
         listed, looks = list(inputs), dict(_LOOKS)
         if record and record.exists():
             looks["png"] = holds(b"\x89PNG")

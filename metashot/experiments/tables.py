@@ -60,14 +60,19 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def core_hours(result: Result) -> tuple[float, float]:
-    """Those of the runs that it started from, whose hardware it does not record, and its own."""
+class CoreHours(NamedTuple):
+    earlier: float  # of the runs that it started from, whose hardware it does not record
+    own: float
+
+
+def core_hours(result: Result) -> CoreHours:
+    """Counts the processor's time behind a result."""
     earlier = sum(run.get("core_hours", 0) for run in result.training.get("started_from", []))
-    return earlier, result.training.get("core_hours", 0)
+    return CoreHours(earlier, result.training.get("core_hours", 0))
 
 
 def protocol_of(results: Sequence[Result]) -> str:
-    """Data, budget and hardware."""
+    """Words the data, the budget and the hardware."""
     first, backbone = results[0], results[0].data.get("backbone")
     hardware = dict.fromkeys(used["hardware"] for result in results for used in result.training["environments"])
     through = f" through {backbone['name']} at {backbone['image_size']} pixels" if backbone else ""
@@ -82,7 +87,7 @@ def protocol_of(results: Sequence[Result]) -> str:
 
 
 def _changed_settings(result: Result, outcome: Outcome) -> list[str]:
-    """Of a row that has no figure in the paper to list them against."""
+    """Lists the changes to its preset of a row that has no figure in the paper."""
     own = asdict(PRESETS[result.preset]) | outcome.experiment.protocol
     unsaid = (*RunSettings.bookkeeping, "seed", "steps", "batch_size", "train_on_val")
     changed = {name: value for name, value in result.settings.items() if own.get(name, value) != value}
@@ -107,14 +112,14 @@ def _notes(outcome: Outcome) -> list[str]:
 
 
 def laid_out(outcome: Outcome) -> Layout:
-    """The title, one grid for each of the paper's columns, and the notes."""
+    """Returns the title, one grid for each of the paper's columns, and the notes."""
     experiment = outcome.experiment
     grids = [_grid(outcome, column) for column in experiment.columns]
     return f"{experiment.source}: {experiment.title}", grids, _notes(outcome)
 
 
 def as_rows(outcome: Outcome) -> list[dict[str, Any]]:
-    """One for each cell of the paper's table."""
+    """Gives one row for each cell of the paper's table."""
     rows = []
     for cell in outcome.experiment.cells():
         finding = outcome.of(cell)

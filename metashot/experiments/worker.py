@@ -25,7 +25,10 @@ def _as_for_a_command(function: Callable[..., Made], *arguments: Any, **named: A
 
 
 def run_in_subprocess(function: Callable[..., Made], *arguments: Any, **named: Any) -> Made:
-    """It passes on a user's mistake, and a request to stop. The process imports the user's script again."""
+    """Calls a function in a new process, and passes on a user's mistake and a request to stop.
+
+    The process imports the user's script again.
+    """
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_process) as pool:
         try:

@@ -43,14 +43,14 @@ class Head(Predictor):
         self.base_mean = tf.constant(train.mean_row().ravel(), tf.float32)
 
     def centre(self, support: tf.Tensor) -> tf.Tensor:
-        """The training classes' mean feature; or, if there are none, each support set's own."""
+        """Returns the training classes' mean feature; or, if there are none, each support set's own."""
         if self.base_mean is not None:
             return self.base_mean
         self.has_lacked_base_mean = True
         return tf.reduce_mean(support, 1, keepdims=True)
 
     def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
-        """Logits [B,Q,N], from `support` [B,S,d], its labels as one-hot `members` [B,S,N], and `query` [B,Q,d]."""
+        """Returns logits [B,Q,N] from `support` [B,S,d], its one-hot labels `members` [B,S,N], and `query` [B,Q,d]."""
         raise NotImplementedError
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
@@ -61,7 +61,7 @@ class Head(Predictor):
         return self.classify(support, members, query)
 
     def logits(self, episodes: Episodes, way: int) -> tf.Tensor:
-        """Where there is no backbone, the pixels are the features."""
+        """Classifies a batch. Where there is no backbone, the pixels are the features."""
         adapted = self.adapt(_flattened(episodes.support), episodes.support_labels, way)
         return self.predict(adapted, _flattened(episodes.query))
 
@@ -79,7 +79,7 @@ def l2_normalize(rows: tf.Tensor) -> tf.Tensor:
 
 
 def inner_products(rows: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
-    """Of each of `rows` [B,n,d] with each of `others` [B,m,d]."""
+    """Multiplies each of `rows` [B,n,d] with each of `others` [B,m,d], to [B,n,m]."""
     return tf.matmul(rows, others, transpose_b=True)
 
 
@@ -88,7 +88,7 @@ def squares(rows: tf.Tensor) -> tf.Tensor:
 
 
 def centred_inner_products(rows: tf.Tensor, centre: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
-    """`inner_products(l2_normalize(rows - centre), others)`, in two passes over the rows and with no copy of them."""
+    """Computes `inner_products(l2_normalize(rows - centre), others)` in two passes, with no copy of the rows."""
     others = tf.concat([others, centre + tf.zeros_like(others[:, :1])], 1)
     products = tf.linalg.matrix_transpose(
         inner_products(others, rows) - tf.reduce_sum(others * centre, -1, keepdims=True)
@@ -98,7 +98,7 @@ def centred_inner_products(rows: tf.Tensor, centre: tf.Tensor, others: tf.Tensor
 
 
 def euclidean_logits(rows: tf.Tensor, centres: tf.Tensor) -> tf.Tensor:
-    """Minus the squared distances, but for each row's own length, which no softmax sees."""
+    """Computes minus the squared distances [B,n,N], but for each row's own length, which no softmax sees."""
     return 2 * inner_products(rows, centres) - tf.linalg.matrix_transpose(squares(centres))
 
 
@@ -109,7 +109,7 @@ def euclidean_logits_of_mixtures(gram: tf.Tensor, mixtures: tf.Tensor) -> tf.Ten
 
 
 def normalize_weights(weights: tf.Tensor) -> tf.Tensor:
-    """Weights [B,n,N], scaled to sum to 1 in each class."""
+    """Scales weights [B,n,N] to sum to 1 in each class."""
     return weights / tf.reduce_sum(weights, 1, keepdims=True)
 
 
@@ -135,5 +135,5 @@ def row_weights(one_hot: tf.Tensor) -> tf.Tensor:
 
 
 def repeat(count: int | tf.Tensor, function: Callable[..., Any], state: Any) -> Any:
-    """The state after `function(step, state)` for each step, as one compiled loop."""
+    """Returns the state after `function(step, state)` for each step, as one compiled loop."""
     return tf.while_loop(lambda step, _: step < count, lambda step, x: (step + 1, function(step, x)), (0, state))[1]

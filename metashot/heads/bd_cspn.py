@@ -13,9 +13,9 @@ from metashot.presets.limits import within
 
 
 def rectified(support: tf.Tensor, members: tf.Tensor, query: tf.Tensor, sharpness: float) -> tf.Tensor:
-    """The `euclidean_logits` of the shifted queries to the new centres. A class that is given no row keeps its old one.
+    """Computes the `euclidean_logits` of the shifted queries to the new centres.
 
-    All rows have the length 1. The shifted queries are never formed.
+    A class that is given no row keeps its old one. All rows have the length 1. The shifted queries are never formed.
     """
     means = layers.class_means(support, members)
     shift = tf.reduce_mean(means, 1, keepdims=True) - tf.reduce_mean(query, 1, keepdims=True)

@@ -30,7 +30,7 @@ class Calibration(Head):
     draws: int = within(750, 1, 10_000)  # a class
 
     def calibrate(self, train: LabelledSet) -> None:
-        """Each class's Gaussian is sampled here, once. A sum of such draws has the sum of their covariances."""
+        """Samples each class's Gaussian, once. A sum of such draws has the sum of their covariances."""
         width = train.rows[0].size
         if (
             4 * width * max(len(train.classes) * self.draws, 8 * width) > _MOST_BYTES

@@ -18,7 +18,7 @@ class Conditioning(NamedTuple):
     floor: float  # 0 for a head that takes square roots
 
     def __call__(self, rows: Any, maximum: Any = np.maximum) -> Any:
-        """For tensors, give TensorFlow's `maximum`."""
+        """Applies it. For tensors, give TensorFlow's `maximum`."""
         return maximum((rows - self.shift) * np.float32(self.scale), np.float32(self.floor))
 
     def __str__(self) -> str:
@@ -28,7 +28,7 @@ class Conditioning(NamedTuple):
 
 
 def conditioning_for(rows: np.ndarray, non_negative: bool = False) -> Conditioning | None:
-    """From some features [n,d] that are no query's. None for ordinary ones, and for pixels."""
+    """Finds the conditioning from some features [n,d] that are no query's. None for ordinary ones, and for pixels."""
     if rows.ndim != 2:
         return None
     sample = np.asarray(rows[:: max(1, len(rows) // _SAMPLE_ROWS)], np.float64)

@@ -3,7 +3,7 @@
 It is logistic regression on normalised features: the support's summed cross-entropy, plus an L2 penalty.
 """
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
@@ -36,7 +36,7 @@ def fit_logistic(
     metric: Any = None,
     line_steps: int = 4,
 ) -> tf.Tensor:
-    """The kernel [B,N,d] that minimises the weighted, summed cross-entropy plus Σ penalty · kernel² / 2.
+    """Returns the kernel [B,N,d] that minimises the weighted, summed cross-entropy plus Σ penalty · kernel² / 2.
 
     By conjugate gradients. Logits are linear along a direction, so its best step needs no further product with rows.
     A `metric` [d,d] near the inverse curvature changes only how soon it arrives, as do the `line_steps` that
@@ -58,7 +58,7 @@ def fit_logistic(
         return (weights * (softmax(logits) - targets)) @ rows + penalty * kernel
 
     def best_step(kernel: tf.Tensor, logits: tf.Tensor, direction: tf.Tensor, change: tf.Tensor) -> tf.Tensor:
-        """Newton's method, which bisects where it would leave the interval that is known to hold the minimum."""
+        """Finds the step by Newton's method, which bisects where it would leave the interval that holds the minimum."""
         pull, stiffness = total(penalty * kernel * direction), total(penalty * direction**2)
 
         def improve(_: tf.Tensor, state: Any) -> Any:
@@ -95,17 +95,20 @@ def fit_logistic(
     return tf.while_loop(goes_on, descend, (0, kernel, logits, first, -scaled(first)))[1]
 
 
-def fit_with_intercept(
-    rows: tf.Tensor, members: tf.Tensor, penalty: Any, **options: Any
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The kernel, and a bias [B,1,N] that is not penalised. Centring the rows makes the two easy to tell apart."""
+class Linear(NamedTuple):
+    kernel: tf.Tensor  # [B,N,d]
+    bias: tf.Tensor  # [B,1,N]
+
+
+def fit_with_intercept(rows: tf.Tensor, members: tf.Tensor, penalty: Any, **options: Any) -> Linear:
+    """Fits a kernel, and a bias that is not penalised. Centring the rows makes the two easy to tell apart."""
     share = is_real(members) / total(members)
     mean = tf.matmul(share, rows, transpose_a=True)
     constant = tf.sqrt(total(share * squares(rows - mean)) + 1e-12) / 2
     padded = tf.concat([rows - mean, constant + tf.zeros_like(rows[..., :1])], -1)
     penalised = tf.constant([1] * rows.shape[-1] + [0], rows.dtype)
     kernel, bias = tf.split(fit_logistic(padded, members, penalty * penalised, **options), [rows.shape[-1], 1], -1)
-    return kernel, constant * tf.linalg.matrix_transpose(bias) - inner_products(mean, kernel)
+    return Linear(kernel, constant * tf.linalg.matrix_transpose(bias) - inner_products(mean, kernel))
 
 
 class Logistic(Head):

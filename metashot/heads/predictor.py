@@ -65,18 +65,18 @@ class Predictor(ABC):
         return self.predict(self.adapt(episodes.support, episodes.support_labels, way), episodes.query)
 
     def familiarity(self, logits: tf.Tensor) -> tf.Tensor:
-        """Higher for a query that is likelier to be of one of the task's classes."""
+        """Scores each query [B,Q]: higher if it is likelier to be of one of the task's classes."""
         return tf.reduce_max(logits if self.gives_similarities else tf.nn.log_softmax(logits), -1)
 
     def calibrate(self, train: LabelledSet) -> None:  # noqa: B027
         """Takes any statistics of the training classes, before the first task."""
 
     def largest_tensor_size(self, way: int, shot: int, query: int) -> int:
-        """The size of a task's largest tensor, if that is much larger than its rows."""
+        """Returns the size of a task's largest tensor, if that is much larger than its rows."""
         return 0
 
     def split_encoder(self) -> "tuple[Callable[[tf.Tensor], tf.Tensor], Predictor] | None":
-        """Where no task changes its features: the network from images [n,…] to those, and the predictor on them."""
+        """Returns the network from images [n,…] to features, and the predictor on those, where no task changes them."""
         return None
 
     def explain(self, support: tf.Tensor, labels: tf.Tensor, query: tf.Tensor, way: int) -> list[Explanation]:
@@ -84,7 +84,7 @@ class Predictor(ABC):
         return []
 
     def shuffled(self, how: str) -> "Predictor":
-        """The same predictor, but each query gets the classifier that was made for another."""
+        """Returns the same predictor, but each query gets the classifier that was made for another."""
         raise UserError(f"{Flag('shuffle')}: this run generates no weights for each query. It takes an AWGIM run.")
 
 

@@ -19,7 +19,7 @@ from metashot.presets.limits import within
 
 
 def _evenly(logits: tf.Tensor) -> tf.Tensor:
-    """Sinkhorn's method: rows [B,Q,N] that sum to 1, and columns that sum to Q / N."""
+    """Scales by Sinkhorn's method to rows [B,Q,N] that sum to 1, and columns that sum to Q / N."""
     affinity, (queries, way) = tf.nn.softmax(tf.linalg.matrix_transpose(logits), 1), logits.shape[1:]  # [B,N,Q]
 
     def scale(count: tf.Tensor, plan: tf.Tensor, before: tf.Tensor, moving: tf.Tensor) -> Any:

@@ -29,7 +29,7 @@ class Tim(Head):
         return -tf.reduce_sum(probabilities * tf.math.log(probabilities + 1e-12), -1)
 
     def loss(self, logits: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
-        """Of each task, from the logits of its support and then of its queries."""
+        """Computes each task's loss, from the logits of its support and then of its queries."""
         support_rows, way = members.shape[1:]
         of_support, of_queries = logits[:, :support_rows], tf.nn.softmax(logits[:, support_rows:])
         targets = members * row_weights(members)

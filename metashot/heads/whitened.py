@@ -19,7 +19,10 @@ class Whitened(Head):
     shrinkage: float = within(0.5, 0.01, 0.99)  # of the pooled covariance, towards a multiple of the identity
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
-        """The inverse covariance is a multiple of I − discountᵀ · discount, so no d×d matrix is needed."""
+        """Whitens the class means.
+
+        The inverse covariance is a multiple of I − discountᵀ · discount, so no d×d matrix is needed.
+        """
         centre, members = self.centre(support), one_hot_like(labels, way, support)
         rows = l2_normalize(support - centre)
         means = layers.class_means(rows, members)

@@ -29,7 +29,7 @@ def _is_no_link(path: Path, _: Path) -> bool:
 
 
 def claim(out: Path, stated: Mapping[str, Any]) -> dict[str, OutputFile]:
-    """The folder's files. It may hold them already only if its provenance has what is `stated`."""
+    """Claims the folder's files. It may hold them already only if its provenance has what is `stated`."""
     is_ours = False
     with suppress(OSError, ValueError, AttributeError):
         is_ours = stated.items() <= json.loads((out / _PROVENANCE).read_bytes()).items()
@@ -43,7 +43,7 @@ def claim(out: Path, stated: Mapping[str, Any]) -> dict[str, OutputFile]:
 
 
 def write_features(images: Dataset, backbone: Backbone, features: Callable[[], Dataset], out: Path) -> Dataset:
-    """The provenance goes first, so that a folder never holds features that it does not describe."""
+    """Writes the folder. The provenance goes first, so that a folder never holds features that it does not describe."""
     fingerprints = {name: split["fingerprint"] for name, split in images.provenance()["splits"].items()}
     identity = {"backbone": backbone.digest, "images": fingerprints}
     files = claim(out, identity)

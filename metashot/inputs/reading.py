@@ -40,12 +40,12 @@ class Inputs:
         return len(self.files.row_shape) == 1 or (self.backbone is not None and self.pixels is None)
 
     def rows(self, split: LabelledSet) -> LabelledSet:
-        """The same tasks, as the model takes them. A frozen backbone's features are computed once."""
+        """Returns the same tasks, as the model takes them. A frozen backbone's features are computed once."""
         extractor = Unchanged(self.pixels) if self.pixels else self.backbone
         return extracted(split, extractor) if extractor else split
 
     def _extractor_caveats(self, split: str) -> list[Caveat]:
-        """Whether a backbone, or whatever made stored features, has seen the classes of this split."""
+        """Marks a backbone, or whatever made stored features, that has seen the classes of this split."""
         seen = self.backbone.history.seen if self.backbone else self.files.extractor_saw
         is_of_features = len(self.files.row_shape) == 1 and not self.files.recipe
         if seen is None and is_of_features and split != "test":  # an extractor is seldom kept from the others
@@ -56,7 +56,7 @@ class Inputs:
         return leak_caveats(seen, scored, split, "extractor") + choice_caveats(seen, scored, split, "extractor")
 
     def described(self, split: str = "test") -> Dataset:
-        """The files, with what must be said of the backbone when `split` is scored."""
+        """Returns the files, with what must be said of the backbone when `split` is scored."""
         caveats = [*self.files.caveats, *(self.backbone.history.caveats if self.backbone else ())]
         caveats += self._extractor_caveats(split) if split in self.files.splits else []
         backbone = self.backbone.provenance() if self.backbone else None
@@ -67,14 +67,17 @@ class Inputs:
         return replace(self.described(), splits={name: self.rows(split) for name, split in self.files.splits.items()})
 
     def base(self, whole: bool) -> LabelledSet | None:
-        """The training classes, for a head's statistics. Unless `whole`, a backbone sees only a few thousand rows."""
+        """Returns the training classes, for a head's statistics.
+
+        Unless `whole`, a backbone sees only a few thousand rows.
+        """
         train = self.files.splits.get("train")
         if train and self.backbone and not whole and len(train.order) > _MOST_BASE_ROWS:
             train = train.subset(train.spread(max(1, _MOST_BASE_ROWS // len(train.classes))))
         return train and self.rows(train)
 
     def sample(self, pixels: PixelFormat) -> np.ndarray:
-        """A few images from all over the first split, for batch statistics."""
+        """Returns a few images from all over the first split, for batch statistics."""
         split = next(iter(self.files.splits.values()))
         some = split.subset(
             np.isin(np.arange(len(split.order)), np.linspace(0, len(split.order) - 1, _SAMPLE_ROWS) // 1)
@@ -84,7 +87,7 @@ class Inputs:
         return np.asarray(some.rows[some.order])
 
     def attachments(self) -> dict[str, Callable[[Path], None]]:
-        """What a run folder needs to see pixels later: the backbone under its features, if that is at hand."""
+        """Returns what a run folder needs to see pixels later: the backbone under its features, if that is at hand."""
         from metashot.backbones.backbone import Backbone
 
         if self.backbone:

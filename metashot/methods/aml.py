@@ -28,7 +28,7 @@ class AmlLearner(GradientLearner):
     settings_class: ClassVar[Any] = MetaSgdSettings
 
     def step_weights(self, weight: keras.Variable) -> list[keras.Variable]:
-        """α: one rate for each number of the weight."""
+        """Makes α: one rate for each number of the weight."""
         return [self.learned_for(weight, "rates", np.full(weight.shape, self.settings.inner_rate))]
 
     def step(self, gradient: tf.Tensor, *learned: keras.Variable) -> tf.Tensor:

@@ -51,7 +51,7 @@ class AwgimLearner(EpisodicLearner):
         return learner
 
     def largest_tensor_size(self, way: int, shot: int, query: int) -> int:
-        """A mean and a scale of the weights, for each pair of a query and a support row."""
+        """Counts a mean and a scale of the weights, for each pair of a query and a support row."""
         return (way * query if self.model.sees_queries else 1) * way * shot * 2 * self.model.features
 
     def stacks_tensors(self, variable: keras.Variable) -> bool:
@@ -142,7 +142,10 @@ class Shuffled(Predictor):
         raise NotImplementedError("A shuffle needs the whole episode.")
 
     def logits(self, episodes: Episodes, way: int) -> tf.Tensor:
-        """A query's weights depend on it through its code alone, so the codes are what is shuffled."""
+        """Classifies with shuffled weights.
+
+        A query's weights depend on it through its code alone, so the codes are what is shuffled.
+        """
         learner = self._learner
         context, query = self.adapt(episodes.support, episodes.support_labels, way), learner.features(episodes.query)
         codes = learner.model.encode_queries(context, query, learner.settings.inductive)

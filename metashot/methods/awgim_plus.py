@@ -35,7 +35,7 @@ class AwgimPlusLearner(EpisodicLearner):
         return self.model.classify(adapted, query)
 
     def _own_means(self, episodes: Episodes) -> tf.Tensor:
-        """[B,1,M]: the mean nearest to each of a training task's classes. A test class has none of its own."""
+        """Marks the mean nearest to each of a training task's classes, as [B,1,M]. A test class has none of its own."""
         members = tf.one_hot(episodes.query_labels, self.settings.way)
         nearest = tf.argmax(
             self.model.resemblance(layers.class_means(self.model.directions(episodes.query), members)), -1

@@ -10,7 +10,10 @@ from metashot.models.variables import is_ours
 
 
 def is_shortcut_exact(model: keras.Model) -> bool:
-    """The model must be the stock one. It is also tried beside the plain form, so that an edit to its source counts."""
+    """Says whether the model is the stock one.
+
+    It is also tried beside the plain form, so that an edit to its source counts.
+    """
     if type(model) is not AwgimNetwork or not all(map(is_ours, model._flatten_layers())):
         return False
     random = np.random.default_rng(0)

@@ -35,6 +35,11 @@ class Inspection(NamedTuple):
     histograms: dict[str, tf.Tensor]
 
 
+class LearnedBackbone(NamedTuple):
+    architecture: str | None  # None if it is the setting's
+    network: keras.Model
+
+
 class Learner(Predictor):
     """A predictor that can be meta-trained. As in a Keras model, the layers and weights that it holds are its own."""
 
@@ -47,7 +52,10 @@ class Learner(Predictor):
 
     @classmethod
     def create(cls, settings: Settings, row_shape: tuple[int, ...], backbone: MakeBackbone | None) -> "Learner":
-        """`backbone` makes the network that is to train with it, unless the rows are features already."""
+        """Builds the learner.
+
+        `backbone` makes the network that is to train with it, unless the rows are features already.
+        """
         learner = cls(settings, row_shape)  # type: ignore[call-arg]
         learner.settings = settings
         return learner
@@ -87,7 +95,7 @@ class Learner(Predictor):
         return numbered(list(first_names.values()))
 
     def other_variables(self) -> list[keras.Variable]:
-        """Those that are no part of the model, and are stored under their own Keras paths."""
+        """Lists the variables that are no part of the model, and are stored under their own Keras paths."""
         return []
 
     @property
@@ -95,7 +103,7 @@ class Learner(Predictor):
         return [variable for variable in self.variables.values() if variable.trainable]
 
     def training_mode(self, key: tf.Tensor | None) -> AbstractContextManager[TrainingPass]:
-        """Inside, its layers have `training=True`, and draw their dropout from one task's `key`."""
+        """Gives its layers `training=True`, and their dropout from one task's `key`."""
         return training_mode(self.variables, key)
 
     @staticmethod
@@ -106,24 +114,24 @@ class Learner(Predictor):
         return tf.nest.map_structure(lambda x: tf.reduce_mean(x, 0), self.for_each_task(update_task, episodes))
 
     def gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> list[tf.Tensor]:
-        """One for each trainable variable; zeros where the loss does not depend on it."""
+        """Takes a gradient for each trainable variable; zeros where the loss does not depend on it."""
         variables = self.trainable_variables
         pairs = zip(tape.gradient(loss, variables), variables, strict=True)
         return [tf.zeros_like(variable) if found is None else tf.convert_to_tensor(found) for found, variable in pairs]
 
     def stacks_tensors(self, variable: keras.Variable) -> bool:
-        """Whether each slice along the first axis counts as a tensor of its own when clipping."""
+        """Says whether each slice along the first axis counts as a tensor of its own when clipping."""
         return False
 
     def choose_form(self) -> None:
         """Decides, before training and outside any graph, whether a faster form of `update` is exact."""
 
     def training_logits(self, episodes: Episodes, way: int) -> tf.Tensor:
-        """The logits with any dropout and noise, which come from `episodes.key`."""
+        """Returns the logits with any dropout and noise, which come from `episodes.key`."""
         return self.logits(episodes, way)
 
     def update(self, episodes: Episodes) -> Update:
-        """The direction to descend, in training mode. All randomness comes from `episodes.key`."""
+        """Returns the direction to descend, in training mode. All randomness comes from `episodes.key`."""
         raise NotImplementedError
 
     def track(self, statistics: dict[str, tf.Tensor]) -> None:
@@ -135,11 +143,11 @@ class Learner(Predictor):
         raise NotImplementedError
 
     def weights_from_pretraining(self, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Its first weights, by name, where `start_from` names a pre-training run whose weights are `stored`."""
+        """Converts the `stored` weights of the pre-training run that `start_from` names into its own, by name."""
         raise ValueError("only a gradient learner on conv4 can start from a pre-trained conv4")
 
-    def learned_backbone(self, images: Callable[[], np.ndarray]) -> tuple[str | None, keras.Model] | None:
-        """Any network from pixels to features that it trains, with its architecture if that is not the setting's.
+    def learned_backbone(self, images: Callable[[], np.ndarray]) -> LearnedBackbone | None:
+        """Returns any network from pixels to features that it trains.
 
         One that keeps no batch statistics takes those of `images`.
         """

@@ -15,12 +15,12 @@ METHODS: dict[str, Any] = {learner.name: learner for learner in named_classes(me
 
 
 def has_fixed_way(settings: RunSettings) -> bool:
-    """Whether a run with these settings takes only tasks of the way that it was trained for."""
+    """Says whether a run with these settings takes only tasks of the way that it was trained for."""
     return isinstance(settings, Settings) and METHODS[settings.method].fixed_way
 
 
 def build_learner(settings: Settings, row_shape: tuple[int, ...], pretrained: MakeBackbone | None = None) -> Learner:
-    """A learner whose initial weights depend only on the settings, and on any pre-trained backbone that it trains."""
+    """Builds a learner whose first weights depend only on the settings, and on any pre-trained backbone."""
 
     def backbone() -> keras.Model:
         return pretrained() if pretrained else build_architecture(settings.backbone, settings.filters, row_shape)

@@ -10,7 +10,10 @@ _ARCHITECTURES = {"pool": "conv4", "stride": "conv4_strided", "padded_pool": "co
 
 
 def from_backbone(stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """ReLU lets each gain move into the next kernel. The last one is dropped."""
+    """Converts a pre-trained conv4's weights.
+
+    ReLU lets each gain move into the next kernel. The last one is dropped.
+    """
     weights = {}
     gain_before = np.ones(1, np.float32)
     for block in (f"convnet/block{number}" for number in range(1, 5)):
@@ -26,7 +29,7 @@ def from_backbone(stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 def as_backbone(
     blocks: keras.Layer, settings: NetworkSettings, image_shape: tuple[int, ...]
 ) -> tuple[str, keras.Model]:
-    """The backbone that has these blocks' weights, with the name of its architecture."""
+    """Returns the backbone that has these blocks' weights, with the name of its architecture."""
     architecture = _ARCHITECTURES[settings.downsample]
     backbone = build_representation(architecture, settings.filters, image_shape)
     own = {weight.path.split("/", 2)[-1]: weight for weight in blocks.weights}

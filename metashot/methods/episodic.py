@@ -11,7 +11,7 @@ import tensorflow as tf
 from metashot.data.episodes import Episodes
 from metashot.heads.base import Head
 from metashot.heads.predictor import Explanation, Hints, Predictor
-from metashot.methods.base import Learner, MakeBackbone, Update
+from metashot.methods.base import LearnedBackbone, Learner, MakeBackbone, Update
 from metashot.models.backbones.representations import Conv4
 from metashot.models.losses import accuracy, cross_entropy
 from metashot.models.network import as_vectors
@@ -61,7 +61,7 @@ class EpisodicLearner(Learner):
         return learner
 
     def _build_layers(self, row_shape: tuple[int, ...]) -> None:
-        """Keras makes a layer's weights at its first call, so this scores one made-up task."""
+        """Scores one made-up task, since Keras makes a layer's weights at its first call."""
         way, shot, query = self.settings.training_shape
         support, queries = (tf.ones([1, way * rows, *row_shape], keras.config.floatx()) for rows in (shot, query))
         labels, query_labels = (tf.repeat(tf.range(way), rows)[None] for rows in (shot, query))
@@ -70,7 +70,10 @@ class EpisodicLearner(Learner):
         self.measure(task)
 
     def _has_layers_with_state(self) -> bool:
-        """Such as a user's dropout or batch norm. They see one task at a time, so that grouping changes no result."""
+        """Looks for a user's dropout, batch norm or the like.
+
+        They see one task at a time, so that grouping changes no result.
+        """
         inner = (layer for outer in self.layers for layer in outer._flatten_layers() if not is_ours(layer))
         return any(layer.non_trainable_variables for layer in inner if not isinstance(layer, keras.Model))
 
@@ -93,7 +96,7 @@ class EpisodicLearner(Learner):
 
     @staticmethod
     def losses(weighted: Mapping[str, tuple[float, tf.Tensor]]) -> dict[str, tf.Tensor]:
-        """The total and its terms, from each term's weight and value. A term of weight 0 is never computed."""
+        """Returns the total and its terms, from each term's weight and value. A term of weight 0 is never computed."""
         used = {tag: pair for tag, pair in weighted.items() if pair[0]}
         total = sum(weight * term for weight, term in used.values())
         return {"loss/total": total, **{tag: term for tag, (_, term) in used.items()}}
@@ -105,7 +108,7 @@ class EpisodicLearner(Learner):
         return Update(self.gradients(tape, metrics["loss/total"]), metrics, layers.statistics())
 
     def update_task(self, task: Episodes) -> Update:
-        """`update` for one task, whose tensors have no batch axis."""
+        """Computes `update` for one task, whose tensors have no batch axis."""
         return self._update_together(tf.nest.map_structure(lambda x: x[None], task))
 
     def update(self, episodes: Episodes) -> Update:
@@ -120,7 +123,7 @@ class Search(EpisodicLearner):
     descends = False
 
     def try_candidate(self, number: tf.Tensor) -> None:
-        """`number` counts from 1."""
+        """Moves to a candidate, whose `number` counts from 1."""
 
 
 class OnBackbone(Predictor):
@@ -139,7 +142,7 @@ class OnBackbone(Predictor):
         return features if self._takes_maps else as_vectors(features)
 
     def _features(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
-        """From [B,n,…] to [B,n,d]."""
+        """Embeds images [B,n,…] as features [B,n,d]."""
         features = self._embed(tf.reshape(images, [-1, *images.shape[2:]]), training)
         return tf.reshape(features, [*images.shape[:2], *features.shape[1:]])
 
@@ -187,7 +190,7 @@ class EndToEnd(OnBackbone, EpisodicLearner):
         return self.predictor.stacks_tensors(variable)
 
     def _embedded(self, task: Episodes) -> Episodes:
-        """Of a batch of one task, in training mode."""
+        """Embeds a batch of one task, in training mode."""
         features = self._features(tf.concat([task.support, task.query], 1), training=True)
         support, query = tf.split(features, [task.support.shape[1], task.query.shape[1]], 1)
         return task._replace(support=support, query=query)
@@ -201,5 +204,5 @@ class EndToEnd(OnBackbone, EpisodicLearner):
     def update(self, episodes: Episodes) -> Update:
         return self.mean_over_tasks(self.update_task, episodes)
 
-    def learned_backbone(self, images: Callable[[], np.ndarray]) -> tuple[None, keras.Model]:
-        return None, self.model
+    def learned_backbone(self, images: Callable[[], np.ndarray]) -> LearnedBackbone:
+        return LearnedBackbone(None, self.model)

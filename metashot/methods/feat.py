@@ -44,7 +44,10 @@ class Feat(EpisodicLearner):
         return self.predict(self.adapt(episodes.support, episodes.support_labels, way, episodes.key), episodes.query)
 
     def measure(self, episodes: Episodes) -> dict[str, tf.Tensor]:
-        """The second term passes each class's own rows through the block, and classifies all rows by their means."""
+        """Computes both losses.
+
+        The second term passes each class's own rows through the block, and classifies all rows by their means.
+        """
         rows = tf.concat([episodes.support, episodes.query], 1)
         labels = tf.concat([episodes.support_labels, episodes.query_labels], 1)
         attended = self._attended(rows, noise.fork(episodes.key, "classes"), labels[:, None] == labels[..., None])

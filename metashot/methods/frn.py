@@ -17,18 +17,21 @@ _ORTHOGONALITY_WEIGHT = 0.03
 
 
 def _grams(maps: tf.Tensor) -> tf.Tensor:
-    """XᵀX [B,n,d,d] of each map X [r,d]."""
+    """Computes XᵀX [B,n,d,d] of each map X [r,d]."""
     positions = tf.reshape(maps, [*maps.shape[:2], -1, maps.shape[-1]])
     return tf.matmul(positions, positions, transpose_a=True)
 
 
 def _class_grams(support: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
-    """SᵀS [B,N,d,d], where S [k·r,d] has all positions of one class's maps."""
+    """Computes SᵀS [B,N,d,d], where S [k·r,d] has all positions of one class's maps."""
     return tf.einsum("bsn,bsij->bnij", members, _grams(support))
 
 
 def _overlap(class_grams: tf.Tensor) -> tf.Tensor:
-    """‖SᵢSⱼᵀ‖² summed over the pairs of classes. As in the authors' code, the whole support has a norm of 1."""
+    """Computes ‖SᵢSⱼᵀ‖² summed over the pairs of classes.
+
+    As in the authors' code, the whole support has a norm of 1.
+    """
     grams = class_grams / tf.reduce_sum(tf.linalg.trace(class_grams), 1)[:, None, None, None]
     pairs = tf.einsum("bmij,bnij->bmn", grams, grams)
     return tf.reduce_mean(tf.reduce_sum(pairs, [1, 2]) - tf.linalg.trace(pairs)) / 2
@@ -50,7 +53,7 @@ class Frn(EpisodicLearner):
         self.gamma = self.add_weight("gamma", 1.0)
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> tf.Tensor:
-        """For each class, the matrix [d,d] that takes a query's map Q to the error of its reconstruction."""
+        """Computes for each class the matrix [d,d] that takes a query's map Q to the error of its reconstruction."""
         members = one_hot_like(labels, way, support)
         grams = _class_grams(support, members)
         positions, channels = support.shape[2:-1].num_elements(), support.shape[-1]
@@ -61,7 +64,7 @@ class Frn(EpisodicLearner):
         return rebuilding - identity
 
     def predict(self, adapted: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
-        """‖QE‖² is the inner product of QᵀQ with EEᵀ, so no reconstruction needs to be formed."""
+        """Scores by the error. ‖QE‖² is the inner product of QᵀQ with EEᵀ, so no reconstruction needs to be formed."""
         errors = tf.einsum("bqij,bnij->bqn", _grams(query), tf.matmul(adapted, adapted, transpose_b=True))
         return -self.gamma * errors / query.shape[2:-1].num_elements()
 

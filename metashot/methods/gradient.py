@@ -15,7 +15,7 @@ from metashot.data.episodes import Episodes
 from metashot.data.labelled import LabelledSet
 from metashot.heads.predictor import Explanation, Hints
 from metashot.methods import conv4_weights
-from metashot.methods.base import Inspection, Learner, MakeBackbone, Update
+from metashot.methods.base import Inspection, LearnedBackbone, Learner, MakeBackbone, Update
 from metashot.models import noise
 from metashot.models.aml import AmlNetwork, Prediction
 from metashot.models.losses import accuracy, cross_entropy
@@ -152,7 +152,7 @@ class GradientLearner(Learner):
     # What a method may change.
 
     def adapts(self, part: str, weight: keras.Variable) -> bool:
-        """Whether a weight of the `body`, the `neck` or the `head` changes in the inner loop."""
+        """Says whether a weight of the `body`, the `neck` or the `head` changes in the inner loop."""
         return weight.name not in _OF_NORMS
 
     def step_weights(self, weight: keras.Variable) -> list[keras.Variable]:
@@ -164,7 +164,7 @@ class GradientLearner(Learner):
         return self.settings.inner_rate * gradient
 
     def output_layer(self, features: tf.Tensor, labels: tf.Tensor, way: int) -> tuple[tf.Tensor, tf.Tensor]:
-        """Where the way is not fixed: the first kernel [d,N] and bias [N], from one task's support features [S,d]."""
+        """Returns the first kernel [d,N] and bias [N] from a task's support features [S,d], if the way is free."""
         raise NotImplementedError
 
     def learned_for(self, weight: keras.Variable, group: str, start: Any) -> keras.Variable:
@@ -175,14 +175,17 @@ class GradientLearner(Learner):
     # The network, on weights that are passed in.
 
     def flat_name(self, weight: keras.Variable) -> str:
-        """A name for a variable that goes with this weight."""
+        """Returns a name for a variable that goes with this weight."""
         return self._names[id(weight)].replace("/", ".")
 
     def other_variables(self) -> list[keras.Variable]:
         return [variable for learned in self.adapted.values() for variable in learned]
 
     def calibrate(self, train: LabelledSet) -> None:
-        """One gradient step on non-negative features favours the classes of large norm; scaling removes that."""
+        """Scales fixed features.
+
+        One gradient step on non-negative features favours the classes of large norm; scaling removes that.
+        """
         if self.model.body is not None or self.settings.feature_scale == "raw":
             return
         mean = train.mean_row() if self.settings.feature_scale == "centred" else np.zeros(train.rows.shape[1:])
@@ -198,7 +201,7 @@ class GradientLearner(Learner):
         return list(self.output_layer(features, labels, way))
 
     def first_weights(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Weights:
-        """Those from which one task's adaptation starts."""
+        """Returns the weights from which one task's adaptation starts."""
         return self.initial_weights() + ([] if self.fixed_way else self._task_layer(support, labels, way))
 
     def _run_network(self, weights: Weights, rows: tf.Tensor, **options: Any) -> Prediction:
@@ -207,7 +210,7 @@ class GradientLearner(Learner):
             return self.model.stateless_call(weights, frozen, rows, **options)[0]
 
     def run(self, weights: Weights, rows: tf.Tensor, **options: Any) -> Prediction:
-        """The network has its dropout only where the options give it a `key`."""
+        """Runs the network on these weights, with its dropout only where the options give it a `key`."""
         if self.fixed_way:
             return self._run_network(weights, rows, **options)
         *of_network, kernel, bias = weights
@@ -224,11 +227,11 @@ class GradientLearner(Learner):
         return self.run(adapted.weights, query, moments=adapted.moments or None, key=key)
 
     def loss(self, logits: tf.Tensor, labels: tf.Tensor, support_rows: int) -> tf.Tensor:
-        """The cross-entropy, summed over rows and divided by the shot: the scale that the rates assume."""
+        """Returns the cross-entropy, summed over rows and divided by the shot: the scale that the rates assume."""
         return cross_entropy(logits, labels) * (labels.shape[-1] * logits.shape[-1] / support_rows)
 
     def metrics(self, logits: tf.Tensor, task: Episodes) -> dict[str, tf.Tensor]:
-        """The outer loss, its terms, and the accuracy."""
+        """Returns the outer loss, its terms, and the accuracy."""
         l1, l2 = self.settings.l1, self.settings.l2
         penalised = [weight.value for weight in self.model.trainable_variables if weight.name not in _OF_NORMS]
         penalty = tf.add_n([l1 * tf.reduce_sum(tf.abs(w)) + l2 * tf.reduce_sum(tf.square(w)) for w in penalised])
@@ -241,7 +244,7 @@ class GradientLearner(Learner):
         }
 
     def _inner_rows(self, support: tf.Tensor, key: Any = None) -> tf.Tensor:
-        """A body that does not adapt sees the support once."""
+        """Embeds the support once, where the body does not adapt."""
         if self._adapts_body:
             return support
         with call_context(training=False):
@@ -256,7 +259,10 @@ class GradientLearner(Learner):
     # Testing.
 
     def fine_tune(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Weights:
-        """The weights of each task of a batch, at test time. It changes no variable, and keeps no tape across steps."""
+        """Returns the weights of each task of a batch, at test time.
+
+        It changes no variable, and keeps no tape across steps.
+        """
         rows = support if self.model.body is None else self.for_each_task(self._inner_rows, support)
         first = [tf.broadcast_to(weight, [labels.shape[0], *weight.shape]) for weight in self.initial_weights()]
         if not self.fixed_way:
@@ -306,7 +312,7 @@ class GradientLearner(Learner):
         first = {name: variable.numpy() for name, variable in self.variables.items()}
         return first | conv4_weights.from_backbone(stored)
 
-    def learned_backbone(self, images: Callable[[], np.ndarray]) -> tuple[str | None, keras.Model] | None:
+    def learned_backbone(self, images: Callable[[], np.ndarray]) -> LearnedBackbone | None:
         body, architecture = self.model.body, None
         if body is None:
             return None
@@ -316,4 +322,4 @@ class GradientLearner(Learner):
             moments = tf.nest.flatten(self.model.moments_of(tf.constant(images())))
             for statistic, value in zip(filter(is_statistic, body.weights), moments, strict=True):
                 statistic.assign(value)
-        return architecture, body
+        return LearnedBackbone(architecture, body)

@@ -17,11 +17,14 @@ class ProtoMaml(GradientLearner):
     fixed_way = False
 
     def output_layer(self, features: tf.Tensor, labels: tf.Tensor, way: int) -> tuple[tf.Tensor, tf.Tensor]:
-        """−‖x − c‖² is 2c·x − ‖c‖², but for a term that all classes share. Gradients pass through the prototypes."""
+        """Starts as ProtoNet.
+
+        −‖x − c‖² is 2c·x − ‖c‖², but for a term that all classes share. Gradients pass through the prototypes.
+        """
         members = tf.one_hot(labels, way, dtype=features.dtype)
         prototypes = class_means(features[None], members[None])[0]
         return 2 * tf.transpose(prototypes), -tf.reduce_sum(tf.square(prototypes), 1)
 
     def loss(self, logits: tf.Tensor, labels: tf.Tensor, support_rows: int) -> tf.Tensor:
-        """The mean, so that one inner rate serves every way."""
+        """Takes the mean, so that one inner rate serves every way."""
         return cross_entropy(logits, labels)

@@ -23,7 +23,7 @@ class RamlLearner(AmlLearner):
     has_low_rank_form = False
 
     def step_weights(self, weight: keras.Variable) -> list[keras.Variable]:
-        """RAML(MAML), of Table 6, learns no rates."""
+        """Makes α, except for RAML(MAML) of Table 6, which learns no rates."""
         return super().step_weights(weight) if self.settings.learn_rates else []
 
     def calibrate(self, train: LabelledSet) -> None:

@@ -60,7 +60,7 @@ def update(learner: GradientLearner, episodes: Episodes) -> Update:
 
 
 def is_exact_for(learner: GradientLearner) -> bool:
-    """It is also tried on one task beside the plain form, so that an edit to the module's source is never ignored."""
+    """Says whether this form is exact, and tries it beside the plain one, so that an edit to the source counts."""
     settings, model = learner.settings, learner.model
     is_stock = type(model) is AaoModule and model.body is None and len(learner.trainable_variables) == _STOCK_VARIABLES
     if not is_stock or settings.neck != "gate" or settings.inner_steps != 1 or settings.first_order:

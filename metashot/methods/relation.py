@@ -30,7 +30,7 @@ class RelationNetwork(EpisodicLearner):
         return tf.reshape(rows, [*rows.shape[:2], *self._map_shape])
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> tf.Tensor:
-        """The mean, times the shot of training: the authors' sum, where shots are as they were then."""
+        """Multiplies the mean by the shot of training: the authors' sum, where shots are as they were then."""
         flat = tf.reshape(support, [*labels.shape, -1])
         return self._maps(self.settings.shot * layers.class_means(flat, one_hot_like(labels, way, support)))
 

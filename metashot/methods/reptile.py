@@ -29,7 +29,7 @@ class Inner(NamedTuple):
 
 
 def mini_batches(rows: int, batch_size: int, count: int, key: tf.Tensor) -> tf.Tensor:
-    """Row numbers [count, batch_size], which pass through all rows again and again, in a new order each time."""
+    """Draws row numbers [count, batch_size], which pass through all rows again and again, in a new order each time."""
     passes = math.ceil(count * batch_size / rows)
     bits = noise.random_bits(noise.fork(key[None], "mini-batches"), tf.TensorShape([1, passes, rows]))
     order = tf.argsort(tf.cast(bits, tf.int64), stable=True)

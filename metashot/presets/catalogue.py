@@ -48,7 +48,7 @@ SETTINGS_CLASSES: dict[str, type[RunSettings]] = {  # by method
 
 
 def settings_class_for(method: str, family: type[RunSettings]) -> type[RunSettings]:
-    """The class of a method that has its family's settings, and none of its own."""
+    """Returns the class of a method that has its family's settings, and none of its own."""
     return make_dataclass(family.__name__, [], bases=(family,), namespace={"method": method}, frozen=True)
 
 
@@ -88,7 +88,7 @@ def _read_all() -> None:
 
 
 def role_of(name: str) -> Role:
-    """A stored run may name a preset that is not registered here."""
+    """Looks a preset's role up, also for a stored run whose preset is not registered here."""
     return ROLES.get(name) or Role(name, name)
 
 
@@ -99,7 +99,7 @@ def full_budget_of(name: str) -> Budget | None:
 
 
 def sibling(name: str, shot: int) -> str:
-    """The preset of the same row that is made for `shot`, or else this one."""
+    """Returns the preset of the same row that is made for `shot`, or else this one."""
     if PRESETS[name].shot == shot:
         return name
     same_row = (other for other in PRESETS if role_of(other).row == role_of(name).row)

@@ -20,7 +20,7 @@ def within(default: float | None, low: float, high: float = 1e9) -> Any:
 
 
 def one_of(*choices: str) -> Any:
-    """The first choice is the default."""
+    """Makes a field whose first choice is its default."""
     return field(default=choices[0], metadata={"choices": choices})
 
 
@@ -35,7 +35,7 @@ def check_choice(name: Flag | str, value: str, choices: Collection[str]) -> None
 
 
 def check_image_size(name: Flag | str, size: int) -> None:
-    """0 stands for a backbone's own size."""
+    """Refuses a size outside the limits, but for 0, which stands for a backbone's own."""
     if size:
         check_range(name, size, *IMAGE_SIZES)
 
@@ -49,7 +49,7 @@ def check_annealing(steps: int, anneal_steps: int) -> None:
 
 
 def check_limits(settings: Any) -> None:
-    """Of a dataclass whose fields were made by `within` and `one_of`.
+    """Checks a dataclass whose fields were made by `within` and `one_of`.
 
     They stay plain dataclasses, and no library's models, because users subclass them.
     """

@@ -21,7 +21,10 @@ _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
 def _convert(name: str, value: object, annotation: Any) -> object:
-    """msgspec would not take `yes` or `off` for a truth value, and its messages name types, not cures."""
+    """Converts a value.
+
+    msgspec would not take `yes` or `off` for a truth value, and its messages name types, not cures.
+    """
     text, kinds = str(value).strip(), typing.get_args(annotation) or (annotation,)
     if type(None) in kinds and text.lower() in ("", "none", "null"):
         return None
@@ -37,7 +40,7 @@ def _convert(name: str, value: object, annotation: Any) -> object:
 
 
 def override(settings: Changed, changes: Mapping[str, object]) -> Changed:
-    """Of a run's settings or a head's. Values may be typed, or text from the command line."""
+    """Changes a run's settings or a head's. Values may be typed, or text from the command line."""
     given: Any = settings
     known = [setting.name for setting in fields(given)]
     for name in changes:
@@ -65,7 +68,7 @@ def check_given_once(settings: Mapping[str, object], flags: Mapping[str, object]
 
 
 def check_all_have_effect(settings: RunSettings, changed: Iterable[str], dataset: Dataset | None = None) -> None:
-    """A setting that a user gave must do something. `dataset` says whether its classes were drawn."""
+    """Refuses a setting that a user gave and that does nothing. `dataset` says whether its classes were drawn."""
     unused = settings.unused
     if dataset and not dataset.uses_split_seed:
         unused.setdefault(
@@ -87,7 +90,7 @@ def differences(first: RunSettings, second: RunSettings) -> dict[str, tuple[obje
 
 
 def default_workdir(preset: str, settings: RunSettings, varied: list[str]) -> Path:
-    """`runs/PRESET`, with a suffix for each varied setting but `steps`, which only extends a run."""
+    """Returns `runs/PRESET`, with a suffix for each varied setting but `steps`, which only extends a run."""
     suffix = "".join(f"-{name}={getattr(settings, name)}" for name in sorted(set(varied) - {"steps"}))
     suffix = (
         suffix.replace("=runs/", "=").replace("=hf://", "=").replace("://", "+").rstrip("/").replace("/", "+")

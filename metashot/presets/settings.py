@@ -119,7 +119,7 @@ class Settings(RunSettings):
 
     @property
     def is_transductive(self) -> bool:
-        """As far as the settings alone can say."""
+        """Whether its queries see each other, as far as the settings alone can say."""
         return False
 
     @property

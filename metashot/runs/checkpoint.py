@@ -75,7 +75,7 @@ class Run:
         return getattr(self.settings, "trained_on", ["train"])
 
     def classes(self, split: str) -> list[str] | None:
-        """None if unknown."""
+        """Lists a split's classes, or gives None if they are unknown."""
         return self.data["splits"].get(split, {}).get("class_names") or self.settings.source.standard_classes(split)
 
     @property
@@ -95,7 +95,7 @@ class Run:
         return [Caveat(Kind.SHORT_RUN, f"short run: {budget}")]
 
     def change_in(self, data: Mapping[str, Any], splits: Iterable[str]) -> str | None:
-        """In words, how `data` differs from the run's in its backbone or in any of these splits."""
+        """Says in words how `data` differs from the run's in its backbone or in any of these splits."""
         own, other = (one.get("backbone") or {"name": "none"} for one in (self.data, data))
         if own.get("digest") != other.get("digest"):
             old, new = (f"{one['name']} ({one.get('digest')})" for one in (own, other))
@@ -190,7 +190,7 @@ class Checkpoint:
             ) from None
 
     def arrays_for(self, group: str, variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """The stored value of each of these variables."""
+        """Returns the stored value of each of these variables."""
         stored = self.group(group)
         if self.has_keras_names:
             return upgrade.renamed(stored, variables)

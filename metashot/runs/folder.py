@@ -38,7 +38,7 @@ class RunFolder:
         return OutputFile(self.path / "run.json", Flag("workdir"), json_with("preset", "settings", "data_dir"))
 
     def check(self) -> None:
-        """That training here replaces nothing of anyone else's."""
+        """Checks that training here replaces nothing of anyone else's."""
         if self.path.is_file():
             raise UserError(f"{Flag('workdir')}: {self.path} is a file. Name a folder.")
         check_place(self.path, Flag("workdir"), for_tensorflow=True)
@@ -48,7 +48,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The operating system drops this lock when its process dies, so it is never stale."""
+        """Locks the folder. The operating system drops this lock when its process dies, so it is never stale."""
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -86,7 +86,7 @@ class RunFolder:
         self._record_file().write({name: value for name, value in run.to_json().items() if name not in digests})
 
     def starting_point(self, settings: RunSettings) -> Checkpoint | None:
-        """The checkpoint that a run with these settings goes on from, if there is one."""
+        """Returns the checkpoint that a run with these settings goes on from, if there is one."""
         checkpoint = self.newest()
         if checkpoint:
             changed = differences(checkpoint.run.settings, settings)
@@ -152,7 +152,7 @@ class Trained(NamedTuple):
 
 
 def open_trained(path: PathLike, flag: Flag | str = Flag("ckpt"), scored: bool = False) -> Trained:
-    """`scored` refuses a run that has no learner."""
+    """Opens a run or a checkpoint. `scored` refuses a run that has no learner."""
     name = os.fspath(path)
     trained = _open_shipped(name, flag) if name.startswith(SHIPPED) else _open(Path(path).expanduser(), flag)
     if scored and not isinstance(trained.checkpoint.run.settings, Settings):
@@ -168,7 +168,10 @@ def shipped_names() -> list[str]:
 
 
 def _open_shipped(name: str, flag: Flag | str) -> Trained:
-    """Such a file has the weights of its run's best checkpoint, and the progress of the whole run."""
+    """Opens a shipped model.
+
+    Such a file has the weights of its run's best checkpoint, and the progress of the whole run.
+    """
     known, stem = shipped_names(), name.removeprefix(SHIPPED)
     if stem not in known:
         raise UserError(f"{flag}: there is no {name}.{did_you_mean(stem, known)} There are: {', '.join(known)}.")
@@ -179,7 +182,7 @@ def _open_shipped(name: str, flag: Flag | str) -> Trained:
 
 
 def _open(path: Path, flag: Flag | str) -> Trained:
-    """A checkpoint file; or a run's best on validation, unless it trained on the validation classes."""
+    """Opens a checkpoint file; or a run's best on validation, unless it trained on the validation classes."""
     if path.is_file():
         checkpoint = Checkpoint.load(path)
         return Trained(checkpoint, checkpoint.run.data_dir, "named", checkpoint.progress)

@@ -109,7 +109,7 @@ class FewShotModel(Fittable):
         super().summary(*arguments, **{"expand_nested": True} | named)
 
     def _rows(self, rows: tf.Tensor) -> tf.Tensor:
-        """One task's, with a batch axis."""
+        """Turns one task's images or features into the learner's rows, with a batch axis."""
         wanted = self._described.pixels
         if len(rows.shape) == 2:
             return rows[None]

@@ -28,19 +28,22 @@ from metashot.utils.reuse import users_code
 
 
 def pixels_of(run: Run) -> PixelFormat:
-    """Of a run whose rows are images."""
+    """Gives the pixel format of a run whose rows are images."""
     size, _, channels = run.data["row_shape"]
     return PixelFormat(size, channels, run.settings.source.inverted)
 
 
 def _shipped_pretraining(name: str) -> Trained | None:
-    """Only such a model is a whole backbone by itself, so that the shipped models on it need no copy."""
+    """Opens a shipped pre-training.
+
+    Only such a model is a whole backbone by itself, so that the shipped models on it need no copy.
+    """
     shipped = open_trained(name) if name.startswith(SHIPPED) else None
     return shipped if shipped and isinstance(shipped.checkpoint.run.settings, PretrainSettings) else None
 
 
 def stored_backbone(trained: Trained) -> Backbone | None:
-    """The pre-trained one that the run stands on or started from; or that of the features which it was given."""
+    """Opens the pre-trained backbone that the run stands on or started from, or that of the features it was given."""
     if not trained.is_run:
         return trained.backbone
     run, path = trained.checkpoint.run, trained.folder / BACKBONE_FILE
@@ -67,7 +70,7 @@ def why_no_pixels(run: Run) -> str:
 
 
 def restored_learner(checkpoint: Checkpoint, backbone: Backbone | None, **changes: object) -> Learner:
-    """`backbone` is the run's stored one."""
+    """Builds the learner on the run's stored `backbone`, and restores its weights."""
     settings = replace(checkpoint.run.settings, **changes)  # type: ignore[arg-type]
     assert isinstance(settings, Settings)
     learner = build_learner(settings, tuple(checkpoint.run.data["row_shape"]), backbone.build if backbone else None)
@@ -106,7 +109,10 @@ def _pretrained(trained: Trained) -> Backbone:
 
 
 def backbone_of(trained: Trained, images: Callable[[PixelFormat], np.ndarray]) -> Backbone | None:
-    """From pixels to the run's own features. One that keeps no batch statistics takes those of `images`."""
+    """Builds the network from pixels to the run's own features.
+
+    One that keeps no batch statistics takes those of `images`.
+    """
     checkpoint, run = trained.checkpoint, trained.checkpoint.run
     if not isinstance(run.settings, Settings):
         return _pretrained(trained)
@@ -116,11 +122,11 @@ def backbone_of(trained: Trained, images: Callable[[PixelFormat], np.ndarray]) -
     pixels = first.pixels if first else pixels_of(run)
     learned = restored_learner(checkpoint, first).learned_backbone(cache(lambda: images(pixels)))
     assert learned
-    own = {"name": learned[0] or run.settings.backbone, "filters": run.settings.filters}
+    own = {"name": learned.architecture or run.settings.backbone, "filters": run.settings.filters}
     seen = together([trained.seen, first.history.seen] if first else [trained.seen])
     history = _history(trained, seen, run.shortfall(trained.progress.step) if trained.is_run else [])
     architecture = {name: value for name, value in first.architecture.items() if name != "is_new"} if first else own
-    return Backbone(architecture, pixels, history, weights_of(learned[1]))
+    return Backbone(architecture, pixels, history, weights_of(learned.network))
 
 
 def code_behind(settings: RunSettings, backbone: Backbone | None) -> list[str]:

@@ -78,7 +78,7 @@ class EarlierReading:
 
 
 def with_kinds(caveats: Iterable[Caveat]) -> list[Caveat]:
-    """Of any stored record, a backbone's and a folder of features' too."""
+    """Gives kinds to the caveats of any stored record, a backbone's and a folder of features' too."""
     known = []
     for kind, text in caveats:
         if kind == Kind.STATED:
@@ -88,26 +88,35 @@ def with_kinds(caveats: Iterable[Caveat]) -> list[Caveat]:
 
 
 def _with_start_renamed(settings: Record) -> Record:
-    """0.1 shipped a network with plain pooling under this name, which now belongs to one that pads."""
+    """Renames `start_from`.
+
+    0.1 shipped a network with plain pooling under this name, which now belongs to one that pads.
+    """
     if settings.get("start_from") == "trained://aml_omniglot_20way_1shot" and settings["downsample"] == "pool":
         return settings | {"start_from": "trained://aml_omniglot_20way_1shot_cpu"}
     return settings
 
 
 def _has_untidy_classes(data: Record) -> bool:
-    """0.2 took blanks, -1 and nan for classes, let white space split one, and kept apart a class in several files."""
+    """Recognises 0.2's classes.
+
+    0.2 took blanks, -1 and nan for classes, let white space split one, and kept apart a class in several files.
+    """
     names = [name for split in data["splits"].values() for name in split.get("class_names", ())]
     bare = [re.sub(r"^(train|val|test)-(?=\d+$)", "", tidied(name)) for name in names]
     return not all(map(is_class, names)) or len(set(bare)) < len(bare)
 
 
 def _may_have_a_nameless_crane(data: Record) -> bool:
-    """0.2 found no WordNet id for that class of tieredImageNet's pickles, and so put it last."""
+    """Recognises 0.2's tieredImageNet.
+
+    0.2 found no WordNet id for that class of tieredImageNet's pickles, and so put it last.
+    """
     return data["name"] == "tiered" and data["origin"].endswith("PNG pickles")
 
 
 def checkpoint(record: Record) -> Record:
-    """Also gathers the keys of `EarlierReading` under `earlier_reading`."""
+    """Upgrades a checkpoint's record, and gathers the keys of `EarlierReading` under `earlier_reading`."""
     record = _of_version_2(record)
     budget = full_budget_of(_FULL_BUDGETS.get(record["preset"]) or record["preset"])
     reading = {part.name: record[part.name] for part in fields(EarlierReading) if part.name in record}
@@ -133,14 +142,17 @@ def _of_version_2(record: Record) -> Record:
 
 
 def _split_of_first_release(data: Record) -> dict[str, list[str]] | None:
-    """That release passed over most lists and split folders, but its runs recorded a user's classes by name."""
+    """Recovers 0.1's split.
+
+    That release passed over most lists and split folders, but its runs recorded a user's classes by name.
+    """
     if data["name"] != "folder" or "class_split" in data or data["origin"].endswith("CSV lists"):
         return None
     return {name: split["class_names"] for name, split in data["splits"].items() if "class_names" in split}
 
 
 def is_read_differently(recorded: Mapping[str, Any], found: Mapping[str, Any], is_same_folder: bool) -> bool:
-    """Whether data that differs from what 0.1 recorded can still be the same files.
+    """Says whether data that differs from what 0.1 recorded can still be the same files.
 
     That release kept copies and raw files, scaled deep images one by one, misread some lists, and took
     tieredImageNet's BGR for RGB.
@@ -160,7 +172,7 @@ def is_read_differently(recorded: Mapping[str, Any], found: Mapping[str, Any], i
 
 
 def renamed(stored: Mapping[str, np.ndarray], variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """The arrays of a checkpoint that `has_keras_names`, under the names of today's variables.
+    """Returns the arrays of a checkpoint that `has_keras_names`, under the names of today's variables.
 
     Keras makes those names up anew in each process, so where they differ only the order can tell. Such a checkpoint
     also lacks what a learner held outside its model. That was never trained, so it keeps its first values.
@@ -173,7 +185,10 @@ def renamed(stored: Mapping[str, np.ndarray], variables: Mapping[str, Any]) -> d
 
 
 def keras_config(config: Record) -> Record:
-    """A `.keras` file of 0.1 has a learner's variables in one list, and none of its layers."""
+    """Upgrades a model's config.
+
+    A `.keras` file of 0.1 has a learner's variables in one list, and none of its layers.
+    """
     return {"flat": True, "has_stored_names": True} | config
 
 
@@ -198,7 +213,10 @@ def result(record: Record) -> Record:
 
 
 def _first_arguments(extras: Path) -> Record:
-    """Versions 1 and 2 did not keep those of their `Classifier`, so the name of its run or backbone stands in."""
+    """Recovers an export's arguments.
+
+    Versions 1 and 2 did not keep those of their `Classifier`, so the name of its run or backbone stands in.
+    """
     if (extras / "checkpoint.npz").exists():
         return {"ckpt": read_archive(extras / "checkpoint.npz", with_arrays=False)[0]["preset"]}
     if (extras / "backbone.npz").exists():
@@ -207,14 +225,17 @@ def _first_arguments(extras: Path) -> Record:
 
 
 def _with_rows_weighed_alike(head: Record | None) -> Record | None:
-    """Until 0.2 these heads had no `balanced`, and gave a class with more photos more weight."""
+    """Keeps an export's head.
+
+    Until 0.2 these heads had no `balanced`, and gave a class with more photos more weight.
+    """
     if head and head["method"] in ("ridge", "matching", "baseline_plus"):
         return head | {"settings": {"balanced": False} | head["settings"]}
     return head
 
 
 def export(record: Record, extras: Path) -> Record:
-    """`extras` is the folder of the record's file."""
+    """Upgrades an export's record. `extras` is the folder of the record's file."""
     if record["format_version"] > 1:
         record = record | {"head": _with_rows_weighed_alike(record["head"])}
     if record["format_version"] > 3:
@@ -240,5 +261,5 @@ def export(record: Record, extras: Path) -> Record:
 
 
 def pickled_arguments(state: Record, defaults: Record) -> Record:
-    """A pickled `Classifier` lacks the arguments that came after it."""
+    """Gives a pickled `Classifier` the arguments that came after it."""
     return defaults | state

@@ -34,7 +34,7 @@ class Embedding:
         return self._network(pad_single_image(images)).numpy()[: len(images)]
 
     def forget(self) -> None:
-        """For when the weights have changed."""
+        """Drops the features, for when the weights have changed."""
         self._features.clear()
 
     def _of(self, half: np.ndarray) -> np.ndarray:

@@ -76,12 +76,12 @@ class Evaluator:
         )
 
     def _episodes(self, batch: EpisodeBatch) -> Episodes:
-        """As `score_batch` takes them."""
+        """Prepares a batch as `score_batch` takes it."""
         episodes = self._embedding(batch.episodes) if self._embedding else batch.episodes
         return episodes.as_tensors()
 
     def _blind_logits(self, episodes: Episodes) -> tf.Tensor:
-        """A task's queries come sorted by class, so the predictor gets them shuffled, and without their labels."""
+        """Gives the predictor the queries shuffled and without their labels, since they come sorted by class."""
         way = self._source.shape.way
         blind = episodes._replace(query_labels=tf.zeros_like(episodes.query_labels))
         if self._predictor.needs_sorted_queries:
@@ -126,11 +126,11 @@ class Evaluator:
         return True
 
     def _scores(self, episodes: Episodes) -> Scores:
-        """As NumPy arrays."""
+        """Scores a batch, as NumPy arrays."""
         return until_it_fits(lambda: Scores(*(part.numpy() for part in self.score_batch(episodes))), self._halve_group)
 
     def sees_other_queries(self) -> bool:
-        """Whether, in the first tasks, the logits of half of the queries change when the other half is replaced."""
+        """Says whether the logits of half of the first tasks' queries change when the other half is replaced."""
         episodes = self._episodes(next(self._source.arrays(self.batch_size, 1)))
         kept = episodes.query.shape[1] // 2
         others = tf.repeat(episodes.support[:, :1], episodes.query.shape[1] - kept, 1)
@@ -147,7 +147,7 @@ class Evaluator:
         return differ(before, of_kept(changed)) and not differ(before, of_kept(episodes))  # unless it is just random
 
     def batches(self) -> Iterator[tuple[Scores, EpisodeBatch]]:
-        """Each with its tasks, as NumPy arrays."""
+        """Yields each batch's scores with its tasks, as NumPy arrays."""
         left, self.loss = self._tasks, 0.0
         if self._embedding:
             self._embedding.forget()
@@ -161,7 +161,7 @@ class Evaluator:
             left -= self.batch_size
 
     def __iter__(self) -> Iterator[float]:
-        """Each task's accuracy, in percent."""
+        """Yields each task's accuracy, in percent."""
         way, _, query = self._source.shape
         for scores, _ in self.batches():
             yield from 100.0 * scores.right / (way * query)

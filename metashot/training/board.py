@@ -51,7 +51,7 @@ class Board:
                 tf.summary.scalar(tag, value)
 
     def inspection(self, step: int, episodes: Episodes, seen: list[Inspection], learned: Mapping[str, Any]) -> None:
-        """`episodes` holds the first of the tasks that were `seen`."""
+        """Writes what was seen. `episodes` holds the first of the tasks that were `seen`."""
         self.scalars(step, {tag: tf.reduce_mean([one.scalars[tag] for one in seen]) for tag in seen[0].scalars})
         probes = {tag: tf.stack([one.histograms[tag] for one in seen]) for tag in seen[0].histograms}
         with self.at(step):

@@ -31,17 +31,20 @@ class TrainingJob(ABC):
 
     @abstractmethod
     def batches(self, first: int) -> tf.data.Dataset:
-        """This worker's part of the batch of each step from `first` on."""
+        """Streams this worker's part of the batch of each step from `first` on."""
 
     @abstractmethod
     def take_step(self, batch: Any) -> Mapping[str, tf.Tensor]:
         """Returns scalars by their TensorBoard tags, `loss/total` among them."""
 
     def steps(self, first: int) -> Iterator[list[dict[str, float]]]:
-        """Each item takes one step or several, and lists their metrics. None passes a step that logs or validates."""
+        """Takes the steps.
+
+        Each item takes one step or several, and lists their metrics. None passes a step that logs or validates.
+        """
         for batch in self.batches(first):
             yield [{tag: float(value) for tag, value in self.take_step(batch).items()}]
 
     @abstractmethod
     def validate(self, board: Board, step: int, stopped: Callable[[], bool]) -> dict[str, float] | None:
-        """`accuracy`, `ci95` and any further percentages; or None if it was stopped on the way."""
+        """Returns `accuracy`, `ci95` and any further percentages; or None if it was stopped on the way."""

@@ -26,7 +26,7 @@ class Trainer:
     def __init__(
         self, run: Run, job: TrainingJob, folder: RunFolder, attachments: Mapping[str, Callable[[Path], None]]
     ) -> None:
-        """`attachments` write, by name, the further files that the run folder needs to stand alone."""
+        """Prepares a run. `attachments` write, by name, the further files that the run folder needs to stand alone."""
         self.run, self.settings, self.job, self.folder = run, run.settings, job, folder
         self.progress = Progress()
         self._attachments = attachments
@@ -132,7 +132,10 @@ class Trainer:
         self._save(self.folder.latest)
 
     def _signal_anywhere(self, signals: list[int]) -> int:
-        """A signal reaches workers at different moments, or only one of them, but all must stop at one step."""
+        """Agrees on a signal.
+
+        A signal reaches workers at different moments, or only one of them, but all must stop at one step.
+        """
         return int(self.job.devices.gather([signals[0] if signals else 0]).max())
 
     def _calls(self, signals: list[int]) -> Iterator[list[dict[str, float]]]:

@@ -89,7 +89,10 @@ class Pretraining(TrainingJob):
         say(f"A step needs about {needed:.1f} GiB on each GPU, and {free:.1f} are free.{advice}")
 
     def _logits(self, features: tf.Tensor) -> tf.Tensor:
-        """The cosine is the one that the centroid will take, with the batch's mean for that of the training classes."""
+        """Classifies features.
+
+        The cosine is the one that the centroid will take, with the batch's mean for that of the training classes.
+        """
         if not self.settings.cosine_scale:
             return self.head(features)
         mean, _ = over_replicas(tf.nn.moments(features, [0]))

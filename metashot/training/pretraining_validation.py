@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -23,8 +24,13 @@ _MOST_ROWS_A_CLASS = 100
 _IMAGES_A_CALL = 64
 
 
-def _few_shot_pool(pool: LabelledSet, settings: PretrainSettings) -> tuple[LabelledSet, TaskShape]:
-    """The rows to validate on, and the settings' task shape, made smaller if they cannot fill it."""
+class _Pool(NamedTuple):
+    rows: LabelledSet
+    shape: TaskShape  # the settings', made smaller if the rows cannot fill it
+
+
+def _few_shot_pool(pool: LabelledSet, settings: PretrainSettings) -> _Pool:
+    """Picks the rows to validate on."""
     wanted = np.where(pool.counts > settings.shot, np.minimum(pool.counts, _MOST_ROWS_A_CLASS), 0)
     usable = pool.subset(pool.spread(wanted))
     if len(usable.classes) < 2:
@@ -33,7 +39,7 @@ def _few_shot_pool(pool: LabelledSet, settings: PretrainSettings) -> tuple[Label
             f"shot={settings.shot} images to spare. Add images, or lower shot."
         )
     query = min(settings.query, int(usable.counts.min()) - settings.shot)
-    return usable, TaskShape(min(settings.way, len(usable.classes)), settings.shot, query)
+    return _Pool(usable, TaskShape(min(settings.way, len(usable.classes)), settings.shot, query))
 
 
 class FewShotValidation:
@@ -60,7 +66,7 @@ class FewShotValidation:
         return np.stack([to_pixels(Image.fromarray(row.squeeze()), wanted) for row in rows])
 
     def features(self, images: LabelledSet, stopped: Callable[[], bool]) -> np.ndarray:
-        """The network's own [views,n,d]: of each image and, for a readout, of its mirror image."""
+        """Computes the network's own features [views,n,d]: of each image and, for a readout, of its mirror image."""
         features = np.zeros((2 if self._readout else 1, len(images.order), self._width), np.float32)
         for start in range(0, len(images.order), _IMAGES_A_CALL):
             if stopped():
@@ -72,7 +78,7 @@ class FewShotValidation:
         return features
 
     def accuracies(self, seen: np.ndarray, stopped: Callable[[], bool]) -> np.ndarray | None:
-        """Of each task. `seen` are `features` of the training classes, which give the readout its statistics."""
+        """Scores each task. `seen` are `features` of the training classes, which give the readout its statistics."""
         features = self.features(self._images, stopped)
         if stopped():
             return None

@@ -53,7 +53,7 @@ class _Resolved:
 
 
 def _name_of_model(model: Any, with_weights: bool) -> str:
-    """Equal for a model that is built again, so that the same script resumes its run."""
+    """Gives a name that is equal for a model that is built again, so that the same script resumes its run."""
     digest = hashlib.sha256(repr([type(layer).__name__ for layer in model._flatten_layers()]).encode())
     for weight in model.weights if with_weights else ():
         digest.update(weight.numpy().tobytes())
@@ -61,7 +61,7 @@ def _name_of_model(model: Any, with_weights: bool) -> str:
 
 
 def _default_folder(config: str, settings: RunSettings, varied: list[str]) -> RunFolder:
-    """Its name has the batch size only if a run of another size took the plain one."""
+    """Names the run folder, with the batch size only if a run of another size took the plain name."""
     plain, sized = (RunFolder(default_workdir(config, settings, names)) for names in (varied, [*varied, "batch_size"]))
     there = plain.newest()
     return sized if sized.has_begun or (there and there.run.settings.batch_size != settings.batch_size) else plain

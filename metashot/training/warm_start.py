@@ -15,12 +15,15 @@ from metashot.utils.files import restore
 
 
 def _classes_seen(run: Run) -> list[str | None]:
-    """Validation classes count too: they chose the checkpoint."""
+    """Lists the train and val fingerprints; the validation classes chose the checkpoint."""
     return [run.data["splits"].get(split, {}).get("fingerprint") for split in ("train", "val")]
 
 
 def _for_another_way(run: Run, earlier: Checkpoint, variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """An output layer has a column for each class of a task, and those classes are interchangeable."""
+    """Resizes the output layer.
+
+    An output layer has a column for each class of a task, and those classes are interchangeable.
+    """
     assert isinstance(run.settings, Settings)
     ways, fitted = ((earlier.run.settings.way,), (run.settings.way,)), {}
     for path, stored in earlier.arrays_for("weights", variables).items():

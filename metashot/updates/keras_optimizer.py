@@ -24,7 +24,7 @@ class PresetOptimizer(keras.optimizers.Optimizer):
         self.built = True
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
-        """It was built with its learner."""
+        """Does nothing, since it was built with its learner."""
 
     def apply(self, grads: Sequence[tf.Tensor], trainable_variables: Any = None) -> None:
         in_order = list(grads)

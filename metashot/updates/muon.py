@@ -10,7 +10,7 @@ _ROOT_MEAN_SQUARE = 0.2  # of a typical step of Adam, so that the two share a le
 
 
 def orthogonalized(matrix: tf.Tensor) -> tf.Tensor:
-    """Newton-Schulz iterations, on the Gram matrix of the shorter side: they need the long one only twice."""
+    """Takes Newton-Schulz iterations, on the Gram matrix of the shorter side: they need the long one only twice."""
     if matrix.shape[0] < matrix.shape[1]:
         return tf.transpose(orthogonalized(tf.transpose(matrix)))
     matrix = tf.math.l2_normalize(matrix, epsilon=1e-30)
@@ -24,7 +24,7 @@ def orthogonalized(matrix: tf.Tensor) -> tf.Tensor:
 
 
 def direction(gradient: tf.Tensor, mean: tf.Variable) -> tf.Tensor:
-    """Of a convolution's kernel. It moves `mean`, and looks ahead as Nesterov's momentum does."""
+    """Computes the step of a convolution's kernel. It moves `mean`, and looks ahead as Nesterov's momentum does."""
     ahead = gradient + _MOMENTUM * mean.assign(_MOMENTUM * mean + gradient)
     matrix = tf.reshape(ahead, [-1, ahead.shape[-1]])
     return tf.reshape(_ROOT_MEAN_SQUARE * math.sqrt(max(matrix.shape)) * orthogonalized(matrix), ahead.shape)

@@ -99,11 +99,14 @@ class TrainingStep(MeanUpdate):
         self.run = self._compile_step()
 
     def compile_whole(self, function: Any) -> Any:
-        """Devices exchange their updates outside XLA, so with several, only each one's own part is fused."""
+        """Compiles a step.
+
+        Devices exchange their updates outside XLA, so with several, only each one's own part is fused.
+        """
         return tf.function(function, jit_compile=self.is_fused and self.devices.count == 1, autograph=False)
 
     def apply(self, own: Update) -> Metrics:
-        """Reduce, then clip, then apply. Keras's optimisers would clip each device's part before reducing."""
+        """Reduces, then clips, then applies. Keras's optimisers would clip each device's part before reducing."""
         gradients, metrics, statistics = self.devices.mean(own)
         self._learner.track(statistics)
         return {
@@ -146,7 +149,7 @@ class ResidentSteps:
         return step.apply(self._update(rows, first_task))
 
     def _run(self, rows: tf.Tensor, first: tf.Tensor, count: int) -> Metrics:
-        """Each metric of steps `first` to `first + count - 1`. A fixed `count` spares a GPU asking the host."""
+        """Returns each metric of steps `first` to `first + count - 1`. A fixed `count` spares a GPU asking the host."""
         if count == 1:
             return {tag: value[None] for tag, value in self._step.devices.run(self._take_step, rows, first).items()}
         tags: list[str] = []

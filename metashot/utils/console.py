@@ -68,7 +68,7 @@ class ProgressDisplay:
 
 @contextmanager
 def each_note_once() -> Iterator[None]:
-    """A command that makes a table reads the same data for every cell."""
+    """Says each note once, since a command that makes a table reads the same data for every cell."""
     token = _noted.set(set())
     try:
         yield

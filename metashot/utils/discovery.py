@@ -8,7 +8,7 @@ from typing import Any
 
 
 def named_classes(package: ModuleType, base: type) -> Iterator[Any]:
-    """Each subclass of `base` in the package's modules that states its own `name`."""
+    """Yields each subclass of `base` in the package's modules that states its own `name`."""
     for listed in pkgutil.iter_modules(package.__path__):
         module = importlib.import_module(f"{package.__name__}.{listed.name}")
         for thing in list(vars(module).values()):

@@ -15,7 +15,7 @@ from metashot.version import __version__
 
 
 def commit() -> str | None:
-    """The commit of this checkout, or of the git URL that was installed."""
+    """Returns the commit of this checkout, or of the git URL that was installed."""
     checkout = Path(__file__).resolve().parents[2]
     try:
         if (checkout / ".git").exists():
@@ -28,7 +28,7 @@ def commit() -> str | None:
 
 
 def hardware(gpus: int = 0) -> str:
-    """The CPU, and the first `gpus` GPUs."""
+    """Returns the CPU, and the first `gpus` GPUs."""
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     cpu = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())

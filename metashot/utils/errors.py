@@ -39,13 +39,13 @@ class Interrupted(KeyboardInterrupt):
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the nearest name, with a space before it, or nothing if none is near."""
+    """Returns a sentence that suggests the nearest name, with a space before it, or nothing if none is near."""
     nearest = difflib.get_close_matches(typed.lower(), list(known), n=1, cutoff=0.45)
     return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
 def some_of(names: Iterable[object], most: int = 5) -> str:
-    """A list short enough for a message."""
+    """Returns a list short enough for a message."""
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest

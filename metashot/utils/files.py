@@ -57,7 +57,7 @@ def replace_atomically(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def replace_folder(path: Path) -> Iterator[Path]:
-    """An empty folder to fill, which then takes the place of `path`."""
+    """Yields an empty folder to fill, which then takes the place of `path`."""
     target = path.resolve()
     # Two folders cannot swap in one step. A kill between the two leaves the old one whole, under this name.
     previous = target.with_name(f".metashot-{secrets.token_hex(8)}.previous")
@@ -74,7 +74,7 @@ def replace_folder(path: Path) -> Iterator[Path]:
 
 
 def as_json(content: Mapping[str, Any]) -> bytes:
-    """One field a line: a result's thousands of task scores then do not bury the rest."""
+    """Writes one field a line, so that a result's thousands of task scores do not bury the rest."""
     lines = [f"  {json.dumps(name)}: {json.dumps(value, allow_nan=False)}" for name, value in content.items()]
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
@@ -85,7 +85,7 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def write_archive(path: Path, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-    """An .npz file of plain arrays, one of which is the JSON that describes the rest."""
+    """Writes an .npz file of plain arrays, one of which is the JSON that describes the rest."""
     with replace_atomically(path) as file:
         np.savez(file, allow_pickle=False, record=np.frombuffer(json.dumps(record).encode(), np.uint8), **arrays)
 
@@ -105,7 +105,7 @@ def is_named_as_image(name: str) -> bool:
 
 
 def place_digest(path: str) -> str:
-    """It tells whether a later path is the same, and does not hold this one."""
+    """Digests a path, which tells whether a later one is the same, and does not hold this one."""
     return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:16]
 
 

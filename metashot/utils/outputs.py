@@ -28,7 +28,7 @@ _MOST_JSON_BYTES = 2**30
 
 
 def real(path: PathLike) -> Path:
-    """Unlike `Path.resolve`, it does not raise on a loop of links."""
+    """Resolves a path and, unlike `Path.resolve`, does not raise on a loop of links."""
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
@@ -55,7 +55,7 @@ def json_with(*keys: str) -> IsOurs:
 
 
 def check_place(path: Path, flag: Flag, for_tensorflow: bool = False) -> None:
-    """That something can be made there. TensorFlow takes only paths that are valid Unicode."""
+    """Checks that something can be made there. TensorFlow takes only paths that are valid Unicode."""
     try:
         path.stat()
     except OSError as error:
@@ -81,7 +81,7 @@ def _ledger_entry(target: Path) -> Path:
 
 
 def _as_written(target: Path, flag: Flag) -> str | None:
-    """The digest of what this flag last wrote there."""
+    """Returns the digest of what this flag last wrote there."""
     with suppress(OSError):
         written_by, _, digest = _ledger_entry(target).read_text().partition("\n")
         return digest if written_by == flag.typed else None

@@ -8,7 +8,7 @@ from metashot.version import __version__
 
 
 def templates_of(package: str) -> jinja2.Environment:
-    """Those in its folder `templates`. In HTML, users' text stays text."""
+    """Loads the templates of a package's folder `templates`. In HTML, users' text stays text."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(package),
         autoescape=jinja2.select_autoescape(["html.jinja"]),

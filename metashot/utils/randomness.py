@@ -9,7 +9,7 @@ import numpy as np
 
 @contextmanager
 def private_randomness(seed: int = 0) -> Iterator[None]:
-    """Inside, the global generators of Python and NumPy start from `seed`."""
+    """Starts the global generators of Python and NumPy from `seed`, inside."""
     pythons, numpys = random.getstate(), np.random.get_state()
     random.seed(seed)
     np.random.seed(seed)

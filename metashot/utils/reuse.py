@@ -69,7 +69,7 @@ def _users_members(thing: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _source_digest(thing: Any) -> str:
-    """Of the files that define a user's class or function, and of the plain values that it refers to."""
+    """Digests the files that define a user's class or function, and the plain values that it refers to."""
     files: set[str] = set()
     values = []
     for name, member in _users_members(thing):
@@ -94,7 +94,7 @@ _AS_LOADED: dict[Any, str] = {}
 
 
 def users_code(things: Iterable[Any]) -> list[str]:
-    """A digest for each of these classes and functions that is a user's own.
+    """Returns a digest for each of these classes and functions that is a user's own.
 
     It is of the source when this was first asked, since a later edit to the file does not change what runs.
     """

@@ -36,18 +36,24 @@ def has_avx512() -> bool:
 
 
 def prefer_onednn() -> None:
-    """TensorFlow enables oneDNN on the newest CPUs only, though its convolutions also win on older ones."""
+    """Turns oneDNN on.
+
+    TensorFlow enables oneDNN on the newest CPUs only, though its convolutions also win on older ones.
+    """
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def grow_gpu_memory() -> None:
-    """By default TensorFlow takes all of every card's memory at once."""
+    """Lets TensorFlow claim a card's memory as it needs it, and not all at once."""
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 def prefer_pips_cuda() -> None:
-    """XLA would take the system's `ptxas` first, and that of CUDA 13 has dropped the V100 and the P100."""
+    """Sends XLA to pip's CUDA.
+
+    XLA would take the system's `ptxas` first, and that of CUDA 13 has dropped the V100 and the P100.
+    """
     flags, nvidia = os.environ.get("XLA_FLAGS", ""), importlib.util.find_spec("nvidia")
     folders = [Path(folder, "cuda_nvcc") for folder in (nvidia and nvidia.submodule_search_locations) or ()]
     found = [folder for folder in folders if (folder / "bin/ptxas").exists()]
@@ -56,7 +62,10 @@ def prefer_pips_cuda() -> None:
 
 
 def keep_freed_memory() -> None:
-    """By default glibc returns each large tensor to the kernel, and the next one pays a fault for every page."""
+    """Keeps freed memory.
+
+    By default glibc returns each large tensor to the kernel, and the next one pays a fault for every page.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
@@ -86,7 +95,10 @@ def let_keras_load(module: str, *classes: str) -> None:
 
 @contextmanager
 def _without_collecting() -> Iterator[None]:
-    """Modules live to the end. Searching them for garbage, as they load and on exit, costs over a second."""
+    """Pauses the garbage collector.
+
+    Modules live to the end. Searching them for garbage, as they load and on exit, costs over a second.
+    """
     gc.disable()
     try:
         yield
@@ -107,7 +119,10 @@ def _hidden(modules: set[str]) -> Iterator[None]:
 
 @contextmanager
 def _without_notices() -> Iterator[None]:
-    """They would bury our messages. Some are written before TensorFlow reads the variable that turns them off."""
+    """Hides TensorFlow's notices, which would bury our messages.
+
+    Some are written before TensorFlow reads the variable that turns them off.
+    """
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     # A command that trains several runs traces each one's steps, which TensorFlow takes for a mistake.
     logging.getLogger("tensorflow").addFilter(lambda record: "retracing" not in record.getMessage())
@@ -122,7 +137,10 @@ def _without_notices() -> Iterator[None]:
 
 
 def import_tensorflow_quietly() -> None:
-    """As quickly as it can, too. Setting TF_CPP_MIN_LOG_LEVEL brings its notices back."""
+    """Imports TensorFlow without its notices, and as quickly as it can.
+
+    Setting TF_CPP_MIN_LOG_LEVEL brings its notices back.
+    """
     if "tensorflow" in sys.modules:
         return
     notices = nullcontext() if "TF_CPP_MIN_LOG_LEVEL" in os.environ else _without_notices()

@@ -25,9 +25,10 @@ def deferred_signals() -> Iterator[list[int]]:
 
 @contextmanager
 def starting_processes() -> Iterator[None]:
-    """A pool that is interrupted as it starts may hang. So SIGTERM waits, and Ctrl-C is ignored for that moment.
+    """Holds signals back.
 
-    The new processes go on ignoring Ctrl-C, which leaves it to this one to stop them.
+    A pool that is interrupted as it starts may hang. So SIGTERM waits, and Ctrl-C is ignored for that moment. The new
+    processes go on ignoring Ctrl-C, which leaves it to this one to stop them.
     """
     with deferred_signals() as received:
         if _can_set_handlers():

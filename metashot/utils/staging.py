@@ -8,7 +8,7 @@ from filelock import FileLock
 
 @contextmanager
 def staging_folder(root: Path, name: str) -> Iterator[Path]:
-    """An empty folder in `root`, held by one process at a time and removed afterwards.
+    """Yields an empty folder in `root`, held by one process at a time and removed afterwards.
 
     The caller renames what is complete out of it. What a killed process left is cleared first.
     """

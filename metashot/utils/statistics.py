@@ -1,22 +1,29 @@
 """Means of scores, and their intervals."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 
-def mean_and_ci95(per_task: np.ndarray) -> tuple[float, float]:
-    """The mean, and the half-width of its 95% interval by the normal approximation that the papers use."""
-    return float(per_task.mean()), float(1.96 * per_task.std(ddof=1) / np.sqrt(len(per_task)))
+class Mean(NamedTuple):
+    value: float
+    ci95: float  # the half-width
+
+
+def mean_and_ci95(per_task: np.ndarray) -> Mean:
+    """Computes the mean, and its 95% interval by the normal approximation that the papers use."""
+    return Mean(float(per_task.mean()), float(1.96 * per_task.std(ddof=1) / np.sqrt(len(per_task))))
 
 
 def auroc(scores: np.ndarray, is_known: np.ndarray) -> float:
-    """In percent: how often a known query scores above an outlier. A tie counts half."""
+    """Says in percent how often a known query scores above an outlier. A tie counts half."""
     outliers = np.sort(scores[~is_known])
     below = np.searchsorted(outliers, scores[is_known], "left") + np.searchsorted(outliers, scores[is_known], "right")
     return float(50 * below.mean() / len(outliers))
 
 
 def ci95_over_groups(scores: np.ndarray, members: np.ndarray, groups: int) -> float | None:
-    """The half-width of the mean's 95% interval, where the groups behind the scores are themselves a sample.
+    """Returns the half-width of the mean's 95% interval, where the groups behind the scores are themselves a sample.
 
     Each score comes from the few distinct groups in its row of `members`, drawn at random from `groups`. To the
     variance over scores this adds the infinitesimal jackknife's over groups, less its own sampling noise (Wager, Hastie

@@ -9,12 +9,12 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def plain(text: str) -> str:
-    """A file name's bytes need not be UTF-8."""
+    """Makes text valid Unicode, since a file name's bytes need not be UTF-8."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def one_line(text: str) -> str:
-    """For a terminal, which would obey control characters."""
+    """Makes text safe for a terminal, which would obey control characters."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], plain(text))
 
 
@@ -26,7 +26,7 @@ def _is_live(text: str) -> bool:
 
 
 def cell(text: str) -> str:
-    """For a spreadsheet, which would run a formula, even one in full-width signs."""
+    """Makes text safe for a spreadsheet, which would run a formula, even one in full-width signs."""
     return "'" * _is_live(text) + plain(text)
 
 

@@ -16,7 +16,10 @@ class Architecture(ABC):
 
     @abstractmethod
     def build(self, image_shape: tuple[int, ...], filters: int) -> keras.Model:
-        """A new model from images, whose pixels go from 0 to 255, to features. `filters` is the width asked for."""
+        """Returns a new model from images, whose pixels go from 0 to 255, to features.
+
+        `filters` is the width asked for.
+        """
 
 
 class BuiltIn(Architecture):

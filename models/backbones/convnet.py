@@ -18,7 +18,7 @@ _EPSILON = 1e-3
 
 
 def over_replicas(moments: Moments) -> Moments:
-    """From the moments of each device's share of a batch to those of the whole. Gradients pass through."""
+    """Turns the moments of each device's share of a batch into those of the whole. Gradients pass through."""
     if devices_of_a_batch() == 1:
         return moments
     context = tf.distribute.get_replica_context()
@@ -77,7 +77,7 @@ class ConvBlock(keras.layers.Layer):
         return tf.nn.relu(x * scale + (self.offset - mean * scale)), (mean * sign, variance)
 
     def frozen(self, x: tf.Tensor, moments: Moments) -> tf.Tensor:
-        """`call` for a block that pools and has a gain, where no gradient is wanted: batch norm joins the kernel."""
+        """Computes `call` with batch norm folded into the kernel, for a block that pools and has a gain."""
         mean, variance = moments
         scale = self.gain * tf.math.rsqrt(variance + _EPSILON)
         pooled = tf.nn.max_pool2d(convolve(x, self.kernel * scale, 1), 2, 2, "SAME" if self.padded else "VALID")
@@ -91,7 +91,7 @@ class ConvNet(keras.layers.Layer):
         self.blocks = [ConvBlock(filters, pool, gain, padded, name=f"block{number}") for number in range(1, 5)]
 
     def positions(self, height: int, width: int) -> int:
-        """How many positions of the last map reach the output layer. A strided network's count by their mean."""
+        """Counts how many positions of the last map reach the output layer. A strided network's count by their mean."""
         if not self.pool:
             return 1
         rounded = math.ceil if self.padded else math.floor
@@ -105,7 +105,7 @@ class ConvNet(keras.layers.Layer):
     def call(
         self, x: tf.Tensor, moments: Sequence[Moments] | None = None, shared_batch: bool = False
     ) -> tuple[tf.Tensor, list[Moments]]:
-        """The feature map, and the moments that each block used."""
+        """Returns the feature map, and the moments that each block used."""
         used = []
         for index, block in enumerate(self.blocks):
             x, block_moments = block(x, moments=moments[index] if moments else None, shared_batch=shared_batch)

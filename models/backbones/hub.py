@@ -35,7 +35,7 @@ def _standardised(architecture: Mapping[str, Any], images: Any) -> Any:
 
 
 def features_of(architecture: Mapping[str, Any], weights: Mapping[str, Any], images: tf.Tensor) -> tf.Tensor:
-    """Of one of `FUNCTIONS`."""
+    """Computes the features of one of `FUNCTIONS`."""
     return FUNCTIONS[architecture["name"]](weights, _standardised(architecture, images), architecture)
 
 
@@ -58,7 +58,7 @@ class PublicNetwork(keras.layers.Layer):
 
 
 def stored_variables(model: keras.Model) -> dict[str, keras.Variable]:
-    """Those that do not depend on the image size."""
+    """Lists the variables that do not depend on the image size."""
     if isinstance(model.layers[-1], PublicNetwork):
         return model.layers[-1].named()
     return by_name(variable for variable in model.weights if variable.name != _RESIZED_POSITIONS)
@@ -72,7 +72,7 @@ def weights_of(model: keras.Model) -> dict[str, np.ndarray]:
 
 
 def _with_norms_folded(resnet: keras.Model) -> keras.Model:
-    """Each batch norm as a scaled kernel and a bias, which oneDNN fuses with the shortcut's sum and the ReLU."""
+    """Folds each batch norm into a kernel and a bias, which oneDNN fuses with the shortcut's sum and the ReLU."""
     layers = {layer.name: layer for layer in resnet.layers}
 
     def folded(layer: keras.Layer) -> keras.Layer:
@@ -90,7 +90,7 @@ def _with_norms_folded(resnet: keras.Model) -> keras.Model:
 def build_hub_model(
     architecture: Mapping[str, Any], weights: Mapping[str, np.ndarray], size: int, folded: bool
 ) -> keras.Model:
-    """A ResNet with no `weights` has random ones. A `folded` one is faster, and cannot train."""
+    """Builds a public model. A ResNet with no `weights` has random ones. A `folded` one is faster, and cannot train."""
     images = keras.Input((size, size, 3), dtype="uint8")
     if architecture["name"] in FUNCTIONS:
         shapes = [[name, list(array.shape)] for name, array in weights.items()]

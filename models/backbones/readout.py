@@ -11,7 +11,7 @@ _SMALL = 1e-4
 
 
 def _root_of_mean(plain: tf.Tensor, mirrored: tf.Tensor) -> tf.Tensor:
-    """With the sign kept, and a finite slope at zero."""
+    """Takes the root of two views' mean, with the sign kept, and a finite slope at zero."""
     mean = as_vectors(plain + mirrored) / 2
     return mean * tf.math.rsqrt(tf.abs(mean) + _SMALL)
 

@@ -138,7 +138,7 @@ def _conv_norm(x: Any, name: str, filters: int, size: int, stride: int = 1, firs
 
 
 def _resnet50(x: Any, filters: int) -> Any:
-    """He et al. (2016), with no max-pool in the stem: 84×84 images end as 6×6 maps of 32 · `filters`."""
+    """Builds He et al.'s (2016), with no max-pool in the stem: 84×84 images end as 6×6 maps of 32 · `filters`."""
     x = keras.ops.relu(_conv_norm(x, "stem", filters, 7, 2))
     for stage, blocks in enumerate((3, 4, 6, 3)):
         width = filters * 2**stage
@@ -153,7 +153,7 @@ def _resnet50(x: Any, filters: int) -> Any:
 
 
 def _wrn28(x: Any, filters: int) -> Any:
-    """Zagoruyko and Komodakis (2016). 160 filters make WRN-28-10, with 640 features."""
+    """Builds Zagoruyko and Komodakis's (2016). 160 filters make WRN-28-10, with 640 features."""
     x = Conv(16, 3, name="stem")(x)
     for stage in range(3):
         width = filters * 2**stage
@@ -167,7 +167,7 @@ def _wrn28(x: Any, filters: int) -> Any:
 
 
 def _resnet12(x: Any, filters: int, widths: tuple[float, ...]) -> Any:
-    """Oreshkin et al. (2018). Its features can be negative."""
+    """Builds Oreshkin et al.'s (2018). Its features can be negative."""
     for number, factor in enumerate(widths, 1):
         name, width = f"block{number}", round(factor * filters)
         shortcut = _conv_norm(x, f"{name}_shortcut", width, 1)
@@ -178,7 +178,10 @@ def _resnet12(x: Any, filters: int, widths: tuple[float, ...]) -> Any:
 
 
 def _resnet8(x: Any, filters: int) -> Any:
-    """Ours, for a CPU: wide and shallow, on maps that are small from the start. It has 5 · `filters` features."""
+    """Builds ours, for a CPU: wide and shallow, on maps that are small from the start.
+
+    It has 5 · `filters` features.
+    """
     x = keras.ops.relu(_conv_norm(x, "stem", filters, 6, 4))
     for stage in range(3):
         name, width, stride = f"block{stage + 1}", filters * 2**stage, 2 if stage else 1
@@ -189,7 +192,7 @@ def _resnet8(x: Any, filters: int) -> Any:
 
 
 def _conv4_maps(x: Any, filters: int) -> Any:
-    """The Relation Network's encoder: only the first two blocks pool, and they are unpadded."""
+    """Builds the Relation Network's encoder: only the first two blocks pool, and they are unpadded."""
     for number in (1, 2):
         x = BatchNorm(name=f"block{number}_norm")(Conv(filters, 3, name=f"block{number}")(x)[:, 1:-1, 1:-1])
         x = keras.ops.relu(keras.ops.max_pool(x, 2, 2))

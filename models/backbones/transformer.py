@@ -11,7 +11,7 @@ _EPSILON = 1e-6  # of layer norm, unless the `sizes` state another
 
 
 def _bicubic(source: int, target: int) -> np.ndarray:
-    """PyTorch's interpolation as a matrix [target,source]: Keys's kernel with a = -0.75, where Keras has -0.5."""
+    """Builds PyTorch's interpolation as a matrix [target,source]. Its kernel has a = -0.75, and Keras's -0.5."""
     centres = (np.arange(target) + 0.5) * source / target - 0.5
     taps = np.floor(centres)[:, None] + np.arange(-1, 3)
     gap, a = np.abs(taps - centres[:, None]), -0.75
@@ -20,7 +20,10 @@ def _bicubic(source: int, target: int) -> np.ndarray:
 
 
 def _patches(weights: Weights, images: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-    """Tokens [n,side²,d]. The `positions` [rows,d] are of a square grid, which is resized to that side."""
+    """Cuts images into tokens [n,side²,d].
+
+    The `positions` [rows,d] are of a square grid, which is resized to that side.
+    """
     kernel, bias = (weights[f"embeddings/patch_embeddings/projection/{part}"] for part in ("kernel", "bias"))
     (patch, _, channels, width), stored = kernel.shape, round(positions.shape[0] ** 0.5)
     side = images.shape[1] // patch
@@ -36,7 +39,7 @@ def _patches(weights: Weights, images: tf.Tensor, positions: tf.Tensor) -> tf.Te
 
 
 def _dense(weights: Weights, name: str, x: tf.Tensor) -> tf.Tensor:
-    """Of rows [n·tokens,d], which stay two-dimensional so that oneDNN fuses the product with what follows it."""
+    """Projects rows [n·tokens,d], which stay two-dimensional so that oneDNN fuses the product with what follows it."""
     kernel = tf.reshape(weights[f"{name}/kernel"], [x.shape[-1], -1])
     return tf.nn.bias_add(tf.matmul(x, kernel), tf.reshape(weights[f"{name}/bias"], [-1]))
 
@@ -74,7 +77,7 @@ def _mlp(weights: Weights, name: str, x: tf.Tensor, sizes: Mapping[str, Any], ap
 
 
 def _encode(weights: Weights, x: tf.Tensor, sizes: Mapping[str, Any], kept: int | None, approximate: bool) -> tf.Tensor:
-    """Only the first `kept` tokens pass through the last layer."""
+    """Runs the layers. Only the first `kept` tokens pass through the last layer."""
 
     def scaled(name: str, change: tf.Tensor) -> tf.Tensor:
         return change * weights[name] if name in weights else change
@@ -91,7 +94,10 @@ def _encode(weights: Weights, x: tf.Tensor, sizes: Mapping[str, Any], kept: int 
 
 
 def dinov2(weights: Weights, images: tf.Tensor, sizes: Mapping[str, Any]) -> tf.Tensor:
-    """Oquab et al. (2023): the class token. With no layer scale among its weights, it is ViT (Dosovitskiy et al.)."""
+    """Computes the class token of Oquab et al. (2023).
+
+    With no layer scale among its weights, it is ViT (Dosovitskiy et al.).
+    """
     positions = weights["embeddings/position_embeddings"][0]
     patches = _patches(weights, images, positions[1:])
     first = tf.zeros_like(patches[:, :1]) + (weights["embeddings/cls_token"] + positions[:1])
@@ -99,7 +105,7 @@ def dinov2(weights: Weights, images: tf.Tensor, sizes: Mapping[str, Any]) -> tf.
 
 
 def siglip(weights: Weights, images: tf.Tensor, sizes: Mapping[str, Any]) -> tf.Tensor:
-    """The image tower of Zhai et al. (2023), whose tokens a learned query pools."""
+    """Computes the image tower of Zhai et al. (2023), whose tokens a learned query pools."""
     patches = _patches(weights, images, weights["embeddings/position_embeddings"])
     tokens = _encode(weights, patches, sizes, kept=None, approximate=True)
     probe = tf.zeros_like(tokens[:, :1]) + weights["head/probe"]

@@ -15,7 +15,7 @@ _vectorized = ContextVar[bool | None]("vectorized", default=None)
 
 @contextmanager
 def tasks(vectorized: bool) -> Iterator[None]:
-    """What is traced inside works on tasks: one after another, or all in single operations as a GPU needs."""
+    """Says how what is traced inside takes its tasks: one after another, or all in single operations as a GPU needs."""
     token = _vectorized.set(vectorized)
     try:
         yield
@@ -39,7 +39,7 @@ def is_vectorized() -> bool:
 
 
 def devices_of_a_batch() -> int:
-    """How many share their batch statistics. A task lies wholly on one."""
+    """Counts the devices that share their batch statistics. A task lies wholly on one."""
     return tf.distribute.get_strategy().num_replicas_in_sync if _vectorized.get() is None else 1
 
 
@@ -49,7 +49,7 @@ def pad_single_image(images: np.ndarray) -> np.ndarray:
 
 
 def for_each_task(function: Callable[..., Any], *batches: Any) -> Any:
-    """Apply a function of one task along the first axis of its arguments, and stack the results."""
+    """Applies a function of one task along the first axis of its arguments, and stacks the results."""
     if is_vectorized():
         of_one_task = tf.autograph.experimental.do_not_convert(lambda task: function(*task))
         return tf.vectorized_map(of_one_task, batches, warn=False)

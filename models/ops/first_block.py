@@ -24,14 +24,14 @@ def is_faster(x_shape: tf.TensorShape, filters: int) -> bool:
 
 
 def _patches(x: tf.Tensor) -> tf.Tensor:
-    """The 4×4 pixels that each pooling window sees. `tf.image.extract_patches` takes six times as long."""
+    """Returns the 4×4 pixels that each pooling window sees. `tf.image.extract_patches` takes six times as long."""
     channels = x.shape[-1]
     return tf.nn.conv2d(x, tf.reshape(tf.eye(16 * channels, dtype=x.dtype), [4, 4, channels, -1]), 2, "SAME")
 
 
 @tf.function(jit_compile=True, autograph=False)
 def _pooled(patches: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """As sums of products, which XLA makes into one loop."""
+    """Convolves and pools by sums of products, which XLA makes into one loop."""
     channels = kernel.shape[2]
 
     def at(top: int, left: int) -> tf.Tensor:
@@ -44,7 +44,7 @@ def _pooled(patches: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
 
 def _moments(patches: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The map is linear in the patches, so its moments follow from their mean and covariance."""
+    """Computes the moments. The map is linear in the patches, so its moments follow from their mean and covariance."""
     placed = [tf.pad(kernel, [[top, 1 - top], [left, 1 - left], [0, 0], [0, 0]]) for top, left in _CORNERS]
     by_corner = tf.reshape(tf.stack(placed), [len(_CORNERS), patches.shape[1], -1])
     centre = tf.reduce_mean(patches, 0, keepdims=True)
@@ -55,7 +55,7 @@ def _moments(patches: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, tf.Tenso
 
 
 def convolve_pool_and_moments(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """`max_pool_and_moments` of a 3×3 convolution of x [n,height,width,c], whose sides are even."""
+    """Computes `max_pool_and_moments` of a 3×3 convolution of x [n,height,width,c], whose sides are even."""
     patches = _patches(x)
     rows = tf.reshape(patches, [-1, patches.shape[-1]])
     pooled = _pooled.get_concrete_function(rows, kernel)(rows, kernel)

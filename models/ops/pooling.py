@@ -17,7 +17,7 @@ _NUMBERS_WORTH_COMPILING = 1_000_000  # for the few hundred passes of a test
 
 
 def _fused(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile with XLA, out of sight of any tape, which would make it return every intermediate."""
+    """Compiles with XLA, out of sight of any tape, which would make it return every intermediate."""
     compiled = tf.function(function, jit_compile=True, autograph=False)
 
     @functools.wraps(function)
@@ -31,7 +31,7 @@ def _fused(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _corners(x: tf.Tensor) -> list[tf.Tensor]:
-    """The four members of each window. An odd last row or column is in no window."""
+    """Returns the four members of each window. An odd last row or column is in no window."""
     images, height, width, channels = x.shape
     even = x[:, : height // 2 * 2, : width // 2 * 2]
     windows = tf.reshape(even, [images, height // 2, 2, width // 2, 2, channels])
@@ -70,7 +70,7 @@ def _backward(
 def _backward_of_backward(
     x: tf.Tensor, mean: tf.Tensor, winner: tf.Tensor, d_variance: tf.Tensor, upstream: tf.Tensor
 ) -> tuple[tf.Tensor, ...]:
-    """The gradients of `_backward` for x (through the mean too), d_pooled, d_mean and d_variance."""
+    """Returns the gradients of `_backward` for x (through the mean too), d_pooled, d_mean and d_variance."""
     upstream = widened(upstream)
     a, b, c, d = _corners(upstream)
     upstream_mean = _channel_mean(upstream)
@@ -113,7 +113,7 @@ def _padded_with_derivatives(x: tf.Tensor) -> Any:
 
 
 def max_pool_and_moments(x: tf.Tensor, padded: bool = False) -> Any:
-    """For x [n,height,width,c]: the pooled map, and each channel's mean and variance before pooling.
+    """Returns the pooled map of x [n,height,width,c], and each channel's mean and variance before pooling.
 
     With `padded`, an odd last row or column has windows of its own, so that 7×7 becomes 4×4.
     """

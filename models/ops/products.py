@@ -16,7 +16,7 @@ _in_bfloat16 = False  # for the whole process, as TensorFlow's own switch for TF
 
 @contextmanager
 def precision(name: str) -> Iterator[None]:
-    """float32, tf32 or bfloat16, for what is traced or run inside. Weights and sums stay in float32.
+    """Sets float32, tf32 or bfloat16 for what is traced or run inside. Weights and sums stay in float32.
 
     It also sets Keras's global policy aside, which a caller may have changed for a model of their own.
     """
@@ -52,7 +52,7 @@ def _multiply(product: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], x: tf.Tensor
 
 
 def linear(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """x · kernel over the last axis, as one two-dimensional product: the fastest kind on a CPU."""
+    """Computes x · kernel over the last axis, as one two-dimensional product: the fastest kind on a CPU."""
     product = _multiply(tf.matmul, tf.reshape(x, [-1, x.shape[-1]]), kernel)
     return tf.reshape(product, [*x.shape[:-1], kernel.shape[-1]])
 
@@ -68,7 +68,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
 # These two are each other's gradients. TensorFlow's own, of slices and pads, cannot be vectorised under XLA.
 @tf.custom_gradient
 def _unfold(x: tf.Tensor) -> Any:
-    """Each position's 3×3 neighbourhood, side by side along the channels."""
+    """Returns each position's 3×3 neighbourhood, side by side along the channels."""
     _, height, width, _ = x.shape
     padded = tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]])
     return tf.concat([padded[:, top : top + height, left : left + width] for top, left in _TAPS], -1), _fold
@@ -82,7 +82,7 @@ def _fold(patches: tf.Tensor) -> Any:
 
 
 def convolve_patches(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
-    """`convolve` for 3×3 kernels as a matrix product, which takes a kernel for each task with no loop over tasks."""
+    """Convolves by 3×3 kernels as a matrix product, which takes a kernel for each task with no loop over tasks."""
     patches = _unfold(x)
     if stride == 2:  # TensorFlow pads an even length on the far side only
         patches = patches[:, 1 - x.shape[1] % 2 :: 2, 1 - x.shape[2] % 2 :: 2]

@@ -42,5 +42,5 @@ def tuned_for(purpose: Purpose | None) -> Iterator[None]:
 
 
 def predicting() -> AbstractContextManager[None]:
-    """Gradients are still right inside it, but slow."""
+    """Takes the forms that are fastest for predicting. Gradients are still right inside it, but slow."""
     return tuned_for(Purpose.PREDICTING if is_testing() else current())

@@ -25,7 +25,7 @@ def _weights(kernel: str, offset: tf.Tensor) -> tf.Tensor:
 
 
 def _matrix(length: tf.Tensor, shortest: tf.Tensor, size: int, crop: Crop) -> tf.Tensor:
-    """[size,length], which resizes and crops one side."""
+    """Builds the matrix [size,length] that resizes and crops one side."""
     resized, margin = tf.constant(float(size)), tf.constant(0.0)
     if crop.fraction:
         resized = tf.cast(int(size / crop.fraction) * length // shortest, tf.float32)
@@ -41,7 +41,7 @@ def _rounded(levels: tf.Tensor) -> tf.Tensor:
 
 
 def to_pixels(image: tf.Tensor, wanted: PixelFormat) -> tf.Tensor:
-    """`decoding.to_pixels` of uint8 RGB [height,width,3]. It differs by rounding only."""
+    """Computes `decoding.to_pixels` of uint8 RGB [height,width,3]. It differs by rounding only."""
     size, channels, height, width = wanted.size, wanted.channels, tf.shape(image)[0], tf.shape(image)[1]
     down, across = (_matrix(side, tf.minimum(height, width), size, wanted.framing) for side in (height, width))
     planes = tf.cast(tf.transpose(image, [0, 2, 1]), tf.float32)

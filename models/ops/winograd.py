@@ -68,7 +68,7 @@ def is_faster(x: tf.Tensor, kernel_shape: tf.TensorShape) -> bool:
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """Of square maps [n,side,side,channels], with a stride of 1 and padding that keeps their size."""
+    """Convolves square maps [n,side,side,channels], with a stride of 1 and padding that keeps their size."""
     count, side, _, channels = x.shape
     filters = kernel.shape[-1]
     largest_tile = _LARGEST_TILE_IN_BFLOAT16 if x.dtype == tf.bfloat16 else _LARGEST_TILE

@@ -30,7 +30,7 @@ class LongRun:
         return str(checkout / "results" / "trials" / f"{self.preset}.toml") if self.is_trial else self.preset
 
     def scorings(self, results: Path) -> dict[Path, list[str]]:
-        """Each of its result files, with the flags by which `evaluate.py` makes it."""
+        """Returns each of its result files, with the flags by which `evaluate.py` makes it."""
         by_shot: dict[str, list[str]] = {"": []}
         if self.is_pretraining:
             centroid = ["--method=centroid", "--dataset=mini"]
@@ -47,7 +47,7 @@ class LongRun:
         return all(result.exists() for result in self.scorings(results))
 
     def needs_its_weights(self, runs: "Sequence[LongRun]", results: Path) -> bool:
-        """Until it has finished, and so have the runs that start from it."""
+        """Says whether it, or a run that starts from it, has yet to finish."""
         return not all(run.is_finished(results) for run in runs if run == self or self.name in run.after)
 
     def stage(self, results: Path) -> Path:
@@ -55,7 +55,7 @@ class LongRun:
 
 
 def read_runs(path: Path = LISTED) -> list[LongRun]:
-    """In the order in which they are to run."""
+    """Reads the runs, in the order in which they are to run."""
     runs = []
     for listed in tomllib.loads(path.read_text("utf-8"))["run"]:
         seeds = listed.pop("seeds", 1)

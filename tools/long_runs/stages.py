@@ -14,7 +14,7 @@ _ROWS, _COLUMNS = "square_by_row/", "square_by_column/"
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    """The description of the run in a checkpoint or a stage."""
+    """Returns the description of the run in a checkpoint or a stage."""
     with np.load(path) as archive:
         return json.loads(archive["record"].tobytes())
 

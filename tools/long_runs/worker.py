@@ -79,7 +79,10 @@ class Worker:
             stages.pack(latest, run.stage(self.results))
 
     def _restore(self, earlier: LongRun) -> None:
-        """If it finished on another machine, its folder comes from its last stage, or else it trains anew."""
+        """Makes an earlier run's folder.
+
+        If it finished on another machine, its folder comes from its last stage, or else it trains anew.
+        """
         with FileLock(self.scratch / f"{earlier.name}.lock"):
             self._train(earlier, self.scratch / "runs" / earlier.name)
 

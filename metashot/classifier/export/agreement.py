@@ -32,7 +32,7 @@ def tflite_labeller(path: Path) -> Labeller:
 
 
 def full_models_labels(fitted: Fitted, pictures: Sequence[Picture]) -> list[tuple[Picture, str]]:
-    """Of a few hundred pictures at most, evenly spread. Unreadable ones are left out."""
+    """Labels a few hundred pictures at most, evenly spread. Unreadable ones are left out."""
     some, names = pictures[:: -(-len(pictures) // _MOST_PHOTOS)], class_names(fitted)
     return [
         (picture._replace(bits=fitted.model.bits), verdict.refusal or names[verdict.label])

@@ -66,14 +66,17 @@ def _for_each_image(model: Any) -> None:
 
 
 def _with_8_bit_weights(model: Any) -> Any:
-    """ONNX Runtime also rounds the input of each such layer, by its range in the image at hand."""
+    """Rounds the weights to 8 bits.
+
+    ONNX Runtime also rounds the input of each such layer, by its range in the image at hand.
+    """
     import onnx
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     shapes = {weight.name: weight.dims for weight in model.graph.initializer}
 
     def stays_whole(node: Any) -> bool:
-        """A head's weights, which have a task's axis, and depthwise kernels are too few to be worth rounding."""
+        """Picks depthwise kernels and a head's weights, which have a task's axis. They are too few to round."""
         shape = shapes.get(node.input[1], ())
         return len(shape) == 3 or (len(shape) == 4 and shape[1] == 1)
 

@@ -17,13 +17,19 @@ _SIDE = 896  # MediaPipe shrinks a photo with no smoothing, so the model takes m
 
 
 def enlargement(length: int) -> np.ndarray:
-    """[_SIDE,length]: how MediaPipe resizes one side. It interpolates linearly, from the first pixel's centre."""
+    """Builds the matrix [_SIDE,length] by which MediaPipe resizes one side.
+
+    It interpolates linearly, from the first pixel's centre.
+    """
     places = np.minimum(np.arange(_SIDE) * length / _SIDE, length - 1)
     return np.maximum(0, 1 - np.abs(places[:, None] - np.arange(length)))
 
 
 def _before_enlargement(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
-    """Enlarging blurs and shifts a small photo enough to change labels. Least squares undoes it for this size."""
+    """Undoes MediaPipe's enlargement.
+
+    Enlarging blurs and shifts a small photo enough to change labels. Least squares undoes it for this size.
+    """
     (width, height), planes = size, tf.cast(tf.transpose(image, [0, 2, 1]), tf.float32)
     across, down = (np.linalg.pinv(enlargement(length)).astype(np.float32) for length in size)
     narrow = tf.matmul(tf.reshape(planes, [-1, _SIDE]), across.T)
@@ -40,7 +46,10 @@ def check_sees_whole_photo(model: Model) -> None:
 
 
 def as_mediapipe(fitted: Fitted) -> bytes:
-    """Its output has an entry for `unknown` and `unsure` where they can be labels. Each of those is 0 or 1."""
+    """Converts it for MediaPipe.
+
+    Its output has an entry for `unknown` and `unsure` where they can be labels. Each of those is 0 or 1.
+    """
     check_sees_whole_photo(fitted.model)
     names, small_size, refusals = class_names(fitted), fitted.support.small_size, {}
     if fitted.rejection:

@@ -21,7 +21,7 @@ _FEATURE_PROPERTIES, _IMAGE_PROPERTIES, _RGB, _NORMALIZATION, _AXIS_LABELS = 1, 
 
 
 def _add(builder: flatbuffers.Builder, value: Any) -> int:
-    """Text; an array of numbers; a tuple, which is a vector of tables; or a table."""
+    """Adds text; an array of numbers; a tuple, which is a vector of tables; or a table."""
     if isinstance(value, str):
         return builder.CreateString(value)
     if isinstance(value, np.ndarray):
@@ -57,7 +57,7 @@ def _metadata() -> bytes:
 
 
 def with_metadata(content: bytes, labels: Sequence[str]) -> bytes:
-    """The labels follow the model as a zip archive, one to a line."""
+    """Adds the metadata, and after the model a zip archive with the labels, one to a line."""
     model, schema = flatbuffer_utils.read_model_from_bytearray(bytearray(content)), flatbuffer_utils.schema_fb
     entry, buffer = schema.MetadataT(), schema.BufferT()
     entry.name, entry.buffer, buffer.data = "TFLITE_METADATA", len(model.buffers), np.frombuffer(_metadata(), np.uint8)

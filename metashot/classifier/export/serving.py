@@ -26,7 +26,7 @@ def classify_image(fitted: Fitted, image: tf.Tensor) -> dict[str, tf.Tensor]:
 
 
 def answer(fitted: Fitted, image: tf.Tensor) -> dict[str, tf.Tensor]:
-    """What every export says of one image, uint8 [height,width,3]. Each has a batch axis."""
+    """Returns what every export says of one image, uint8 [height,width,3]. Each has a batch axis."""
     found = classify_image(fitted, image)
     return {
         "probabilities": found["probabilities"],
@@ -60,7 +60,7 @@ def write_saved_model(fitted: Fitted, folder: Path) -> None:
 
 
 def read_backbone_weights(folder: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
-    """From a SavedModel's file of values, which holds no program."""
+    """Reads a SavedModel's file of values, which holds no program."""
     try:
         with tempfile.TemporaryDirectory() as copy:  # TensorFlow would take the folder's path for a pattern
             shutil.copytree(folder / "variables", Path(copy, "variables"), copy_function=shutil.copyfile)

@@ -5,7 +5,7 @@ A SavedModel is a program, so metashot never opens it.
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -104,8 +104,14 @@ def _backbone(folder: Path, record: dict[str, Any]) -> Backbone:
     return backbone
 
 
-def read(folder: Path) -> tuple[Model, Support, dict[str, Any]]:
-    """With its record."""
+class Stored(NamedTuple):
+    model: Model
+    support: Support
+    record: dict[str, Any]
+
+
+def read(folder: Path) -> Stored:
+    """Reads an export, and fits nothing."""
     record, arrays = read_export(folder)
     with opening_export(folder) as path:
         backbone = _backbone(folder, record) if record["backbone"] else None
@@ -123,7 +129,7 @@ def read(folder: Path) -> tuple[Model, Support, dict[str, Any]]:
             classless=frozenset(record["classless"]),
             small_size=record["small_size"] and tuple(record["small_size"]),
         )
-        return Model(backbone, source, record["bits"], record["sees_centre"]), support, record
+        return Stored(Model(backbone, source, record["bits"], record["sees_centre"]), support, record)
 
 
 def _assessment(stored: dict[str, Any], model: Model, support: Support) -> Assessment:
@@ -133,10 +139,15 @@ def _assessment(stored: dict[str, Any], model: Model, support: Support) -> Asses
     return replace(Assessment(**stored), score=score, suspects=suspects)
 
 
-def load(folder: Path) -> tuple[Fitted, dict[str, Any]]:
-    """With the arguments of the `Classifier` that wrote it."""
+class Loaded(NamedTuple):
+    fitted: Fitted
+    arguments: dict[str, Any]  # of the `Classifier` that wrote it
+
+
+def load(folder: Path) -> Loaded:
+    """Loads an export as a classifier."""
     model, support, record = read(folder)
     with opening_export(folder):
         rejection = record["rejection"] and Rejection(**record["rejection"])
         fitted = Fitted(model, support, _assessment(record["assessment"], model, support), rejection)
-        return fitted.unsure_below(record["min_probability"]), record["arguments"]
+        return Loaded(fitted.unsure_below(record["min_probability"]), record["arguments"])

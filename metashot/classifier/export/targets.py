@@ -28,7 +28,7 @@ MAKER = "metashot"  # by which a converted model is known as ours
 
 
 def _looks_like_our_csv(path: Path) -> bool:
-    """Also once a spreadsheet has saved it again."""
+    """Recognises our labels, also once a spreadsheet has saved them again."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         return re.split("[,;\t]", file.readline(200).strip())[: len(CSV_COLUMNS)] == CSV_COLUMNS
 
@@ -95,7 +95,7 @@ def summary_target(path: PathLike, inputs: Iterable[PathLike | None]) -> OutputF
 
 @contextmanager
 def opening_export(folder: Path) -> Iterator[Path]:
-    """The file of an export's record."""
+    """Yields the file of an export's record."""
     path = folder / EXTRAS / CLASSIFIER
     if not path.is_file():
         state = f"has no {EXTRAS}/{CLASSIFIER}" if folder.exists() else "does not exist"
@@ -110,7 +110,7 @@ def opening_export(folder: Path) -> Iterator[Path]:
 
 
 def read_export(folder: Path, with_arrays: bool = True) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Its record, in today's form, and its arrays."""
+    """Reads an export's record, in today's form, and its arrays."""
     with opening_export(folder) as path:
         record, arrays = read_archive(path, with_arrays)
         if record["format_version"] > FORMAT_VERSION:

@@ -35,7 +35,10 @@ class Assessment:
 
 
 def _folds(labels: np.ndarray) -> np.ndarray:
-    """-1 for a class's only photo. Neighbours share a fold, since photos with adjacent names are often a burst."""
+    """Gives each photo its fold, or -1 if it is its class's only one.
+
+    Neighbours share a fold, since photos with adjacent names are often a burst.
+    """
     folds = np.full(len(labels), -1)
     for label, count in enumerate(np.bincount(labels)):
         if count > 1:
@@ -44,7 +47,7 @@ def _folds(labels: np.ndarray) -> np.ndarray:
 
 
 def _sharpness(logits: np.ndarray, labels: np.ndarray, spread: float) -> float:
-    """Temperature scaling (Guo et al., 2017), with a prior."""
+    """Fits a temperature (Guo et al., 2017), with a prior."""
 
     def cost(logarithm: float) -> float:
         likelihoods = log_softmax(np.exp(logarithm) * logits, 1)[np.arange(len(labels)), labels]
@@ -72,7 +75,10 @@ def hold_out(head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping
 
 
 def _is_mostly_bursts(labels: np.ndarray, copies: Mapping[int, int]) -> bool:
-    """The photos that are left are then likely to be near-copies too, which were not recognised."""
+    """Says whether many photos are near-copies.
+
+    The photos that are left are then likely to be near-copies too, which were not recognised.
+    """
     repeats = sum(labels[copy] == labels[original] for copy, original in copies.items())
     return 3 * repeats >= len(labels) and len(labels) - repeats < _LEAST_BURSTS * (labels.max() + 1)
 
@@ -80,7 +86,10 @@ def _is_mostly_bursts(labels: np.ndarray, copies: Mapping[int, int]) -> bool:
 def assess(
     head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int], sharpness: float | None = None
 ) -> Assessment:
-    """With a `sharpness`, the classifier is one that has been calibrated before."""
+    """Cross-validates a head on its support.
+
+    With a `sharpness`, the classifier is one that has been calibrated before.
+    """
     photos, logits, unchecked = hold_out(head, rows, labels, copies)
     if not len(photos) or _is_mostly_bursts(labels, copies):
         return Assessment(None, sharpness or 1.0, [], list(copies.items()), unchecked, [], [])

@@ -46,7 +46,10 @@ def _confidences(photos: Sequence[Judged]) -> list[float]:
 
 
 def for_new_photos(photos: Sequence[Judged], held_out: Sequence[Judged], classes: int, gain_spread: float) -> Estimate:
-    """`held_out` are the support photos in cross-validation; `gain_spread` is that of the temperature's prior."""
+    """Estimates their accuracy.
+
+    `held_out` are the support photos in cross-validation; `gain_spread` is that of the temperature's prior.
+    """
     confidences = _confidences(photos)
     if not confidences:
         return Estimate(0.0, 0.0, 0.0, 0.0, 100.0, len(photos))

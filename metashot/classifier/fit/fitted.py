@@ -79,7 +79,7 @@ class Fitted:
         return held_out_familiarity(self.support.rows, self.support.labels, self.support.copies)
 
     def _held_out(self) -> list[Judged]:
-        """The support photos of the assessment's score, as this classifier would set them aside."""
+        """Returns the support photos of the assessment's score, as this classifier would set them aside."""
         judged = []
         for photo, confidence in zip(self.assessment.photos, self.assessment.confidences, strict=True):
             is_rejected = self.rejection and self._held_out_familiarity[photo] < self.rejection.threshold
@@ -94,7 +94,7 @@ class Fitted:
         return replace(score, predicted=[taken if photo.has_class else SET_ASIDE for taken, photo in pairs])
 
     def estimate(self, photos: Sequence[Judged]) -> Estimate | None:
-        """For these new photos; with none, for photos like the support."""
+        """Estimates the accuracy on these new photos; or with none, on photos like the support."""
         if not (score := self.held_out_score):
             return None
         if not photos:
@@ -103,7 +103,7 @@ class Fitted:
 
     @property
     def suspects(self) -> list[Suspect]:
-        """But for those that the user has confirmed."""
+        """The photos that may be mislabelled, but for those that the user has confirmed."""
         return [suspect for suspect in self.assessment.suspects if suspect.photo not in self.support.confirmed]
 
     @property
@@ -112,7 +112,7 @@ class Fitted:
         return [pair for pair in self.assessment.copies if pair[0] not in self.support.confirmed]
 
     def rejecting(self, rate: float) -> "Fitted":
-        """The same classifier, with a threshold for that rate; or with none, for 0."""
+        """Returns the same classifier, with a threshold for that rate; or with none, for 0."""
         support, rejection = self.support, self.rejection
         if rate and {UNKNOWN, -1} & set(support.classes):
             raise UserError(f"A class is named {UNKNOWN} or -1, which is also a rejected photo's label. Rename it.")
@@ -126,7 +126,7 @@ class Fitted:
         return other
 
     def unsure_below(self, min_probability: float) -> "Fitted":
-        """The same classifier, which gives no class to a photo whose likeliest one has less than that."""
+        """Returns the same classifier, which gives no class to a photo whose likeliest one has less than that."""
         if min_probability and {UNSURE, -2} & set(self.support.classes):
             raise UserError(
                 f"A class is named {UNSURE} or -2, which is also the label below {Flag('min_probability')}. Rename it."
@@ -140,7 +140,10 @@ class Fitted:
         return tf.reduce_max(self._cosines(rows), -1)
 
     def classify(self, row: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Of one row, with a batch axis. The `label` is a class's number; the next two stand for unknown and unsure."""
+        """Classifies one row, with a batch axis.
+
+        The `label` is a class's number; the next two stand for unknown and unsure.
+        """
         logits = self._logits(row)
         traits = (row if self.model.embeds else logits) - self._centre
         found = {
@@ -158,7 +161,7 @@ class Fitted:
         return found
 
     def judge(self, pictures: Sequence[Picture]) -> Iterator[Verdict | DataError]:
-        """One for each picture, in order, as they are ready."""
+        """Yields a verdict for each picture, in order, as they are ready."""
         for photo in read_photos(self.model, pictures):
             yield photo if isinstance(photo, DataError) else self._verdict(photo)
 
@@ -178,7 +181,7 @@ class Fitted:
 
 
 def fit(model: Model, support: Support, method: str | None) -> Fitted:
-    """With no `method`, the support's size chooses the head."""
+    """Fits a classifier. With no `method`, the support's size chooses the head."""
     if model.backbone and isinstance(model.source, HeadChoice) and not method:
         head = head_for(model.backbone.history.name, None, len(support.labels), len(support.classes))
         model = replace(model, source=head)

@@ -44,7 +44,10 @@ class HeadChoice:
 
 
 def head_for(backbone: str, method: str | None, photos: int = 0, classes: int = 0) -> HeadChoice:
-    """The gains were chosen on validation tasks. The weaker the network, the less the same margin proves."""
+    """Chooses a head and its gain.
+
+    The gains were chosen on validation tasks. The weaker the network, the less the same margin proves.
+    """
     method, is_public = (
         method or ("whitened" if photos - classes >= _TO_WHITEN else "logistic"),
         backbone.startswith(PREFIX),
@@ -90,7 +93,7 @@ class Fitter:
         return logits
 
     def check_inductive(self, rows: np.ndarray, labels: np.ndarray) -> None:
-        """A user's own head or learner is tried on a few rows, since held-out photos are classified together."""
+        """Tries a user's own head or learner on a few rows, since held-out photos are classified together."""
         if not users_code([type(getattr(self.predictor, "predictor", self.predictor))]):
             return
         logits = self(rows, labels)

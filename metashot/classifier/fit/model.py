@@ -66,7 +66,7 @@ class Model:
         return pixels_of(self.source.run)
 
     def rows(self, views: tf.Tensor) -> tf.Tensor:
-        """One photo's row, with a batch axis."""
+        """Returns one photo's row, with a batch axis."""
         if not (self.backbone and self.embeds):
             return views
         features = self.backbone.extract(views)
@@ -81,7 +81,7 @@ class Model:
 
     @property
     def caveats(self) -> list[str]:
-        """Those of the model itself. What a benchmark's test classes leak is no concern here."""
+        """The caveats of the model itself. What a benchmark's test classes leak is no concern here."""
         caveats = list(self.backbone.history.caveats) if self.backbone else []
         if isinstance(self.source, Checkpoint):
             caveats += self.source.run.shortfall(self.source.progress.step)
@@ -111,7 +111,7 @@ class Model:
 
 
 def _framed(model: Model, whole_frame: bool) -> Model:
-    """A backbone that was made for a central crop gets the whole photo, and the centre beside it."""
+    """Gives a backbone that was made for a central crop the whole photo, and the centre beside it."""
     backbone = model.backbone
     if not (whole_frame and backbone and backbone.pixels.framing.fraction):
         return model

@@ -58,7 +58,10 @@ def _decoded(picture: Picture, digest: str, model: Model) -> Photo:
 
 
 def read_photos(model: Model, pictures: Sequence[Picture]) -> Iterator[Photo | DataError]:
-    """In order, with a progress bar. A photo goes through alone, so that not even rounding depends on the others."""
+    """Reads photos in order, with a progress bar.
+
+    A photo goes through alone, so that not even rounding depends on the others.
+    """
     key = None
     if model.backbone and model.embeds:
         versions = PIXELS_VERSION, FEATURES_VERSION

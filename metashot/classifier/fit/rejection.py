@@ -33,7 +33,7 @@ class Rejection(NamedTuple):
 
     @property
     def rank(self) -> int:
-        """Of the held-out photo that sets the threshold, from the least familiar."""
+        """The rank of the held-out photo that sets the threshold, from the least familiar."""
         return min(math.floor(self.rate * (self.photos + 1) + 0.5), self.photos)
 
     @property
@@ -43,24 +43,27 @@ class Rejection(NamedTuple):
         return self.rank / (self.photos + 1), float(low), float(high)
 
     def is_far_exceeded(self, rejected: int, photos: int) -> bool:
-        """Whether it is over twice the expected share, and too many for chance."""
+        """Says whether the rejected share is over twice the expected one, and too large for chance."""
         share = self.expected[0]
         return rejected > 2 * share * photos and bool(bdtrc(rejected - 1, photos, share) < 0.01)
 
 
 def photos_needed(rate: float) -> int:
-    """With fewer, even the least familiar photo's threshold would lose more than twice the rate."""
+    """Counts the photos that a rate takes.
+
+    With fewer, even the least familiar photo's threshold would lose more than twice the rate.
+    """
     return math.ceil(0.5 / rate - 1)
 
 
 def held_out_familiarity(rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int]) -> dict[int, float]:
-    """By support photo."""
+    """Measures each support photo's familiarity while it is held out."""
     photos, cosines, _ = hold_out(Fitter(Familiarity()), rows, labels, copies)
     return dict(zip(photos.tolist(), cosines.max(1).tolist(), strict=True))
 
 
 def set_rejection(familiarities: Mapping[int, float], labels: np.ndarray, rate: float) -> Rejection:
-    """The threshold holds the rate both among all photos and when every class weighs the same.
+    """Sets a threshold that holds the rate both among all photos and when every class weighs the same.
 
     A large class's photos are the most familiar, so by their number alone they would raise it for the others.
     """

@@ -48,7 +48,7 @@ class Score:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Clopper and Pearson's, at 95%, in percent. It stays wide when all of few photos are right.
+        """Clopper and Pearson's interval, at 95%, in percent. It stays wide when all of few photos are right.
 
         Cross-validated photos are judged by each other, so their mistakes go together: each class counts one fewer.
         """
@@ -60,12 +60,12 @@ class Score:
 
     @property
     def counts(self) -> Counter[tuple[int, int]]:
-        """Photos by (true, predicted) class."""
+        """The number of photos for each (true, predicted) pair of classes."""
         return Counter(zip(self.truth, self.predicted, strict=True))
 
     @property
     def confusions(self) -> list[tuple[int, int, int]]:
-        """(true class, predicted class, photos), the commonest first."""
+        """The mistakes as (true class, predicted class, photos), the commonest first."""
         return [(true, taken, n) for (true, taken), n in self.counts.most_common() if taken not in (true, SET_ASIDE)]
 
     @property

@@ -60,7 +60,7 @@ class _Example(NamedTuple):
 
 
 def _small_size(preview: bytes) -> tuple[int, int] | None:
-    """A small photo's preview has its own size."""
+    """Reads a small photo's size, which its preview keeps."""
     with Image.open(io.BytesIO(preview), formats=["JPEG"]) as image:
         return image.size if max(image.size) < PREVIEW_SIDE else None
 
@@ -81,9 +81,10 @@ def _read(model: Model, listing: Listing) -> list[_Example]:
 
 
 def _with_later(earlier: list[_Example], later: list[_Example], listed: ListFile | None) -> list[_Example]:
-    """A later photo replaces one of the same content, and, unless a report ruled on it, one that lay at its path.
+    """Adds photos.
 
-    A list confirms a photo by labelling it again, and a report's list confirms all of its own.
+    A later photo replaces one of the same content, and, unless a report ruled on it, one that lay at its path. A list
+    confirms a photo by labelling it again, and a report's list confirms all of its own.
     """
     again = {key for example in later for key in (example.digest, example.place) if key}
     if listed and listed.holds_rulings:
@@ -115,7 +116,10 @@ def _examples_of(support: Support) -> list[_Example]:
 
 
 def read_support(model: Model, listings: Sequence[Listing], earlier: Support | None = None) -> Support:
-    """Each listing adds to what came before it, and replaces the labels of the photos that it repeats."""
+    """Reads the support.
+
+    Each listing adds to what came before it, and replaces the labels of the photos that it repeats.
+    """
     examples = _examples_of(earlier) if earlier else []
     # As far as can be told before any is read, since later listings may repeat photos or empty a class.
     if earlier or len(listings) > 1:

@@ -44,7 +44,7 @@ def _as_picture(image: Any, name: str) -> Picture:
 
 
 def as_pictures(images: Any) -> list[Picture]:
-    """`images` is several, or one: a path, a PIL image, or an array with its channels last."""
+    """Wraps several images, or one: a path, a PIL image, or an array with its channels last."""
     shape = tuple(getattr(images, "shape", ()))
     if len(shape) == 2 and shape[1] == 1 and np.asarray(images).dtype.kind in "OU":  # a table's column of paths
         images, shape = np.asarray(images)[:, 0].tolist(), ()

@@ -35,7 +35,7 @@ class _View:
 
 
 def _correlations(whole: _View, zoomed: _View) -> np.ndarray:
-    """At each zoom and shift, over the part where the two overlap (Padfield, 2012); 0 where that is too small."""
+    """Correlates two sketches at each zoom and shift, where they overlap enough (Padfield, 2012), and else gives 0."""
     sums = fft.irfft2(whole.spectra[0, [0, 1, 2, 2]] * zoomed.spectra[:, [0, 2, 1, 2]].conj(), _PADDED)
     products, energy, other_energy, overlap = sums.swapaxes(0, 1)
     is_enough = overlap >= _LEAST_OVERLAP * overlap.max((1, 2), keepdims=True)
@@ -44,7 +44,10 @@ def _correlations(whole: _View, zoomed: _View) -> np.ndarray:
 
 
 def _left_after_a_slight_move(first: np.ndarray, second: np.ndarray) -> float:
-    """Less than a pixel of a shift or a zoom changes each pixel by its slope (Lucas and Kanade, 1981)."""
+    """Measures the difference that a slight move leaves.
+
+    Less than a pixel of a shift or a zoom changes each pixel by its slope (Lucas and Kanade, 1981).
+    """
     (down, across), (rows, columns) = np.gradient(first + second), np.indices(first.shape)
     slopes = np.stack([down, across, down * rows, across * columns], -1).reshape(-1, 4)
     difference = (first - second).ravel()
@@ -61,7 +64,7 @@ def _is_one_view(first: _View, second: _View) -> bool:
 
 
 def _likely_pairs(photos: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Of one class: each photo with the next, and with those whose features are nearest."""
+    """Pairs each photo of one class with the next, and with those whose features are nearest."""
     flat = rows[photos].reshape(len(photos), -1).astype(np.float32)
     squares, pairs = np.square(flat).sum(1), set()
     for place, row in enumerate(flat):
@@ -73,7 +76,7 @@ def _likely_pairs(photos: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, i
 def with_bursts(
     copies: Mapping[int, int], thumbnails: Sequence[bytes], rows: np.ndarray, labels: np.ndarray
 ) -> dict[int, int]:
-    """`copies`; and for each later photo of a burst within a class, its first."""
+    """Adds to `copies`, for each later photo of a burst within a class, its first."""
     view = lru_cache(256)(lambda photo: _View(thumbnails[photo]))
     bursts, has_thumbnail = DisjointSet(range(len(labels))), np.array(list(map(bool, thumbnails)))
     for copy, original in copies.items():

@@ -50,7 +50,7 @@ class PhotoCache:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        """A cache that fails costs time, and nothing else."""
+        """Turns the cache off if it fails, which then costs time and nothing else."""
         with self._lock:
             try:
                 yield

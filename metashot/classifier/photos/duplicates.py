@@ -31,7 +31,7 @@ def are_copies(first: bytes, second: bytes) -> bool:
 
 
 def find_copies(thumbnails: Sequence[bytes]) -> dict[int, int]:
-    """For each copy, the earlier photo that it repeats."""
+    """Maps each copy to the earlier photo that it repeats."""
     photos = [photo for photo, thumbnail in enumerate(thumbnails) if thumbnail]  # an export may have none
     sketches = np.array([_sketch(thumbnails[photo]) for photo in photos]).reshape(len(photos), 3 * _SIDE**2)
     squares, copies = np.einsum("nd,nd->n", sketches, sketches), {}

@@ -52,7 +52,7 @@ def _as_words(name: str) -> str:
 
 
 def _as_number(name: str) -> str:
-    """A spreadsheet saves 007 as 7, and 1.10 as 1.1."""
+    """Writes a name as a spreadsheet saves it: 007 as 7, and 1.10 as 1.1."""
     return str(Decimal(name).normalize()) if re.fullmatch(r"\s*[0-9]+(\.[0-9]*)?\s*", name) else _as_words(name)
 
 
@@ -66,7 +66,10 @@ def _speller(classes: Iterable[str], from_a_list: bool = False) -> Callable[[str
 
 
 def _with_listed_labels(listing: Listing, listed: ListFile, known: Sequence[str]) -> Listing:
-    """Of a photo's rows, the last counts. `unknown` is no class, and a row labelled `unsure` says nothing."""
+    """Applies a list's labels.
+
+    Of a photo's rows, the last counts. `unknown` is no class, and a row labelled `unsure` says nothing.
+    """
     spell, new = _speller(known, from_a_list=True), dict[str, str]()
     rows: dict[str, tuple[Picture, str | None]] = {}
     classless = 0
@@ -90,7 +93,7 @@ def _with_listed_labels(listing: Listing, listed: ListFile, known: Sequence[str]
 
 
 def read_source(path: Path, known: Sequence[str], reading: ListingOptions, may_be_empty: bool = False) -> Listing:
-    """A folder or a list. `known` are the classes so far."""
+    """Reads a folder or a list. `known` are the classes so far."""
     listing = labelled_photos(path, reading.columns, may_be_empty, reading.level == "leaves", known, reading.elsewhere)
     if listing.listed:
         return _with_listed_labels(listing, listing.listed, known)
@@ -103,7 +106,7 @@ def is_from_a_report(listing: Listing) -> bool:
 
 
 def _on_newer_lists(path: Path, given: Sequence[Path]) -> list[str]:
-    """A command from the shell's history names the list of an earlier round."""
+    """Notes any newer list. A command from the shell's history names the list of an earlier round."""
     used = {other.read_bytes() for other in given if other.is_file()}
     newest = max(path.parent.glob("corrections*.csv"), key=os.path.getmtime, default=path)
     if os.path.getmtime(newest) > os.path.getmtime(path) and newest.read_bytes() not in used:

@@ -21,13 +21,13 @@ def centre_of(image: Image.Image) -> Image.Image:
 
 
 def views_of(image: Image.Image, wanted: PixelFormat, with_centre: bool) -> np.ndarray:
-    """uint8 [views,size,size,channels]."""
+    """Makes the views, as uint8 [views,size,size,channels]."""
     views = [image, centre_of(image)] if with_centre else [image]
     return np.stack([decoding.to_pixels(view, wanted) for view in views])
 
 
 def views_in_a_graph(image: tf.Tensor, wanted: PixelFormat, with_centre: bool) -> tf.Tensor:
-    """`views_of`, for an export."""
+    """Computes `views_of`, for an export."""
     height, width = tf.shape(image)[0], tf.shape(image)[1]
     left, top = width // _MARGIN, height // _MARGIN
     views = [image, image[top : height - top, left : width - left]] if with_centre else [image]

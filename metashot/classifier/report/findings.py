@@ -19,13 +19,13 @@ class Findings:
 
     @cached_property
     def estimate(self) -> Estimate | None:
-        """For the queries; or else for the test photos, without their classes; or else for photos like the support."""
+        """The estimate for the queries; or else for the unlabelled test photos; or else for the support's like."""
         at_hand = next((tally.judged for tally in (self.labelled, self.tested) if tally and tally.judged), [])
         return self.fitted.estimate(at_hand)
 
     @property
     def estimated_photos(self) -> str:
-        """Whom the estimate is for: `query`, `test` or `support` photos."""
+        """The photos that the estimate is for: `query`, `test` or `support`."""
         if self.labelled and self.labelled.judged:
             return "query"
         return "test" if self.tested and self.tested.judged else "support"

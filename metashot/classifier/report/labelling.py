@@ -44,7 +44,7 @@ class Labelled(NamedTuple):
 
     @property
     def calm(self) -> tuple[bool, float]:
-        """Lowest for the photo that most needs a look."""
+        """A rank that is lowest for the photo that most needs a look."""
         return not self.needs_look, self.verdict.probability
 
 
@@ -86,7 +86,7 @@ class Tally:
 
 
 def is_mostly_cropped(thumbnail: bytes, wanted: PixelFormat) -> bool:
-    """Whether the central crop keeps less than half of the photo's longer side."""
+    """Says whether the central crop keeps less than half of the photo's longer side."""
     if not wanted.framing.fraction or not thumbnail:
         return False
     with Image.open(io.BytesIO(thumbnail), formats=["JPEG"]) as image:

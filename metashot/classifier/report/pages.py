@@ -32,7 +32,7 @@ _MOST_DOUBTS = 100  # of each kind, among the support photos
 
 
 def _data_url(jpeg: bytes) -> str:
-    """A grey square stands for a photo that an export has not kept."""
+    """Embeds a JPEG. A grey square stands for a photo that an export has not kept."""
     if not jpeg:
         file = io.BytesIO()
         Image.new("RGB", (8, 8), "lightgrey").save(file, "JPEG")
@@ -54,7 +54,7 @@ def _render(template: str, findings: Findings, **content: object) -> str:
 
 
 def _previews(fitted: Fitted, photos: list[int]) -> dict[int, bytes]:
-    """Of support photos. One whose file has moved or changed has only its thumbnail."""
+    """Reads the previews of support photos. One whose file has moved or changed has only its thumbnail."""
     support = fitted.support
     read = read_photos(fitted.model, [Picture(support.names[n], Path(support.names[n])) for n in photos])
     return {
@@ -100,7 +100,7 @@ def _template_text(name: str) -> str:
 
 
 def report(findings: Findings, request: PredictRequest, notes: list[str]) -> str:
-    """Its script is the same in every report, and the browser runs no other."""
+    """Renders the report. Its script is the same in every report, and the browser runs no other."""
     fitted = findings.fitted
     suspects, copies = fitted.suspects[:_MOST_DOUBTS], fitted.repeats[:_MOST_DOUBTS]
     script = "\n".join(['"use strict";', *map(_template_text, ("names.js", "corrections.js", "report.js"))])

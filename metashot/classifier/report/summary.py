@@ -19,7 +19,7 @@ def count(number: int, noun: str) -> str:
 
 
 def percent(probability: float) -> str:
-    """Never a flat 100%, which no few photos can prove."""
+    """Formats a probability, but never as a flat 100%, which no few photos can prove."""
     return f"{probability:.0%}" if probability < 0.995 else ">99%"
 
 
@@ -184,7 +184,7 @@ def describe_labels(tally: Tally) -> list[str]:
 
 
 def remark_on(photo: Labelled, names: Sequence[str]) -> str:
-    """What stands beside its label."""
+    """Says what stands beside a photo's label."""
     if photo.is_ruled:
         return "your ruling"
     chance = percent(photo.verdict.probability)
@@ -192,7 +192,7 @@ def remark_on(photo: Labelled, names: Sequence[str]) -> str:
 
 
 def list_labels(fitted: Fitted, tally: Tally) -> list[str]:
-    """Each photo's label if there are few; else those of the least sure."""
+    """Lists each photo's label if there are few; else those of the least sure."""
     photos, names = tally.by_urgency(), fitted.support.class_names
     lines = [f"  {one.verdict.photo.name}: {one.label} ({remark_on(one, names)})" for one in photos[:_MOST_LISTED]]
     return lines if len(photos) <= _MOST_LISTED else ["The least sure (--csv=FILE lists all):", *lines]

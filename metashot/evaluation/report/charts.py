@@ -30,7 +30,7 @@ def _image(axes: Any) -> str:
 
 
 def spread(per_task: Sequence[float]) -> str:
-    """Accuracies come in steps of one query, so each bar spans a whole number of those steps."""
+    """Draws a histogram. Accuracies come in steps of one query, so each bar spans a whole number of those steps."""
     values = np.unique(per_task)
     step = np.diff(values).min() if len(values) > 1 else 1.0
     width = step * np.ceil((np.ptp(values) + step) / step / _MOST_BARS)
@@ -54,7 +54,7 @@ def reliability(bins: Reliability) -> str:
 
 
 def _group_by_class(axis: Any, line: Any, labels: np.ndarray) -> None:
-    """`labels` are sorted."""
+    """Marks where each class begins, among sorted `labels`."""
     classes, starts, counts = np.unique(labels, return_index=True, return_counts=True)
     every = -(-len(classes) // 10)
     axis.set_ticks((starts + counts / 2 - 0.5)[::every], [str(label + 1) for label in classes[::every]])

@@ -71,7 +71,7 @@ class Diagnosis:
         self.hardest = sorted([*self.hardest, scored], key=lambda one: one.accuracy)[:_HARDEST]
 
     def confusions(self, most: int) -> list[Confusion]:
-        """The commonest mistakes."""
+        """Returns the commonest mistakes."""
         return [
             Confusion(true, taken, count, sum(task.get(true, 0) for task in self._queries_by_class if taken in task))
             for (true, taken), count in self._mistakes.most_common(most)

@@ -52,7 +52,7 @@ class _Rows:
         self._in_files[pool.order] = files.order
 
     def shown(self, rows: np.ndarray, numbers: np.ndarray, taken_for: Sequence[int | None]) -> list[Shown]:
-        """Images are shown as the method saw them, which may be turned."""
+        """Shows images as the method saw them, which may be turned."""
         in_files = self._in_files[numbers]
         pixels = rows if rows.ndim == 4 else self._files.take(in_files)
         images = [_thumbnail(one) if one.ndim == 3 else None for one in pixels]
@@ -60,7 +60,7 @@ class _Rows:
 
 
 def _classes_of(scored: ScoredTask, rows: _Rows) -> list[ShownClass]:
-    """Those with the most mistakes, in the order of their labels. Wrong queries come first."""
+    """Picks the classes with the most mistakes, in the order of their labels. Wrong queries come first."""
     task, shown = scored.task, []
     is_wrong = (scored.predicted != task.query_labels) & (task.query_labels >= 0)
     mistakes = np.bincount(task.query_labels[is_wrong], minlength=len(task.classes))
