@@ -28,7 +28,7 @@ def adopt(export: Path, outcome: Path, workdir: Path) -> None:
             replace(Checkpoint.load(outcome / "best.npz"), path=folder.best).save()
         if (export / BACKBONE_FILE).exists():
             shutil.copy(export / BACKBONE_FILE, staging)
-        with closing(Board(folder.tensorboard, latest.run)) as board:
+        with closing(Board(folder.tensorboard, latest.run, 0)) as board:
             for step, metrics in read_archive(latest.path, with_arrays=False)[0]["curves"]:
                 board.scalars(step, metrics)
             for validation in latest.progress.validations:

@@ -4,15 +4,13 @@ import hashlib
 import json
 import math
 import os
+import shutil
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
-
-import tensorflow as tf
-from tensorboard.plugins.hparams import api as hparams
 
 from metashot.evaluation.caveats import as_notes, caveat_texts, marks, with_marks
 from metashot.evaluation.request import EvaluationRequest
@@ -31,6 +29,7 @@ from metashot.presets.overrides import check_all_have_effect, override
 from metashot.presets.settings import RunSettings
 from metashot.presets.settings_file import read_config
 from metashot.runs.restoring import code_behind
+from metashot.training.event_files import PREFIX, write_settings
 from metashot.utils.console import say
 from metashot.utils.errors import Diverged, UserError
 from metashot.utils.flags import Flag
@@ -172,29 +171,39 @@ class Sweep:
             results = [self._validated(runner, job) for job in jobs]
         except Diverged as error:
             say(f"{_in_words(trial)} diverged, and the others go on: {error}")
-            return {"settings": trial, "validation": None, "diverged": str(error)}
-        accuracy, ci95 = mean_and_ci95(per_task(results))
-        validation = {"accuracy": accuracy, "ci95": ci95, "seeds": [result.accuracy for result in results]}
+            outcome: dict[str, Any] = {"validation": None, "diverged": str(error)}
+        else:
+            accuracy, ci95 = mean_and_ci95(per_task(results))
+            validation = {"accuracy": accuracy, "ci95": ci95, "seeds": [result.accuracy for result in results]}
+            outcome = {"validation": validation, "marks": marks(results), "caveats": caveat_texts(results)}
         runs = [str(runner.placed(job).evaluation.ckpt) for job in jobs if job.training]
-        said = {"marks": marks(results), "caveats": caveat_texts(results)}
-        self._log(trial, accuracy)
-        return {"settings": trial, "validation": validation, "runs": runs, **said}
+        record = {"settings": trial, "runs": runs, **outcome}
+        self._log(record)
+        return record
 
-    def _log(self, trial: Trial, accuracy: float) -> None:
-        """Writes a trial to TensorBoard's HParams page."""
-        folder = self.workdir / "hparams" / _digest([self._fixed, trial, accuracy])
-        if folder.exists():
-            return
-        writer = tf.summary.create_file_writer(str(folder))
-        with writer.as_default(0):
-            hparams.hparams({name: "none" if value is None else value for name, value in trial.items()}, folder.name)
-            tf.summary.scalar("accuracy/validation", accuracy)
-        writer.close()
+    def _log(self, record: Mapping[str, Any]) -> None:
+        """Writes a trial's row of TensorBoard's HParams page."""
+        validation = record["validation"]
+        row = (
+            record["settings"]
+            | {"diverged": not validation}
+            | ({"runs": " ".join(record["runs"])} if record["runs"] else {})
+        )
+        scalars = {"accuracy/validation": validation["accuracy"]} if validation else {}
+        write_settings(self.workdir / "hparams" / _digest(record), _in_words(record["settings"]), row, scalars=scalars)
+
+    def _drop_other_rows(self, records: Sequence[Mapping[str, Any]]) -> None:
+        """Removes the rows that an earlier sweep in this folder wrote. Its runs and results stay."""
+        current = set(map(_digest, records))
+        for folder in (self.workdir / "hparams").glob("[0-9a-f]" * 10):
+            if folder.name not in current and all(file.name.startswith(PREFIX) for file in folder.iterdir()):
+                shutil.rmtree(folder)
 
     def run(self) -> dict[str, Any]:
         """Returns what it writes to `sweep.json`."""
         runner = Runner()
         trials = [self._record(runner, trial) for trial in self.trials]
+        self._drop_other_rows(trials)
         finished = [trial for trial in trials if trial["validation"]]
         if not finished:
             raise UserError("Every trial diverged. Try lower rates.")

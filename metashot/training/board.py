@@ -9,25 +9,27 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorboard.plugins.hparams import api as hparams
 
 from metashot.data.episodes import Episodes
 from metashot.methods.base import Inspection
 from metashot.runs.checkpoint import Run
 from metashot.training.episode_picture import draw_episode
+from metashot.training.event_files import write_restart, write_settings
 from metashot.utils.errors import UserError
 
 
 class Board:
-    def __init__(self, folder: Path, run: Run) -> None:
+    def __init__(self, folder: Path, run: Run, step: int) -> None:
+        """Opens a run's events, to go on after `step`."""
         self._folder = folder
+        # Indenting makes it a Markdown code block, in which names and paths stay text.
+        text = textwrap.indent(json.dumps(run.to_json(), indent=2), "    ")
         with self._explaining_failure():
+            if folder.exists():
+                write_restart(folder, step)
+            settings = {"preset": run.preset, **asdict(run.settings)}
+            write_settings(folder, str(folder.absolute()), settings, {"settings": text})
             self._writer = tf.summary.create_file_writer(str(folder))
-        with self.at(0):
-            # Indenting makes it a Markdown code block, in which names and paths stay text.
-            tf.summary.text("settings", textwrap.indent(json.dumps(run.to_json(), indent=2), "    "))
-            stated = {name: "none" if value is None else value for name, value in asdict(run.settings).items()}
-            hparams.hparams({"preset": run.preset, **stated}, trial_id=str(folder.absolute()))
 
     @contextmanager
     def _explaining_failure(self) -> Iterator[None]:

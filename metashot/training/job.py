@@ -46,5 +46,5 @@ class TrainingJob(ABC):
             yield [{tag: float(value) for tag, value in self.take_step(batch).items()}]
 
     @abstractmethod
-    def validate(self, board: Board, step: int, stopped: Callable[[], bool]) -> dict[str, float] | None:
+    def validate(self, board: Board | None, step: int, stopped: Callable[[], bool]) -> dict[str, float] | None:
         """Returns `accuracy`, `ci95` and any further percentages; or None if it was stopped on the way."""

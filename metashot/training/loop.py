@@ -58,9 +58,12 @@ class Trainer:
         with self.folder.locked():
             checkpoint = self._restore()
             self._begin(checkpoint)
-            with closing(Board(self.folder.tensorboard, self.run)) as board, deferred_signals() as signals:
+            with (
+                closing(Board(self.folder.tensorboard, self.run, self.progress.step)) as board,
+                deferred_signals() as signals,
+            ):
                 if checkpoint and self._has_other_validation_tasks(checkpoint.run):
-                    self._validate_best_again(checkpoint, board)
+                    self._validate_best_again(checkpoint)
                 self._loop(board, signals)
                 return self._signal_anywhere(signals)
 
@@ -115,7 +118,7 @@ class Trainer:
         has_other_count = earlier.settings.validation_tasks != self.settings.validation_tasks
         return has_other_count or earlier.change_in(self.run.data, ["val"]) is not None
 
-    def _validate_best_again(self, latest: Checkpoint, board: Board) -> None:
+    def _validate_best_again(self, latest: Checkpoint) -> None:
         """Scores on other tasks cannot be compared, so the best checkpoint so far is scored on the new ones."""
         progress, weights = self.progress, self.job.state["weights"]
         progress.comparable_from = len(progress.validations)
@@ -123,7 +126,8 @@ class Trainer:
             best = Checkpoint.load(self.folder.best)
             best.restore("weights", weights)
             with waiting("Validating the best checkpoint on the new tasks"):
-                scores = self.job.validate(board, best.progress.step, lambda: False)
+                # With no board, since a point at an earlier step would make TensorBoard drop the later ones.
+                scores = self.job.validate(None, best.progress.step, lambda: False)
             latest.restore("weights", weights)
             assert scores
             progress.validations.append({"step": best.progress.step, **scores})
@@ -182,13 +186,15 @@ class Trainer:
         due = progress.step % settings.validate_every == 0 or progress.step == settings.steps
         if not due or progress.step == 0 or progress.is_validated:
             return
+        is_drawn = any(earlier["step"] == progress.step for earlier in progress.validations)  # on other tasks
         with waiting(f"Validating on {settings.validation_tasks:,} tasks"):
-            scores = self.job.validate(board, progress.step, lambda: bool(signals))
+            scores = self.job.validate(None if is_drawn else board, progress.step, lambda: bool(signals))
         if scores is None:
             return
         progress.validations.append({"step": progress.step, **scores})
         accuracy, ci95 = scores.pop("accuracy"), scores.pop("ci95")
-        board.scalars(progress.step, {"accuracy/validation": accuracy})
+        if not is_drawn:
+            board.scalars(progress.step, {"accuracy/validation": accuracy})
         line = f"step {progress.step}: validation accuracy {accuracy:.2f} ± {ci95:.2f}%{self.job.validation_remark}"
         # Best goes first: if the process dies between the two, resuming comes here again.
         if self.job.selects_best and progress.best is progress.validations[-1]:

@@ -128,13 +128,17 @@ class MetaTraining(TrainingJob):
             yield [dict(zip(taken, values, strict=True)) for values in np.transpose(list(taken.values())).tolist()]
             first += count
 
-    def validate(self, board: Board, step: int, stopped: Callable[[], bool]) -> dict[str, float] | None:
+    def validate(self, board: Board | None, step: int, stopped: Callable[[], bool]) -> dict[str, float] | None:
         per_task = np.fromiter(takewhile(lambda _: not stopped(), self.validator), float)
         if stopped():
             return None
+        if board:
+            self._show_validation(board, step)
+        return dict(zip(("accuracy", "ci95"), mean_and_ci95(per_task), strict=True))
+
+    def _show_validation(self, board: Board, step: int) -> None:
         board.scalars(step, {"loss/validation": self.validator.loss, "accuracy/baseline": self._baseline})
         if self.learner.can_be_inspected:  # a task at a time, which takes no more memory than validating
             shown = list(self._validation.batches(1, _TASKS_SHOWN))
             learned = {variable.path: variable for variable in self.learner.other_variables() if variable.trainable}
             board.inspection(step, shown[0], list(map(self._inspect, shown)), learned)
-        return dict(zip(("accuracy", "ci95"), mean_and_ci95(per_task), strict=True))

@@ -122,12 +122,13 @@ class Pretraining(TrainingJob):
             "optimizer/learning_rate": self._optimizer.apply(gradients),
         }
 
-    def validate(self, board: Board, step: int, stopped: Callable[[], bool]) -> dict[str, float] | None:
+    def validate(self, board: Board | None, step: int, stopped: Callable[[], bool]) -> dict[str, float] | None:
         seen = self._validation.features(self._held_out, stopped)
         accuracies = self._validation.accuracies(seen, stopped)
         if accuracies is None:
             return None
         top1 = float(accuracy(self._logits(tf.constant(seen[0])), self._held_out_labels.astype(np.int32)))
-        board.scalars(step, {"accuracy/held_out_top1": top1})
+        if board:
+            board.scalars(step, {"accuracy/held_out_top1": top1})
         mean, ci95 = mean_and_ci95(accuracies)
         return {"accuracy": mean, "ci95": ci95, "held_out_top1": top1}

@@ -51,7 +51,6 @@ def test_a_killed_sweep_repeats_nothing_and_tests_only_its_winner_once(mine, dat
     assert (diverged["validation"], diverged["diverged"]) == (None, "the loss is NaN")
     assert record["best"] == max(first, last, key=lambda trial: trial["validation"]["accuracy"])
     assert record["test"]["settings"]["learning_rate"] == record["best"]["settings"]["learning_rate"]
-    assert len(list(Path("out/hparams").glob("*/events*"))) == 2
 
 
 @pytest.mark.parametrize(
