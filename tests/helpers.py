@@ -18,6 +18,7 @@ from metashot.data.pixels.decoding import Crop, PixelFormat
 from metashot.heads.catalogue import HEADS
 from metashot.methods.base import Learner, Update
 from metashot.methods.catalogue import METHODS
+from metashot.methods.gradient import GradientLearner
 from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.models.backbones.representations import build_representation
 from metashot.models.layers import class_means
@@ -106,11 +107,13 @@ def tiny_dinov2():
 
 def slopes(learner, update, task, random, step):
     """Each variable's name, and the loss's slope in a random direction: by its gradient, and by central differences."""
+    sizes = task.query_labels.shape[-1], learner.settings.way, task.support_labels.shape[-1]
+    scale = learner.loss_scale(*sizes) if isinstance(learner, GradientLearner) else 1
     for variable, gradient in zip(learner.trainable_variables, update(task).gradients, strict=True):
         start, direction, losses = variable.numpy(), random.normal(size=variable.shape), []
         for offset in (step, -step):
             variable.assign(start + offset * direction)
-            losses.append(float(update(task).metrics["loss/total"]))
+            losses.append(scale * float(update(task).metrics["loss/total"]))
         variable.assign(start)
         yield variable.path, np.sum(gradient * direction), (losses[0] - losses[1]) / (2 * step)
 

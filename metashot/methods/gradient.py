@@ -147,7 +147,8 @@ class GradientLearner(Learner):
         with tf.GradientTape() as outer_tape, self.training_mode(task.key) as layers:
             query_logits = self._task_logits(task, self.settings.way)
             metrics = layers.with_losses(self.metrics(query_logits, task))
-        return Update(self.gradients(outer_tape, metrics["loss/total"]), metrics, layers.statistics())
+        gradients = self.gradients(outer_tape, metrics["loss/total"])
+        return Update(gradients, self.for_each_query(metrics, task), layers.statistics())
 
     # What a method may change.
 
@@ -226,9 +227,17 @@ class GradientLearner(Learner):
     def run_queries(self, adapted: Adapted, query: tf.Tensor, key: tf.Tensor | None = None) -> Prediction:
         return self.run(adapted.weights, query, moments=adapted.moments or None, key=key)
 
+    def loss_scale(self, rows: int, way: int, support_rows: int) -> float:
+        """Turns a mean over rows into their sum, divided by the shot: the scale that the rates assume."""
+        return rows * way / support_rows
+
     def loss(self, logits: tf.Tensor, labels: tf.Tensor, support_rows: int) -> tf.Tensor:
-        """Returns the cross-entropy, summed over rows and divided by the shot: the scale that the rates assume."""
-        return cross_entropy(logits, labels) * (labels.shape[-1] * logits.shape[-1] / support_rows)
+        return cross_entropy(logits, labels) * self.loss_scale(labels.shape[-1], logits.shape[-1], support_rows)
+
+    def for_each_query(self, metrics: dict[str, tf.Tensor], task: Episodes) -> dict[str, tf.Tensor]:
+        """Takes the scale out of the reported losses, so that they compare with validation's and other methods'."""
+        scale = self.loss_scale(task.query_labels.shape[-1], self.settings.way, task.support_labels.shape[-1])
+        return {tag: value / scale if tag.startswith("loss/") else value for tag, value in metrics.items()}
 
     def metrics(self, logits: tf.Tensor, task: Episodes) -> dict[str, tf.Tensor]:
         """Returns the outer loss, its terms, and the accuracy."""

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from metashot.methods.gradient import GradientLearner
 from metashot.models.layers import class_means
-from metashot.models.losses import cross_entropy
 
 
 class ProtoMaml(GradientLearner):
@@ -25,6 +24,6 @@ class ProtoMaml(GradientLearner):
         prototypes = class_means(features[None], members[None])[0]
         return 2 * tf.transpose(prototypes), -tf.reduce_sum(tf.square(prototypes), 1)
 
-    def loss(self, logits: tf.Tensor, labels: tf.Tensor, support_rows: int) -> tf.Tensor:
+    def loss_scale(self, rows: int, way: int, support_rows: int) -> float:
         """Takes the mean, so that one inner rate serves every way."""
-        return cross_entropy(logits, labels)
+        return 1.0

@@ -56,7 +56,7 @@ def _measure(learner: GradientLearner, episodes: Episodes) -> dict[str, tf.Tenso
 def update(learner: GradientLearner, episodes: Episodes) -> Update:
     with tf.GradientTape() as tape:
         metrics = _measure(learner, episodes)
-    return Update(learner.gradients(tape, metrics["loss/total"]), metrics)
+    return Update(learner.gradients(tape, metrics["loss/total"]), learner.for_each_query(metrics, episodes))
 
 
 def is_exact_for(learner: GradientLearner) -> bool:
