@@ -9,6 +9,7 @@ from metashot import Classifier
 from metashot.classifier.fit.assessment import assess
 from metashot.classifier.fit.estimate import Judged, for_new_photos
 from metashot.classifier.photos.bursts import with_bursts
+from metashot.classifier.photos.duplicates import find_copies
 from tests.classifier.photos import photo
 from tests.classifier.test_assessment import HEAD, features
 
@@ -64,3 +65,16 @@ def test_one_burst_a_class_gives_no_estimate(backbone):
     classifier = Classifier(backbone=backbone).fit(crops, np.repeat(range(3), 5))
     assert (classifier.assessment_["accuracy"], classifier.estimate([scene(4)])) == (None, None)
     assert len(classifier.assessment_["duplicates"]) == 12
+
+
+def test_fields_that_share_only_a_straight_border_and_tiles_of_open_water_are_no_duplicates():
+    def tile(number):
+        random = np.random.default_rng(number)
+        down, across = np.indices((64, 64))
+        is_beyond = down + across > random.integers(50, 78)
+        colours = np.where(is_beyond[..., None], random.integers(30, 90, 3), random.integers(140, 220, 3))
+        return Image.fromarray((colours + random.normal(0, 4, (64, 64, 1))).astype(np.uint8))
+
+    water = Image.new("RGB", (64, 64), (24, 41, 72))
+    thumbnails = list(map(thumbnail, [*map(tile, range(8)), water, water]))
+    assert with_bursts(find_copies(thumbnails), thumbnails, features([10], 0)[0], np.zeros(10, int)) == {}

@@ -16,6 +16,8 @@ _SIDE, _PADDED = 32, (54, 54)
 _ZOOMS = 0.92 ** np.arange(7)
 _LEAST_OVERLAP, _LEAST_CORRELATION = 0.4, 0.72
 _MOST_LEFT = 0.6  # of two photos' mismatch, once one has been moved
+_MOST_OF_COLOUR = 0.2  # the squared difference of the aligned photos, as a share of their variances
+_LEAST_PEAK = 0.06  # by which the best match beats every other place
 _NEIGHBOURS = 2
 
 
@@ -23,15 +25,23 @@ class _View:
     """A thumbnail's detail, without the broad shading that unrelated photos share."""
 
     def __init__(self, thumbnail: bytes) -> None:
-        with Image.open(io.BytesIO(thumbnail), formats=["JPEG"]) as image:
-            grey = image.convert("F")
+        with Image.open(io.BytesIO(thumbnail), formats=["JPEG"]) as file:
+            image = file.convert("RGB")
+        grey = image.convert("F")
         planes = np.zeros((len(_ZOOMS), 3, _SIDE, _SIDE), np.float32)  # the detail, its square, and where it lies
+        details = []
+        self.colours = []
         for plane, zoom in zip(planes, _ZOOMS, strict=True):
             width, height = (max(4, round(_SIDE * zoom * side / max(grey.size))) for side in grey.size)
             levels = np.asarray(grey.resize((width, height), Image.Resampling.BILINEAR))
             detail = levels - ndimage.gaussian_filter(levels, 2)
-            plane[:, :height, :width] = detail, np.square(detail), np.ones_like(detail)
-        self.detail, self.spectra = planes[0, 0], fft.rfft2(planes, _PADDED)
+            # Evened out, so that one strong edge, which any two fields or roads have, cannot make a match.
+            evened = 10 * detail / np.sqrt(ndimage.gaussian_filter(np.square(detail), 2) + 1)
+            plane[:, :height, :width] = evened, np.square(evened), np.ones_like(evened)
+            details.append(np.pad(detail, [(0, _SIDE - height), (0, _SIDE - width)]))
+            self.colours.append(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR), np.float32))
+        self.detail = details[0]
+        self.spectra = fft.rfft2(planes, _PADDED)
 
 
 def _correlations(whole: _View, zoomed: _View) -> np.ndarray:
@@ -55,10 +65,36 @@ def _left_after_a_slight_move(first: np.ndarray, second: np.ndarray) -> float:
     return float(left @ left / (difference @ difference + 1e-6))
 
 
+def _is_at_one_place(correlations: np.ndarray) -> bool:
+    """Says whether the best match stands out. Two straight edges match anywhere along them."""
+    _, down, across = np.unravel_index(correlations.argmax(), correlations.shape)
+    elsewhere = np.roll(correlations, (3 - down, 3 - across), (1, 2))
+    elsewhere[:, :7, :7] = 0
+    return bool(correlations.max() - elsewhere.max() >= _LEAST_PEAK)
+
+
+def _colours_agree(whole: _View, zoomed: _View, correlations: np.ndarray) -> bool:
+    """Compares two photos' colours where they overlap at their best match, allowing for the exposure."""
+    zoom, *place = np.unravel_index(correlations.argmax(), correlations.shape)
+    down, across = ((int(shift) + side // 2) % side - side // 2 for shift, side in zip(place, _PADDED, strict=True))
+    first = whole.colours[0][max(down, 0) :, max(across, 0) :]
+    second = zoomed.colours[zoom][max(-down, 0) :, max(-across, 0) :]
+    height, width, _ = np.minimum(first.shape, second.shape)
+    first, second = first[:height, :width], second[:height, :width]
+    if not first.size:
+        return False
+    second = second * (first.mean() + 1) / (second.mean() + 1)
+    variances = first.var((0, 1)).mean() + second.var((0, 1)).mean()
+    return bool(np.mean(np.square(first - second)) < _MOST_OF_COLOUR * variances)
+
+
 def _is_one_view(first: _View, second: _View) -> bool:
-    correlations = _correlations(first, second)
-    unmoved, best = correlations[0, 0, 0], max(correlations.max(), _correlations(second, first).max())
-    if best < _LEAST_CORRELATION:
+    matches = [(first, second, _correlations(first, second)), (second, first, _correlations(second, first))]
+    whole, zoomed, correlations = max(matches, key=lambda match: match[2].max())
+    unmoved, best = correlations[0, 0, 0], correlations.max()
+    if best < _LEAST_CORRELATION or not (
+        _is_at_one_place(correlations) and _colours_agree(whole, zoomed, correlations)
+    ):
         return False
     return 1 - best < _MOST_LEFT * (1 - unmoved) or _left_after_a_slight_move(first.detail, second.detail) < _MOST_LEFT
 

@@ -10,6 +10,7 @@ _SIDE = 24
 # In grey levels. The bound on every pixel keeps apart two shots of one scene that differ in a detail.
 _MOST_TYPICAL_DIFFERENCE, _MOST_DIFFERENCE = 4, 20
 _MOST_OF_THE_CONTRAST = 0.25  # any two pictures of an even forest differ by few grey levels
+_LEAST_CONTRAST = 1  # two pictures of open water have nothing by which to tell a copy
 _BLOCK = 512
 
 
@@ -23,7 +24,8 @@ def _alike(first: np.ndarray, second: np.ndarray) -> bool:
     difference = np.abs(first - second)
     contrast = min(np.sqrt(sketch.reshape(-1, 3).var(0).mean()) for sketch in (first, second))
     allowed = min(_MOST_TYPICAL_DIFFERENCE, _MOST_OF_THE_CONTRAST * contrast)
-    return bool(difference.max() <= _MOST_DIFFERENCE and np.mean(difference**2) <= allowed**2)
+    is_near = difference.max() <= _MOST_DIFFERENCE and np.mean(difference**2) <= allowed**2
+    return bool(contrast >= _LEAST_CONTRAST and is_near)
 
 
 def are_copies(first: bytes, second: bytes) -> bool:
