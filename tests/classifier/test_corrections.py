@@ -161,8 +161,7 @@ def test_a_double_click_gives_one_label_and_the_buttons_stay_in_place(browser, p
     if browser.browser_type.name == "chromium":
         page.dblclick("#second")
     else:  # Firefox does not count clicks that a program sends
-        page.click("#second")
-        page.dispatch_event("#second", "click", {"detail": 2})
+        page.evaluate("[1, 2].forEach(detail => second.dispatchEvent(new MouseEvent('click', {detail})))")
     assert len(corrected(page)) == 1
 
 
@@ -179,6 +178,7 @@ def test_a_class_shows_its_own_queries_and_no_test_photo_is_ever_labelled(page, 
         page.select_option("#kind", "query")
         page.fill("#find", "Orange")
         page.click("#confirm")
+        page.click("#sure button:last-child")
     assert corrected(page) == {f"Orange/{number}.png": "Orange" for number in (10, 11, 12)}
 
 
@@ -187,9 +187,85 @@ def test_a_tile_counts_its_list_and_a_tapped_class_scrolls_into_view(page):
     for tile in page.locator("[data-kind]").all():
         tile.click()
         assert page.locator(".card:visible").count() == int(tile.locator("b").text_content())
-    page.click("[data-find]")
-    assert page.locator(".card:visible .label").all_text_contents() == [page.text_content("[data-find]")] * 3
+    page.locator("[data-find]", has_text="Granny-Smith").first.click()
+    assert page.locator(".card:visible").evaluate_all("all => all.map(card => card.title)") == [
+        "test/Granny-Smith/odd.png"
+    ]
     assert 0 < page.locator(".card:visible").first.bounding_box()["y"] < 300
+    page.click("#all-classes summary")
+    assert sorted(page.locator("#all-classes button").all_text_contents()) == CLASSES
+
+
+def test_confirming_all_asks_with_its_count_and_can_be_undone_after_a_reload(page):
+    page.select_option("#kind", "query")
+    assert page.text_content("#confirm") == "Confirm 9 shown"
+    page.click("#confirm")
+    assert "all 9 photos" in page.text_content("#sure")
+    assert corrected(page) == {}
+    page.click("#sure button:last-child")
+    page.reload()
+    assert len(corrected(page)) == 9
+    page.click("#undo")
+    assert corrected(page) == {}
+
+
+def test_four_taps_a_second_all_count_and_each_is_answered(page):
+    open_first(page)
+    taps = """async () => {
+        for (let detail = 1; detail <= 8; detail++) {
+            first.dispatchEvent(new MouseEvent("click", {detail}));
+            await new Promise((resolve) => setTimeout(resolve, 250));
+        }
+    }"""
+    page.evaluate(taps)
+    assert len(corrected(page)) == 8
+    assert page.text_content("#said").startswith("Photo 8 is now ")
+
+
+def test_an_earlier_ruling_is_withdrawn_by_itself_and_those_on_the_support_are_listed(page):
+    relabel(page, "Orange/10", "0")
+    open_first(page, "support")
+    page.keyboard.press("0")
+    assert download_and_rerun(page)["Orange/10.png"] == "unknown"
+    relabel(page, "Juice/12", "0")
+    open_first(page, "ruled", "Orange/10")
+    page.keyboard.press("u")
+    assert corrected(page) == {"Orange/10.png": "ruling withdrawn", "Orange-Juice/12.png": "unknown"}
+    page.keyboard.press("Escape")
+    open_first(page, "ruled", "odd")
+    assert page.text_content("#path").endswith("support/Orange/odd.png")
+    page.keyboard.press("u")
+    page.keyboard.press("Escape")
+    labels = download_and_rerun(page)
+    assert (labels["Orange/10.png"], labels["Orange-Juice/12.png"]) == ("Orange", "unknown")
+    assert corrected(page) == {}
+    assert page.locator(".card.support").count() == 1
+
+
+def test_a_phone_shows_whole_names_on_the_buttons_and_leaves_room_for_the_photos(page):
+    page.set_viewport_size({"width": 390, "height": 720})
+    relabel(page, "Orange/10", "0")
+    download(page)
+    assert page.locator("#bar").bounding_box()["height"] < 110
+    open_first(page)
+    page.evaluate("first.querySelector('bdi').textContent = 'God-Morgon-Orange-Red-Grapefruit-Juice'")
+    assert page.evaluate("first.scrollWidth <= first.clientWidth && first.scrollHeight <= first.clientHeight")
+    assert page.evaluate("(box => box.scrollHeight <= box.clientHeight)(document.querySelector('dialog'))")
+
+
+def test_a_search_ignores_hyphens_and_words_that_may_mean_something_else_get_a_question(page):
+    page.select_option("#kind", "query")
+    page.fill("#find", "ge jui")
+    assert page.locator(".card:visible .label").all_text_contents() == ["Orange-Juice"] * 3
+    for typed, first_answer in (
+        ("juise", "Orange-Juice"),
+        ("none", "None of the classes"),
+        ("Unsure", "Skip this photo"),
+    ):
+        relabel(page, "Orange/10", "/", f"{typed}\n")
+        assert page.text_content("#question button") == first_answer
+        page.keyboard.press("Escape")
+    assert corrected(page) == {}
 
 
 def rerun(*more):

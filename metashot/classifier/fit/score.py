@@ -10,12 +10,16 @@ from scipy.special import betaincinv
 SET_ASIDE = -1  # in the place of a class, for a photo that is unknown or unsure
 
 
-class Weak(NamedTuple):
+class ClassScore(NamedTuple):
     label: int
     right: int
     photos: int
     set_aside: int
     taken_for: int | None  # the commonest wrong class
+
+    @property
+    def is_weak(self) -> bool:
+        return self.right < self.photos
 
 
 @dataclass(frozen=True)
@@ -69,11 +73,11 @@ class Score:
         return [(true, taken, n) for (true, taken), n in self.counts.most_common() if taken not in (true, SET_ASIDE)]
 
     @property
-    def weakest(self) -> list[Weak]:
-        """The classes that have a photo which is not right, the worst first."""
+    def by_class(self) -> list[ClassScore]:
+        """Each class's score, the worst first."""
         counts, taken_for = self.counts, {true: taken for true, taken, _ in reversed(self.confusions)}
         rows = [
-            Weak(true, counts[true, true], photos, counts[true, SET_ASIDE], taken_for.get(true))
+            ClassScore(true, counts[true, true], photos, counts[true, SET_ASIDE], taken_for.get(true))
             for true, photos in sorted(Counter(self.truth).items())
         ]
-        return sorted((row for row in rows if row.right < row.photos), key=lambda row: row.right / row.photos)
+        return sorted(rows, key=lambda row: row.right / row.photos)

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
@@ -18,7 +18,7 @@ from metashot.classifier.fit.reading import Photo, read_photos
 from metashot.classifier.photos.listings import UNKNOWN, is_from_a_report
 from metashot.classifier.report import summary
 from metashot.classifier.report.findings import Findings
-from metashot.classifier.report.labelling import DOUBTFUL
+from metashot.classifier.report.labelling import DOUBTFUL, MOST_SHOWN
 from metashot.classifier.request import PredictRequest
 from metashot.data.lists.list_files import DIGEST, RULED
 from metashot.data.lists.photo_folders import Listing
@@ -79,6 +79,33 @@ def _rulings(listing: Listing) -> Iterator[tuple[str, str, str]]:
         yield entry.digest, plain(from_cell(entry.file)), plain(from_cell(entry.label))
 
 
+class Ruling(NamedTuple):
+    path: str
+    digest: str
+    label: str
+    preview: bytes
+
+
+def _other_rulings(findings: Findings, request: PredictRequest, doubted: Sequence[int]) -> list[Ruling]:
+    """Lists the earlier rounds' rulings on photos that have no other card, such as those of the support."""
+    fitted = findings.fitted
+    shown = {fitted.support.digests[photo] for photo in doubted}
+    shown |= {one.verdict.photo.digest for one in findings.labelled.by_urgency()} if findings.labelled else set()
+    ruled = {
+        digest: (picture, label or UNKNOWN)
+        for listing in filter(is_from_a_report, request.support)
+        for picture, label in zip(listing.pictures, listing.labels, strict=True)
+        if (digest := content_digest(Path(picture.name))) not in shown
+    }
+    latest = list(ruled.values())[-MOST_SHOWN:]
+    photos = read_photos(fitted.model, [picture for picture, _ in latest])
+    return [
+        Ruling(photo.name, photo.digest, label, photo.preview)
+        for photo, (_, label) in zip(photos, latest, strict=True)
+        if isinstance(photo, Photo)
+    ]
+
+
 def _job(findings: Findings, request: PredictRequest) -> dict[str, Any]:
     """Gathers what the page's script needs. By its `support` a browser tells one classifier from another."""
     support = findings.fitted.support
@@ -103,6 +130,7 @@ def report(findings: Findings, request: PredictRequest, notes: list[str]) -> str
     """Renders the report. Its script is the same in every report, and the browser runs no other."""
     fitted = findings.fitted
     suspects, copies = fitted.suspects[:_MOST_DOUBTS], fitted.repeats[:_MOST_DOUBTS]
+    doubted = [suspect.photo for suspect in suspects] + [copy for copy, _ in copies]
     script = "\n".join(['"use strict";', *map(_template_text, ("names.js", "corrections.js", "report.js"))])
     return _render(
         "report.html.jinja",
@@ -110,7 +138,8 @@ def report(findings: Findings, request: PredictRequest, notes: list[str]) -> str
         notes=notes,
         suspects=suspects,
         copies=copies,
-        previews=_previews(fitted, [suspect.photo for suspect in suspects] + [copy for copy, _ in copies]),
+        previews=_previews(fitted, doubted),
+        other_rulings=_other_rulings(findings, request, doubted),
         doubtful=DOUBTFUL,
         job=_job(findings, request),
         style=_template_text("report.css"),

@@ -1,4 +1,7 @@
 // The user's labels by the photo's content: kept in the browser until a rerun has taken them, and written as a list.
+const WITHDRAWN = ""; // the label that takes back an earlier round's ruling
+const MOST_UNDOABLE = 50;
+
 class Corrections {
   // `job` is what the command wrote into the page. `paths` has the path of each photo on it, by its content.
   constructor(job, paths) {
@@ -7,16 +10,22 @@ class Corrections {
     this.key = `metashot corrections ${location.pathname}`; // browsers give all local files one storage
     this.kept = new Map(); // for each content: its path, its label, and the support that it was labelled for
     this.saved = null; // the name of the last download
+    this.history = []; // for each change, the pairs that undo it
+    this.ruled = new Set(job.rulings.map(([content]) => content));
     this.isKept = true;
     this.read();
-    for (const [content, { label }] of this.kept) if (job.settled[content] === label) this.kept.delete(content);
+    const taken = [...this.labels].filter(([content, label]) =>
+      label === WITHDRAWN ? !this.ruled.has(content) : job.settled[content] === label,
+    );
+    for (const [content] of taken) this.kept.delete(content);
+    if (taken.length || this.historyOf !== job.support) this.history = [];
     this.write();
   }
 
   read() {
     try {
       const stored = JSON.parse(localStorage.getItem(this.key));
-      if (stored && this.isKept) Object.assign(this, { kept: new Map(stored.kept), saved: stored.saved });
+      if (stored && this.isKept) Object.assign(this, { history: [], ...stored, kept: new Map(stored.kept) });
     } catch {
       this.isKept = false;
     }
@@ -25,7 +34,8 @@ class Corrections {
 
   write() {
     try {
-      localStorage.setItem(this.key, JSON.stringify({ kept: [...this.kept], saved: this.saved }));
+      const { saved, history } = this;
+      localStorage.setItem(this.key, JSON.stringify({ kept: [...this.kept], saved, history, historyOf: this.job.support }));
     } catch {
       this.isKept = false;
     }
@@ -38,26 +48,44 @@ class Corrections {
     this.labels = new Map(own.map(([content, { label }]) => [content, label]));
   }
 
-  // Takes pairs of a content and its label, or of a content and null. Returns the pairs that undo it.
+  // Takes pairs of a content and its label, or of a content and null.
+  apply(pairs) {
+    for (const [content, label] of pairs) {
+      const path = this.paths.get(content) ?? this.kept.get(content)?.path;
+      if (label === null) this.kept.delete(content);
+      else if (path) this.kept.set(content, { path, label, support: this.job.support });
+    }
+    this.write();
+  }
+
   change(pairs) {
     this.read(); // another tab may have added some
     const before = pairs.map(([content]) => [content, this.labels.get(content) ?? null]);
-    for (const [content, label] of pairs) {
-      if (label === null) this.kept.delete(content);
-      else this.kept.set(content, { path: this.paths.get(content), label, support: this.job.support });
-    }
-    this.write();
-    return before;
+    this.history = [...this.history, before].slice(-MOST_UNDOABLE);
+    this.apply(pairs);
+  }
+
+  // Takes back the last change, and returns the contents that it touched.
+  undo() {
+    this.read();
+    const pairs = this.history.pop() ?? [];
+    this.apply(pairs);
+    return pairs.map(([content]) => content);
   }
 
   // It has the earlier rounds too, so it takes their place.
-  get list() {
+  get rows() {
     const rows = new Map(this.job.rulings.map(([content, path, label]) => [content, [path, label]]));
     for (const [content, label] of this.labels) {
-      rows.set(content, [this.paths.get(content) ?? this.kept.get(content).path, label]);
+      if (label === WITHDRAWN) rows.delete(content);
+      else rows.set(content, [this.paths.get(content) ?? this.kept.get(content).path, label]);
     }
+    return rows;
+  }
+
+  get list() {
     const digest = (content) => (/^[0-9a-f]{64}$/.test(content) ? content : "");
-    const lines = Array.from(rows, ([content, row]) => `${row.map(cell).join(",")},yes,${digest(content)}\r\n`);
+    const lines = Array.from(this.rows, ([content, row]) => `${row.map(cell).join(",")},yes,${digest(content)}\r\n`);
     return `\ufeffpath,label,${this.job.columns.join(",")}\r\n${lines.join("")}`;
   }
 
@@ -67,11 +95,11 @@ class Corrections {
   }
 
   get isDownloaded() {
-    return this.saved === this.fileName;
+    return this.saved === this.fileName || !this.rows.size;
   }
 
   get command() {
-    return `${this.job.command} --support=${this.fileName}`;
+    return this.rows.size ? `${this.job.command} --support=${this.fileName}` : this.job.command;
   }
 
   download() {

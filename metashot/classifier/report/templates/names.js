@@ -2,6 +2,8 @@
 const loosely = (name) =>
   name.normalize("NFKC").toLowerCase().replace(/(?<=[\p{L}\p{N}])[-_]+(?=[\p{L}\p{N}])/gu, " ").replace(/\s+/g, " ").trim();
 
+const NO_CLASS = ["none", "none of the classes", "none of these", "no class", "nothing", "other", "n/a"];
+
 function classMeant(typed, names) {
   const alike = names.filter((name) => loosely(name) === loosely(typed));
   return names.find((name) => name === typed) ?? (alike.length === 1 ? alike[0] : undefined);
@@ -20,10 +22,11 @@ function edits(first, second) {
   return row.at(-1);
 }
 
-// Those that it is a part of, has as a part, or may be a slip for; the closest first.
+// Those that it is a part of, has as a part, or may be a slip for, whole or in one word; the closest first.
 function classesLike(typed, names) {
   const sought = loosely(typed);
-  const distance = (name) => edits(sought, loosely(name));
+  const words = (name) => loosely(name).split(" ").filter((word) => word.length > 3);
+  const distance = (name) => Math.min(edits(sought, loosely(name)), ...words(name).map((word) => edits(sought, word) + 0.5));
   const slips = sought.length > 4 ? 2 : 1;
   return names
     .filter((name) => loosely(name).includes(sought) || ` ${sought} `.includes(` ${loosely(name)} `) || distance(name) <= slips)

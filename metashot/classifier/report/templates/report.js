@@ -14,24 +14,37 @@ const photos = Array.from(byId("photos").children, (card) => ({
 }));
 const correctable = photos.filter((photo) => !photo.isTest);
 const corrections = new Corrections(job, new Map(correctable.map((photo) => [photo.content, photo.path])));
-const undoable = []; // for each change, the pairs that undo it and where it was made
 let queue = []; // the photos that the dialog walks through
 let place = 0;
 let isJustChanged = false; // whether the user has not moved since the last change
 
 const isCorrected = (photo) => !photo.isTest && corrections.labels.has(photo.content);
-const labelOf = (photo) => (isCorrected(photo) ? corrections.labels.get(photo.content) : photo.label);
-const allClasses = () => [...new Set([...job.classes, ...corrections.labels.values()])];
+const isWithdrawn = (photo) => isCorrected(photo) && corrections.labels.get(photo.content) === WITHDRAWN;
+const labelOf = (photo) => (isCorrected(photo) ? corrections.labels.get(photo.content) || "ruling withdrawn" : photo.label);
+const allClasses = () => [...new Set([...job.classes, ...corrections.labels.values()])].filter(Boolean);
 const shown = () => photos.filter((photo) => !photo.card.hidden);
 const confirmable = () => shown().filter((photo) => !isCorrected(photo) && photo.card.classList.contains("confirmable"));
-const isSecondClick = (event) => event.detail > 1; // by then another photo lies under the pointer
+const counted = (number) => `${number} photo${number === 1 ? "" : "s"}`;
+const say = (text) => (byId("said").textContent = text);
+
+// A double-click's second half would act on a photo that nobody has seen. Browsers also count slower taps as one.
+const DOUBLE_CLICK_MS = 200;
+let lastClick = null;
+let isSecondClick = false;
+function noteClick(event) {
+  const target = event.target.closest("button");
+  isSecondClick =
+    event.detail > 1 && (target !== lastClick?.target || event.timeStamp - lastClick.time < DOUBLE_CLICK_MS);
+  lastClick = { target, time: event.timeStamp };
+}
+const onClick = (button, act) => (button.onclick = () => void (isSecondClick || act()));
 
 // A class's whole name finds that class alone. Other text finds any label or path that has it.
 function searchTest() {
   const sought = byId("find").value.trim();
   const meant = classMeant(sought, allClasses());
   if (meant !== undefined) return (photo) => (photo.truth ?? labelOf(photo)) === meant;
-  return (photo) => [labelOf(photo), photo.path].some((text) => text.toLowerCase().includes(sought.toLowerCase()));
+  return (photo) => [labelOf(photo), photo.path].some((text) => loosely(text).includes(loosely(sought)));
 }
 
 function showCards() {
@@ -44,9 +57,12 @@ function showCards() {
   const count = corrections.labels.size;
   byId("count").textContent = `Showing ${shown().length} of ${photos.length} photos.`;
   byId("confirm").disabled = !confirmable().length;
-  byId("undo").disabled = !undoable.length;
-  byId("download").disabled = !count;
-  byId("download").textContent = `Download corrections${count ? ` (${count})` : ""}`;
+  byId("confirm").textContent = `Confirm ${confirmable().length || "all"} shown`;
+  byId("sure").hidden = true;
+  byId("undo").disabled = !corrections.history.length;
+  byId("download").disabled = !count || !corrections.rows.size;
+  byId("corrections").textContent = count ? ` (${count})` : "";
+  byId("where").hidden = !corrections.rows.size;
   byId("command").textContent = corrections.command;
   byId("rerun").hidden = !count || !corrections.isDownloaded;
   byId("unsaved").hidden = !count || corrections.isDownloaded;
@@ -80,47 +96,76 @@ function enlarge(wanted) {
 
 function moveTo(wanted) {
   isJustChanged = false;
+  say("");
   enlarge(wanted);
 }
 
-function change(pairs, from) {
-  undoable.push({ pairs: corrections.change(pairs), from });
+function change(pairs) {
+  corrections.change(pairs);
   isJustChanged = true;
   showCards();
 }
 
 function relabel(label) {
-  change([[queue[place].content, label]], { queue, place });
+  change([[queue[place].content, label]]);
+  say(`Photo ${place + 1} is now ${label}.`);
   if (place === queue.length - 1) dialog.close();
   else enlarge(place + 1);
 }
 
-// It takes back the last change and returns to its photo, unless the user has since opened a photo that they labelled.
-function undo() {
-  if (dialog.open && !isJustChanged && isCorrected(queue[place])) {
-    corrections.change([[queue[place].content, null]]);
-    enlarge(place);
-  } else if (undoable.length) {
-    const { pairs, from } = undoable.pop();
-    corrections.change(pairs);
-    if (from) {
-      queue = from.queue;
-      enlarge(from.place);
-    }
+// Takes back the open photo's own label, if the user has come to a photo that has one. Says whether they have.
+function undoOpenPhoto() {
+  const photo = queue[place];
+  if (isCorrected(photo)) {
+    say(isWithdrawn(photo) ? "Your ruling stands again." : "Your label is taken back.");
+    corrections.change([[photo.content, null]]);
+  } else if (!photo.card.classList.contains("ruled")) {
+    return false;
+  } else if (corrections.ruled.has(photo.content)) {
+    say("Your ruling is withdrawn.");
+    corrections.change([[photo.content, WITHDRAWN]]);
+  } else {
+    say("This ruling is in an export or in a list of your own. Give the photo another label to replace it.");
   }
+  enlarge(place);
+  return true;
+}
+
+function undoLastChange() {
+  const contents = corrections.undo();
+  const photo = contents.length === 1 && correctable.find((one) => one.content === contents[0]);
+  if (!photo) return say(contents.length ? `The labels of ${counted(contents.length)} are taken back.` : "");
+  if (!queue.includes(photo)) queue = [photo];
+  isJustChanged = true;
+  enlarge(queue.indexOf(photo));
+  say("The last change is taken back.");
+}
+
+function undo() {
+  if (!dialog.open || isJustChanged || !undoOpenPhoto()) undoLastChange();
   showCards();
 }
 
-function ask(typed, alike) {
-  const answers = [...alike.slice(0, 3).map((name) => [name, name]), [`No, a new class: ${typed}`, typed]];
-  const buttons = answers.map(([text, label]) => {
+// `answers` are pairs of a text and its action.
+function ask(box, question, answers) {
+  const buttons = answers.map(([text, act]) => {
     const button = Object.assign(document.createElement("button"), { textContent: text });
-    button.onclick = (event) => isSecondClick(event) || relabel(label);
+    onClick(button, act);
     return button;
   });
-  byId("question").replaceChildren("Did you mean", ...buttons);
-  byId("question").hidden = false;
+  box.replaceChildren(question, ...buttons);
+  box.hidden = false;
   buttons[0].focus();
+}
+
+function askToConfirm() {
+  const all = confirmable();
+  const doubtful = all.filter((photo) => photo.card.matches(".look, .support")).length;
+  const warning = doubtful ? ` The model doubts ${doubtful} of them.` : "";
+  ask(byId("sure"), `Have you checked the labels of all ${counted(all.length)}?${warning}`, [
+    ["Not yet", showCards],
+    [`Yes, confirm ${all.length}`, () => change(all.map((photo) => [photo.content, photo.label]))],
+  ]);
 }
 
 function submitTyped(event) {
@@ -128,9 +173,16 @@ function submitTyped(event) {
   const typed = byId("typed").value.trim();
   if (!typed) return;
   const meant = classMeant(typed, [...new Set([...allClasses(), "unknown"])]);
-  const alike = classesLike(typed, allClasses());
-  if (meant === undefined && alike.length) ask(typed, alike);
-  else relabel(meant ?? typed);
+  if (meant !== undefined) return relabel(meant);
+  const answer = (text, label) => [text, () => relabel(label)];
+  const none = answer("None of the classes", "unknown");
+  if (loosely(typed) === "unsure") {
+    return ask(byId("question"), "Unsure is no class.", [["Skip this photo", () => moveTo(place + 1)], none]);
+  }
+  const answers = classesLike(typed, allClasses()).slice(0, 3).map((name) => answer(name, name));
+  if (NO_CLASS.includes(loosely(typed))) answers.unshift(none);
+  if (!answers.length) return relabel(typed);
+  ask(byId("question"), "Did you mean", [...answers, answer(`No, a new class: ${typed}`, typed)]);
 }
 
 function pressKey(event) {
@@ -152,28 +204,35 @@ function showOnly(kind, name) {
 }
 
 const firstKind = (kinds) => kinds.find((kind) => document.querySelector(`.card.${kind}`)) ?? "query";
-const onFirstClick = {
+const kindWith = (name) => {
+  const own = photos.filter((photo) => (photo.truth ?? labelOf(photo)) === name);
+  return ["wrong", "test", "query", "support"].find((kind) => own.some((photo) => photo.card.classList.contains(kind)));
+};
+const actions = {
   first: () => relabel(queue[place].choices[0]),
   second: () => relabel(queue[place].choices[1]),
   none: () => relabel("unknown"),
   back: undo,
   undo,
-  confirm: () => change(confirmable().map((photo) => [photo.content, photo.label])),
+  confirm: askToConfirm,
   download: () => {
     corrections.download();
     showCards();
+    byId("gallery").scrollIntoView();
   },
 };
-for (const [id, act] of Object.entries(onFirstClick)) byId(id).onclick = (event) => isSecondClick(event) || act();
+document.addEventListener("click", noteClick, { capture: true });
+for (const [id, act] of Object.entries(actions)) onClick(byId(id), act);
 for (const photo of photos) {
-  photo.card.onclick = (event) => {
-    if (isSecondClick(event)) return;
+  onClick(photo.card, () => {
     queue = shown();
     moveTo(queue.indexOf(photo));
-  };
+  });
 }
 for (const link of document.querySelectorAll("[data-find]")) {
-  link.onclick = () => showOnly(firstKind(["query", "test", "support"]), job.classes[link.dataset.find]);
+  const name = job.classes[link.dataset.find];
+  link.disabled = !kindWith(name);
+  link.onclick = () => showOnly(kindWith(name) ?? "query", name);
 }
 for (const tile of document.querySelectorAll("[data-kind]")) tile.onclick = () => showOnly(tile.dataset.kind, "");
 dialog.querySelector("form").onsubmit = submitTyped;
