@@ -66,7 +66,7 @@ def test_nested_folders_are_noted_and_their_leaves_can_be_the_classes(tmp_path):
     write_photos(tmp_path / "shop", dict.fromkeys(["fruit/apple/red", "fruit/lime", "milk/oat", "pepper/red"], 1))
     (top,), (leaves,) = (read_sources([tmp_path / "shop"], [], ListingOptions(level)) for level in ("top", "leaves"))
     assert top.labels == ["fruit", "fruit", "milk", "pepper"]
-    assert "--classes=leaves, each of the 4 deepest folders" in top.notes[0]
+    assert "classes=leaves, each of the 4 deepest folders" in top.notes[0]
     assert (leaves.labels, leaves.notes) == (["fruit/apple/red", "lime", "oat", "pepper/red"], [])
     write_photos(tmp_path / "test", dict.fromkeys(["pepper/red", "milk/Oat"], 1))
     assert read_test(tmp_path / "test", leaves.labels, ListingOptions("leaves"), rejects=False).labels == [

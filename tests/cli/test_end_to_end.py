@@ -32,7 +32,7 @@ def project(tmp_path_factory):
     for name in ("models", "data"):  # as a zip of the repository, or a clone on Windows, has the links
         (folder / "source/metashot" / name).unlink()
         (folder / "source/metashot" / name).write_text(f"../{name}")
-    assert "awgim_glyphs" in run(sys.executable, "source/train.py", "--list")
+    assert "awgim_glyphs" in run(sys.executable, "source/train.py", "--list", "glyphs")
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir=dist", "source")
     shutil.rmtree(folder / "source")
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target=site", *folder.glob("dist/*.whl"))

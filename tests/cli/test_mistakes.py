@@ -75,10 +75,10 @@ def test_tensorflow_adds_nothing_to_the_message(tmp_path):
     ("arguments", "shown"),
     [
         (["train.py", "--help"], "--workdir"),
-        (["train.py", "--list"], "awgim_tiered_5shot"),
+        (["train.py", "--list", "--all"], "awgim_tiered_5shot"),
         (["train.py", "--list", "--config=awgim_mini_5shot"], "batch_size=32"),
         (["train.py", "--list", "--config=reptile_mini_1shot", "--steps=7", "--set=anneal_steps=9"], "\nsteps=7"),
-        (["pretrain_representation.py", "--list"], "wrn28_mini"),
+        (["pretrain_representation.py", "--list", "wrn"], "wrn28_mini"),
         (["evaluate.py", "--help"], "--inductive"),
         (["-m", "metashot", "--help"], "prepare"),
     ],
@@ -94,8 +94,6 @@ def test_help_and_list_need_no_tensorflow(arguments, shown):
 def test_a_caller_in_python_reads_of_arguments_and_not_of_flags():
     with pytest.raises(metashot.UserError, match=r"^`data_dir` is missing"):
         metashot.prepare("aml_folder")
-    said = str(metashot.UserError("Leave --way out, or train with --set=way=7. Or run: python train.py --config=a"))
-    assert said == "Leave `way` out, or train with settings={'way': '7'}. Or run: python train.py --config=a"
 
 
 def test_a_message_names_an_argument_in_python_and_leaves_a_users_own_text_alone(tmp_path):

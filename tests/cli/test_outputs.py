@@ -224,7 +224,7 @@ def test_a_flipped_bit_or_a_keras_file_gets_its_true_cause(home, tmp_path, refus
         (tmp_path / "a.npz").write_bytes(damaged)
         assert "is damaged" in refused("evaluate", f"--ckpt={tmp_path / 'a.npz'}")
     users_model().save(tmp_path / "a.keras")
-    assert "is a Keras model, and no checkpoint" in refused("evaluate", f"--ckpt={tmp_path / 'a.keras'}")
+    assert "give it as --backbone" in refused("evaluate", f"--ckpt={tmp_path / 'a.keras'}")
 
 
 def test_a_classifier_is_saved_again_pickled_and_remembers_its_arguments(home, tmp_path, monkeypatch):
