@@ -19,6 +19,7 @@ _SIGLIP_NAMES = {
     **{"q_proj": "query", "k_proj": "key", "v_proj": "value", "out_proj": "attention_output"},
     ".": "/",
 }
+_SIGLIP_TEXT_NAMES = {"token_embedding.weight": "token_embeddings", "final_layer_norm": "layernorm"}
 _VIT_NAMES = {
     "layer.": "layers_",
     "layernorm_before": "norm1",
@@ -67,6 +68,10 @@ def siglip_weights(paths: Sequence[Path]) -> Arrays:
         parts = np.split(theirs.pop(f"head.attention.in_proj_{kind}"), 3)
         theirs |= {f"head.attention.{letter}_proj.{kind}": part for letter, part in zip("qkv", parts, strict=True)}
     return _renamed(theirs, _SIGLIP_NAMES)
+
+
+def siglip_text_weights(paths: Sequence[Path]) -> Arrays:
+    return _renamed(_read(paths, "text_model."), _SIGLIP_TEXT_NAMES | _SIGLIP_NAMES)
 
 
 def _norm_after(conv: str) -> str:

@@ -86,7 +86,7 @@ def _vit(config: Mapping[str, Any], stated: Mapping[str, Any]) -> _Recipe:
 
 def _preprocessor(name: str, folder: Path) -> dict[str, Any]:
     return json.loads(
-        (_download(name, folder.name, "preprocessor_config.json") / "preprocessor_config.json").read_bytes()
+        (download(name, folder.name, "preprocessor_config.json") / "preprocessor_config.json").read_bytes()
     )
 
 
@@ -121,7 +121,7 @@ def _causes(error: BaseException | None) -> str:
     return "; because: ".join(dict.fromkeys(filter(None, causes)))
 
 
-def _download(name: str, revision: str | None, file: str) -> Path:
+def download(name: str, revision: str | None, file: str) -> Path:
     """Downloads one file, into a folder that is named after the commit."""
     import huggingface_hub
 
@@ -137,27 +137,27 @@ def _download(name: str, revision: str | None, file: str) -> Path:
         ) from None
 
 
-def _weight_files(name: str, revision: str) -> list[Path]:
+def weight_files(name: str, revision: str) -> list[Path]:
     """Returns one file, or the shards that an index lists."""
     with suppress(_MissingFile):
-        return [_download(name, revision, _WEIGHTS) / _WEIGHTS]
+        return [download(name, revision, _WEIGHTS) / _WEIGHTS]
     try:
-        index = _download(name, revision, _SHARDS) / _SHARDS
+        index = download(name, revision, _SHARDS) / _SHARDS
     except _MissingFile:
         raise UserError(
             f"{name} has no {_WEIGHTS}. Weights in a .bin file can run code, so metashot does not open them. "
             f"Name a revision that has the safe form, as in {name.partition('@')[0]}@refs/pr/1."
         ) from None
     shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-    return [_download(name, revision, shard) / shard for shard in shards]
+    return [download(name, revision, shard) / shard for shard in shards]
 
 
 @private_randomness()
 def _convert(name: str) -> Backbone:
     print(f"Downloading {name}, once", file=sys.stderr, flush=True)
-    folder = _download(name, name.partition("@")[2] or None, "config.json")
+    folder = download(name, name.partition("@")[2] or None, "config.json")
     recipe = _recipe(name, folder)
-    files = _weight_files(name, folder.name)
+    files = weight_files(name, folder.name)
     architecture, kind = recipe.architecture, recipe.architecture["name"]
     if kind in ARGUMENTS:
         import keras_hub

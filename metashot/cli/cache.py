@@ -38,6 +38,7 @@ def _parts(root: Path) -> list[Part]:
         Part("features", "frozen backbones' features of data sets", cached_files(), True),
         Part("photos", "features and thumbnails for predict", _named(root, r"photos-\d+\.sqlite(-journal)?"), True),
         Part("probed", "which backbones have passed their probe", _named(root / "probed", "[0-9a-f]{32}"), True),
+        Part("names", "vectors of class names", _named(root / "names", r"[0-9a-f]{32}\.npz"), True),
         Part("data", "data sets, downloaded or placed by you", [root / "data"], False),
         Part("backbones", "public models, downloaded", [root / "backbones"], False),
         Part("arrays", "arrays that runs were trained on", [root / "arrays"], False),

@@ -111,3 +111,10 @@ def siglip(weights: Weights, images: tf.Tensor, sizes: Mapping[str, Any]) -> tf.
     probe = tf.zeros_like(tokens[:, :1]) + weights["head/probe"]
     pooled = _attend(weights, "head/attention", probe, tokens, sizes["num_heads"])
     return (pooled + _mlp(weights, "head", pooled, sizes, approximate=True))[:, 0]
+
+
+def siglip_text(weights: Weights, tokens: np.ndarray, sizes: Mapping[str, Any]) -> tf.Tensor:
+    """Computes SigLIP's text tower on tokens [n,length]. It was trained with no mask, and reads its last token."""
+    x = weights["embeddings/token_embeddings"][tokens] + weights["embeddings/position_embeddings"]
+    last = _encode(weights, tf.constant(x[:, ::-1]), sizes, kept=1, approximate=True)[:, 0]
+    return _dense(weights, "head", last)

@@ -10,6 +10,7 @@ from PIL import Image
 
 import metashot
 from metashot import UserError
+from metashot.backbones.text import text_vectors
 from metashot.data.pixels.decoding import Picture, decode
 from metashot.inputs.backbones import open_backbone
 from metashot.models.backbones.hub import weights_of
@@ -55,6 +56,19 @@ def test_a_real_model_matches_its_pytorch_original_and_then_works_offline(name, 
     # Made by `original` in benchmarks/backbone_match.py.
     (theirs,) = (stored[name] for stored in map(np.load, ROOT.glob("tests/stored/pytorch_features*")) if name in stored)
     assert np.dot(ours, theirs) / np.linalg.norm(ours) / np.linalg.norm(theirs) > 0.999
+
+
+@pytest.mark.thorough
+def test_siglips_text_tower_matches_its_pytorch_original():
+    stored = np.load(ROOT / "tests/stored/pytorch_text_features.npz")  # made as in benchmarks/text_match.py
+    try:
+        ours = text_vectors(open_backbone("hf://google/siglip-base-patch16-224"), stored["texts"].tolist())
+    except UserError as error:
+        if "Could not download" in str(error):
+            lacking(f"needs the model hub: {error}")
+        raise
+    theirs = np.float32(stored["features"])
+    assert np.min(np.sum(ours * theirs, 1) / np.linalg.norm(theirs, axis=1)) > 0.999
 
 
 def test_a_failed_download_says_how_to_work_offline(monkeypatch):
