@@ -1,4 +1,4 @@
-"""Every inductive head on 600 tasks of all different sizes, beside 600 even ones with as many rows."""
+"""Every inductive head on features alone: 600 tasks of all different sizes, beside even ones with as many rows."""
 
 import gc
 import tempfile
@@ -14,6 +14,8 @@ import metashot
 from benchmarks.made_up import Sizes, write_features, write_tasks
 from benchmarks.rows import Row, record
 from metashot.heads.catalogue import HEADS
+from metashot.heads.fine_tuning import FineTuning
+from metashot.heads.named import NamedHead
 from metashot.utils.runtime import keep_freed_memory
 
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")
@@ -42,7 +44,8 @@ def _measure(folder: Path) -> Iterator[Row]:
     }
     metashot.evaluate(method="centroid", dataset=features, tasks=100)  # TensorFlow's first use is slow
     gc.freeze()  # as the commands do
-    for name in ONLY.value or [name for name, head in HEADS.items() if not head.transductive]:
+    on_features = {name: head for name, head in HEADS.items() if not issubclass(head, NamedHead | FineTuning)}
+    for name in ONLY.value or [name for name, head in on_features.items() if not head.transductive]:
         seconds = {}
         for kind, file in files.items():
             gc.collect()

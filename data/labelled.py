@@ -175,7 +175,7 @@ def name_order(name: str) -> tuple[int, str]:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Splits that share no class, and where they came from."""
+    """Splits that share no class, unless they are for all-way tasks, and where they came from."""
 
     name: str
     splits: dict[str, LabelledSet]
@@ -191,6 +191,7 @@ class Dataset:
     uses_columns: bool = False
     is_whole_benchmark: bool = False
     extractor_saw: "Seen | None" = None  # of feature files that say what made them
+    shares_classes: bool = False  # for all-way tasks
 
     def __post_init__(self) -> None:
         for first, second in combinations(self.splits.values(), 2):
@@ -199,10 +200,13 @@ class Dataset:
                     f"{first.source} has rows of shape {first.rows.shape[1:]}, but {second.source} has "
                     f"{second.rows.shape[1:]}. Make all splits with the same extractor."
                 )
+            if self.shares_classes:
+                continue
             if shared := set(map(composed, first.classes)) & set(map(composed, second.classes)):
                 raise DataError(
                     f"{first.source} and {second.source} share classes: {some_of(sorted(shared))}. Keep each class in "
-                    f"one split only, or divide the classes anew with {Change('class_split', 'random')}."
+                    f"one split only, or divide the classes anew with {Change('class_split', 'random')}. "
+                    f"To learn from some rows of every class and test on the others, evaluate with {Flag('all_way')}."
                 )
             names = dict(zip(second.class_digests, second.classes, strict=True))
             pairs = zip(first.classes, first.class_digests, strict=True)

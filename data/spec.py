@@ -19,3 +19,4 @@ class DataSpec:
     label_column: str = ""
     given_split: Mapping[str, Sequence[str]] | None = None  # each split's classes, in place of `class_split`
     refuses_copies: bool = True  # of a class in another split; a run that is trained already gets a caveat
+    all_way: bool = False  # whether its splits are parts of the same classes, as in ordinary classification

@@ -204,6 +204,10 @@ def evaluate(
     episodes: PathLike | None = None,
     save_episodes: PathLike | None = None,
     report: PathLike | None = None,
+    sampler: str | None = None,
+    all_way: bool = False,
+    class_names: PathLike | None = None,
+    prompt: str | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
     """Scores a run, or a head, or a head on a run's backbone, beside the nearest centroid on the same tasks.
@@ -231,6 +235,10 @@ def evaluate(
         episodes: A JSON file of tasks to score, in place of drawn ones.
         save_episodes: A JSON file to write, with the tasks that were scored.
         report: An HTML page to write, which shows the mistakes by task, by class and by confidence.
+        sampler: `"meta_dataset"`, for 600 tasks of varying way and shot.
+        all_way: Whether each of 3 tasks takes `shot` train rows of every class, and the whole test part.
+        class_names: A CSV or text file of each class and its words, for a head that takes names.
+        prompt: The text around a name, which is `"a photo of {}."` by default.
         device: `"auto"`, `"cpu"` or `"gpu"`.
 
     Returns:
@@ -261,6 +269,10 @@ def evaluate(
         shuffle=shuffle,
         tune=tune,
         episodes=episodes,
+        sampler=sampler,
+        all_way=all_way,
+        class_names=class_names,
+        prompt=prompt,
         device=device,
     )
     from metashot.evaluation.evaluate import evaluate as carry_out
@@ -280,6 +292,9 @@ def compare(
     imbalance: float | None = None,
     outliers: int = 0,
     inductive: bool = False,
+    episodes: PathLike | None = None,
+    sampler: str | None = None,
+    all_way: bool = False,
     out: PathLike | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
@@ -296,6 +311,9 @@ def compare(
         imbalance: The α of a Dirichlet distribution of the classes' shares of the queries. By default they are even.
         outliers: How many further classes give queries, and no support.
         inductive: Whether to keep every query from seeing the others.
+        episodes: A JSON file of tasks to score, in place of drawn ones.
+        sampler: `"meta_dataset"`, for 600 tasks of varying way and shot.
+        all_way: Whether each of 3 tasks takes `shot` train rows of every class, and the whole test part.
         out: The start of the names of the tables and the plot to write.
         device: `"auto"`, `"cpu"` or `"gpu"`.
 
@@ -321,6 +339,9 @@ def compare(
         imbalance=imbalance,
         outliers=outliers,
         inductive=inductive,
+        episodes=episodes,
+        sampler=sampler,
+        all_way=all_way,
         device=device,
     )
     files = TableFiles(out, Flag("out"), list(filter(is_path, runs))) if out else None
@@ -356,8 +377,8 @@ def benchmark(
         seeds: How often each preset is trained.
         reference: The row from which each other gets its paired `difference`, with `difference_ci95`.
         workdir: The folder for the runs, the results and the tables. The same call again repeats no finished work.
-        **options: `data_dir`, `split`, `tasks`, `way`, `query`, `outliers`, `tune`, `settings` and `device`, as in
-            `evaluate`; and `steps`, as in `train`.
+        **options: The other arguments of `evaluate` that choose the data, the tasks, the names and the settings;
+            and `steps`, as in `train`.
 
     Returns:
         The table's cells, each a dict with its `method`, `column`, `accuracy`, `ci95` and `caveats`.

@@ -174,7 +174,8 @@ class FeatureArrays(Source):
         if folder.is_dir():
             by_split = _read_folder(folder)
             files = list(by_split.values())
-            splits = _told_apart({split: file.rows for split, file in by_split.items()}, folder)
+            splits = {split: file.rows for split, file in by_split.items()}
+            splits = splits if spec.all_way else _told_apart(splits, folder)
             if spec.class_split != "standard":
                 whole = with_namesakes_merged(joined(list(splits.values()), str(folder)))
             how = "as its files state"
@@ -196,4 +197,5 @@ class FeatureArrays(Source):
             class_split=how,
             uses_split_seed=spec.class_split == "random",
             extractor_saw=Seen(seen),
+            shares_classes=spec.all_way,
         )

@@ -157,7 +157,7 @@ class ImageSource(Source):
         if spec.class_split not in ("standard", "random", ALL):
             lists = _chosen_lists(spec.class_split, columns)
         elif is_standard and (not form or form.file_per_picture):
-            lists = find_split_lists(folder, columns)
+            lists = find_split_lists(folder, columns, all_way=spec.all_way)
             if _agrees_with_folders(lists, folder):
                 lists = None
         if lists and lists.name_files and self.takes_listed_files:
@@ -174,6 +174,8 @@ class ImageSource(Source):
         if spec.given_split:
             recorded = {name: split for split, members in spec.given_split.items() for name in members}
             return Division([recorded.get(name) for name in names], "as the run recorded it", False)
+        if spec.all_way:
+            return Division(stated, "its parts have the same classes", False)
         if spec.class_split == ALL:
             return Division([ALL] * len(names), "not divided", False)
         if spec.class_split == "random":
@@ -242,6 +244,7 @@ class ImageSource(Source):
             lists_classes=not (self.has_standard_split and is_standard and not lists),
             class_split=how,
             uses_split_seed=uses_seed,
+            shares_classes=spec.all_way,
             uses_columns=form.is_from_lists or bool(lists) or spec.label_column == FOLDER,
             is_whole_benchmark=any(source.is_whole(classes) for source in (self, *self.known)),
         )

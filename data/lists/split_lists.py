@@ -19,7 +19,7 @@ from metashot.data.walking import files_under, is_followed, is_hidden, subfolder
 from metashot.utils.console import note
 from metashot.utils.errors import DataError, some_of
 from metashot.utils.files import is_named_as_image
-from metashot.utils.flags import Change
+from metashot.utils.flags import Change, Flag
 
 _UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".yaml", ".yml", ".xml", ".mat", ".npy", ".pkl", ".pickle", ".parquet")
 _SPLIT_OF = {word: split for split, words in SPLIT_SPELLINGS.items() for word in words}
@@ -141,10 +141,10 @@ def _is_stray(group: Group, folder: Path) -> bool:
     return True
 
 
-def find_split_lists(folder: Path, columns: Columns, is_chosen: bool = False) -> Lists | None:
+def find_split_lists(folder: Path, columns: Columns, is_chosen: bool = False, all_way: bool = False) -> Lists | None:
     """Returns the split of the classes that the files in `folder` state.
 
-    `is_chosen` says that the user named this folder.
+    `is_chosen` says that the user named this folder. With `all_way`, lists that divide each class's images come first.
     """
     groups = _groups(folder).splits
     if is_chosen:
@@ -167,10 +167,15 @@ def find_split_lists(folder: Path, columns: Columns, is_chosen: bool = False) ->
         note(f"passed over a file that looks like a split: {fault}")
     of_images = [lists for lists in found if lists.shared_classes]
     found = [lists for lists in found if not lists.shared_classes]
+    if all_way and len(of_images) > 1:
+        raise DataError(f"There are several splits here: {some_of(of_images)}. Move all but one away.")
+    if all_way and of_images:
+        return of_images[0]
     if of_images and not found:
         raise DataError(
             f"{of_images[0]} give the same classes to several splits: {some_of(of_images[0].shared_classes)}. "
-            f"Few-shot learning must test on new ones. Keep each class in one split only. {another_split()}"
+            f"Few-shot learning must test on new ones. Keep each class in one split only. {another_split()} "
+            f"To take the lists as they are, evaluate with {Flag('all_way')}."
         )
     if of_images:
         note(f"the split is that of {found[0]}, since {of_images[0]} divide each class's images, and not the classes")

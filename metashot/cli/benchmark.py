@@ -8,7 +8,14 @@ from typing import Any
 
 from absl import flags
 
-from metashot.cli.common import USUAL_TASKS, define_data_flags, define_device_flag, setting_changes
+from metashot.cli.common import (
+    USUAL_TASKS,
+    define_data_flags,
+    define_device_flag,
+    define_name_flags,
+    define_protocol_flags,
+    setting_changes,
+)
 from metashot.utils.errors import UserError
 from metashot.utils.runtime import import_tensorflow_quietly
 
@@ -19,6 +26,7 @@ _LISTS = {
     "shots": (["1", "5"], "Support rows a class. Default: 1,5."),
     "imbalance": (["none"], "Each Dirichlet's α for the query counts, as in none,2."),
 }
+_OF_THE_PROTOCOL = ("episodes", "sampler", "all_way", "class_names", "prompt")
 _NUMBERS = {
     "seeds": (1, "Train each preset this many times, and give the spread."),
     "steps": (None, "Train each preset for this many steps: a marked short run."),
@@ -40,6 +48,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "workdir", "runs/benchmark", "For runs and tables. Default: runs/benchmark.", flag_values=values
     )
+    define_protocol_flags(values)
+    define_name_flags(values)
     define_data_flags(values)
     define_device_flag(values)
     flags.DEFINE_bool("print_commands", False, "Print the jobs that are left, and stop.", flag_values=values)
@@ -56,7 +66,8 @@ def run(values: flags.FlagValues) -> None:
     except ValueError:
         raise UserError("--shots and --imbalance take numbers, as in --shots=1,5 --imbalance=none,2.") from None
     same: dict[str, Any] = {
-        name: values[name].value for name in (*_NUMBERS, "split", "tune", "reference", "data_dir", "device")
+        name: values[name].value
+        for name in (*_NUMBERS, "split", "tune", "reference", "data_dir", "device", *_OF_THE_PROTOCOL)
     }
     chosen = values.methods, values.datasets, values.backbones, shots, imbalances
     benchmark = Benchmark(*chosen, workdir=Path(values.workdir), settings=setting_changes(values), **same)

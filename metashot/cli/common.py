@@ -33,6 +33,19 @@ def define_device_flag(values: flags.FlagValues) -> None:
     flags.DEFINE_string("device", "auto", "auto, cpu or gpu. Default: a GPU if there is one.", flag_values=values)
 
 
+def define_protocol_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("episodes", None, "Score the tasks of this JSON file.", flag_values=values)
+    flags.DEFINE_string("sampler", None, "meta_dataset, for 600 tasks of varying way and shot.", flag_values=values)
+    flags.DEFINE_bool(
+        "all_way", False, "Draw train rows of every class, and score the whole test part. 3 draws.", flag_values=values
+    )
+
+
+def define_name_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("class_names", None, "A CSV or text file of each class and its words.", flag_values=values)
+    flags.DEFINE_string("prompt", None, 'The text around a name. Default: "a photo of {}."', flag_values=values)
+
+
 def define_scoring_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("data_dir", None, "The data root. Default: the run's.", flag_values=values)
     flags.DEFINE_string("split", "test", "train, val, test or all. Default: test.", flag_values=values)
@@ -43,6 +56,7 @@ def define_scoring_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_float("imbalance", None, "Uneven query counts: the Dirichlet's α, such as 2.", flag_values=values)
     flags.DEFINE_integer("outliers", 0, "Add queries of this many other classes, for an AUROC.", flag_values=values)
     flags.DEFINE_bool("inductive", False, "Let no query see another.", flag_values=values)
+    define_protocol_flags(values)
     define_device_flag(values)
 
 

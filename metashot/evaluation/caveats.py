@@ -79,6 +79,11 @@ def _of_the_run(subject: "Subject", split: str) -> list[Caveat]:
     return caveats
 
 
+def is_tuned(subject: "Subject", asked: EvaluationRequest) -> bool:
+    """Says whether validation chooses a head's settings. No one rate of fine-tuning suits every backbone."""
+    return asked.tune or bool(subject.head and subject.head.trains_backbone and "rate" not in asked.changes)
+
+
 def caveats_of(subject: "Subject", asked: EvaluationRequest) -> list[Caveat]:
     """Lists all caveats but those that only scoring finds."""
     caveats = list(subject.inputs.described(asked.split).caveats)
@@ -88,6 +93,6 @@ def caveats_of(subject: "Subject", asked: EvaluationRequest) -> list[Caveat]:
         caveats += subject.data_caveats
         if subject.task_settings.source.holds_images and not subject.inputs.backbone:
             caveats.append(Caveat(Kind.RAW_PIXELS, "on raw pixels, with no backbone"))
-    if asked.tune and asked.split == "val":
+    if is_tuned(subject, asked) and asked.split == "val":
         caveats.append(Caveat(Kind.CHOSEN_ON_SCORED, "its settings were chosen on the val classes"))
     return list(dict.fromkeys(caveats))

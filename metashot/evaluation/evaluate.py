@@ -11,16 +11,21 @@ import xxhash
 from metashot.data.caveats import Kind
 from metashot.data.labelled import ALL
 from metashot.data.task_files import TaskFile, tasks_to_json
-from metashot.evaluation.caveats import caveats_of
+from metashot.evaluation.caveats import caveats_of, is_tuned
+from metashot.evaluation.forecast import say_how_long
 from metashot.evaluation.papers import compare_with_paper
 from metashot.evaluation.report.diagnosis import Diagnosis
-from metashot.evaluation.request import EvaluationRequest, usual_tasks
+from metashot.evaluation.report.origin import origin_of
+from metashot.evaluation.request import EvaluationRequest
 from metashot.evaluation.result import Result
-from metashot.evaluation.scoring import Tasks, drawn_tasks, score, tuned
+from metashot.evaluation.scoring import drawn_tasks, score, tuned
 from metashot.evaluation.subjects import Subject, head_subject, run_subject
+from metashot.evaluation.task_choice import Tasks, data_folder, scored_tasks, task_count, validation_tasks
 from metashot.execution.devices import one_device
+from metashot.heads.catalogue import head_named
+from metashot.heads.fine_tuning import FineTuning
+from metashot.heads.named import NamedHead
 from metashot.heads.predictor import Predictor, check_inductive
-from metashot.methods.catalogue import has_fixed_way
 from metashot.presets.settings import DATA_SETTINGS
 from metashot.runs.folder import Trained
 from metashot.runs.opening import is_path, open_scored
@@ -32,7 +37,7 @@ from metashot.utils.randomness import private_randomness
 from metashot.utils.reuse import reuse_key, users_code
 
 # The key has what these lead to.
-_WHERE = ("ckpt", "backbone", "data_dir", "dataset", "settings", "tasks", "episodes", "device")
+_WHERE = ("ckpt", "backbone", "data_dir", "dataset", "settings", "tasks", "episodes", "class_names", "device")
 _OUTPUTS = {  # how each flag's own files are known
     "predictions": holds(b"\xef\xbb\xbftask,file,true,predicted\r"),
     "save_episodes": holds(b"{", b'"support":'),
@@ -57,6 +62,9 @@ def _open_run(asked: EvaluationRequest) -> Trained | None:
         )
     if asked.shuffle and (asked.imbalance or asked.outliers):
         raise UserError(f"{Flag('shuffle')} takes balanced tasks with no outliers.")
+    takes_names = asked.method and issubclass(head_named(asked.method), NamedHead)
+    if not takes_names and (idle := [name for name in ("class_names", "prompt") if getattr(asked, name)]):
+        raise UserError(f"{Flag(idle[0])} would have no effect: this method does not take the classes' names.")
     return open_scored(asked.ckpt, needs_learner=not asked.method) if asked.ckpt else None
 
 
@@ -65,10 +73,6 @@ def _subject(asked: EvaluationRequest, trained: Trained | None) -> Subject:
         return head_subject(asked.method, trained, asked)
     assert trained
     return run_subject(trained, asked)
-
-
-def _task_count(asked: EvaluationRequest, subject: Subject) -> int:
-    return asked.tasks or usual_tasks(subject.inputs.gives_features)
 
 
 def _task_file(asked: EvaluationRequest) -> TaskFile | None:
@@ -80,9 +84,10 @@ def _key(asked: EvaluationRequest, subject: Subject, file: TaskFile | None) -> s
     splits = inputs.files.splits.values()
     return reuse_key(
         asked={name: value for name, value in vars(asked).items() if name not in _WHERE},
-        tasks=_task_count(asked, subject),
+        tasks=task_count(asked, subject),
+        class_texts=subject.class_texts,
         episodes=file and file.digest,
-        tuned_but=sorted(asked.changes) if asked.tune else None,
+        tuned_but=sorted(asked.changes) if is_tuned(subject, asked) else None,
         settings=[
             subject.settings,
             [getattr(subject.task_settings, name) for name in DATA_SETTINGS],
@@ -142,25 +147,6 @@ def _data(subject: Subject, split: str, row_shape: list[int]) -> dict[str, Any]:
     return data
 
 
-def _folder(subject: Subject) -> Path:
-    """Finds the folder from which the paths in a file of tasks start."""
-    root = subject.inputs.spec.root
-    found = subject.task_settings.source.find(root) or root
-    return found.parent if found.is_file() else found
-
-
-def _listed_tasks(file: TaskFile, subject: Subject, tasks: Tasks) -> Tasks:
-    listed = file.tasks_in(subject.inputs.files.split(tasks.split), _folder(subject))
-    if subject.trained and has_fixed_way(subject.task_settings):
-        for number, task in enumerate(listed):
-            if len(task.classes) != subject.task_settings.way:
-                raise UserError(
-                    f"{file.path}, task {number} (counted from 0) has {len(task.classes)} classes, and this run's "
-                    f"output layer has one unit for each of {subject.task_settings.way}. Use another method."
-                )
-    return replace(tasks, count=len(listed), listed=listed)
-
-
 def _shape(subject: Subject, tasks: Tasks) -> dict[str, Any]:
     if not tasks.listed:
         return {
@@ -178,12 +164,18 @@ def _shape(subject: Subject, tasks: Tasks) -> dict[str, Any]:
 def _outputs(
     asked: EvaluationRequest, trained: Trained | None, paths: Mapping[str, PathLike | None]
 ) -> dict[str, OutputFile]:
-    if paths.get("save_episodes") and (asked.episodes or asked.outliers):
+    if paths.get("save_episodes") and (asked.episodes or asked.outliers or asked.all_way):
         raise UserError(
-            f"{Flag('save_episodes')} takes drawn tasks with no outliers. Leave {Flag('episodes')} and "
-            f"{Flag('outliers')} out."
+            f"{Flag('save_episodes')} takes drawn tasks with no outliers. Leave {Flag('episodes')}, {Flag('all_way')} "
+            f"and {Flag('outliers')} out."
         )
-    given = [asked.ckpt, asked.data_dir or (trained and trained.data_dir), asked.backbone, asked.episodes]
+    given = [
+        asked.ckpt,
+        asked.data_dir or (trained and trained.data_dir),
+        asked.backbone,
+        asked.episodes,
+        asked.class_names,
+    ]
     inputs = list(filter(is_path, given))
     outputs = {flag: OutputFile(path, Flag(flag), _OUTPUTS[flag], inputs) for flag, path in paths.items() if path}
     check_apart(outputs.values())
@@ -199,19 +191,21 @@ def evaluate(asked: EvaluationRequest, **paths: PathLike | None) -> Result:
     devices = one_device(asked.device)
     with devices.in_use("image_size"):
         subject = _subject(asked, trained)
-        tasks = Tasks(asked.split, _task_count(asked, subject), asked.seed, asked.protocol)
         key, tuning = _key(asked, subject, file), None
         predictor = _predictor(asked, subject)
-        tasks = _listed_tasks(file, subject, tasks) if file else tasks
+        tasks = scored_tasks(asked, subject, file)
+        validation = validation_tasks(asked, subject, tasks) if is_tuned(subject, asked) else None
     with devices.in_use(arithmetic="float32" if subject.head else subject.task_settings.precision):
-        if asked.tune:
-            subject, tuning = tuned(subject, asked.changes, tasks, devices)
+        if isinstance(subject.head, FineTuning):
+            say_how_long(subject, tasks, validation)
+        if validation:
+            subject, tuning = tuned(subject, asked.changes, validation, devices)
             predictor = subject.predictor
         listener = diagnosis.add if "report" in outputs else None
         scored = score(subject, predictor, tasks, devices, outputs.get("predictions"), listener)
-    files = subject.inputs.files.split(tasks.split)
+    files = tasks.files
     if "save_episodes" in outputs:
-        listed = tasks_to_json(drawn_tasks(subject, scored.pool, tasks), files, _folder(subject))
+        listed = tasks_to_json(drawn_tasks(subject, scored.pool, tasks), files, data_folder(subject))
         outputs["save_episodes"].write(json.dumps(listed).encode())
 
     caveats = caveats_of(subject, asked) + scored.caveats
@@ -225,6 +219,9 @@ def evaluate(asked: EvaluationRequest, **paths: PathLike | None) -> Result:
         tasks=tasks.count,
         **_shape(subject, tasks),
         episodes=file.digest if file else None,
+        sampler=asked.sampler,
+        all_way=asked.all_way,
+        class_texts=subject.class_texts,
         split=asked.split,
         seed=asked.seed,
         imbalance=asked.imbalance,
@@ -247,5 +244,6 @@ def evaluate(asked: EvaluationRequest, **paths: PathLike | None) -> Result:
     if "report" in outputs:
         from metashot.evaluation.report.page import page  # Matplotlib takes a second to import
 
-        outputs["report"].write(page(result, diagnosis, predictor, files, scored.pool).encode())
+        origin = origin_of(asked, subject, data_folder(subject))
+        outputs["report"].write(page(result, diagnosis, predictor, files, scored.pool, origin).encode())
     return result

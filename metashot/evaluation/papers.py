@@ -143,6 +143,8 @@ def _tested_otherwise(result: Result, theirs: Settings) -> list[str]:
         for name, value in result.test_settings.items()
         if value != getattr(theirs, name)
     ]
+    if result.sampler or result.all_way:
+        return [*reasons, f"tested on other tasks: {result.shape_in_words}"]
     return [*reasons, "tested on the tasks of a file"] if result.episodes else reasons
 
 

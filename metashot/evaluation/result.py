@@ -62,11 +62,14 @@ class Result:
     imbalance: float | None = None
     outliers: int = 0
     episodes: str | None = None  # a digest of the file that listed them; way, shot and query are then the largest
+    sampler: str | None = None  # likewise
+    all_way: bool = False
     # What was scored.
     transductive: bool
     baseline: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any]
     test_settings: dict[str, Any] = field(default_factory=dict)  # those that were changed for this test
+    class_texts: dict[str, str] | None = None  # what a text tower was given for each class
     data: dict[str, Any]
     steps_trained: int
     short_run: bool = False
@@ -83,6 +86,15 @@ class Result:
     tuning: dict[str, Any] | None = None
     paper: dict[str, Any] | None = None
     key: str | None = None  # a digest of all that it depends on
+
+    @property
+    def shape_in_words(self) -> str:
+        if self.sampler:
+            return "by Meta-Dataset's sampler, with classes drawn uniformly"
+        if self.all_way:
+            return f"all-way ({self.way} classes) {self.shot}-shot, each on the whole {self.split} part"
+        shape = f"{self.way}-way {self.shot}-shot, {self.query} queries a class"
+        return f"from a file, at most {shape}" if self.episodes else shape
 
     @property
     def reasons(self) -> list[str]:

@@ -12,35 +12,26 @@ from tqdm import tqdm
 from metashot.data.caveats import Caveat, Kind
 from metashot.data.episodes import EpisodeSource
 from metashot.data.labelled import LabelledSet
-from metashot.data.protocol import Protocol
 from metashot.data.task_files import ListedTask
 from metashot.data.tasks import TaskShape
 from metashot.evaluation.subjects import Subject
 from metashot.evaluation.tally import Listener, QueryTally, predictions_file
+from metashot.evaluation.task_choice import Tasks
 from metashot.execution.devices import Devices
 from metashot.execution.plan import TESTED_ON_A_GPU, plan_for
 from metashot.heads.base import Head
 from metashot.heads.centroid import Centroid
 from metashot.heads.conditioning import Conditioning, conditioning_for
+from metashot.heads.fine_tuning import FineTuning
+from metashot.heads.named import NamedHead
 from metashot.heads.predictor import Predictor, false_claim
-from metashot.scoring.evaluator import VALIDATION_SEED, Evaluator
+from metashot.scoring.evaluator import Evaluator
 from metashot.scoring.task_groups import ListedEvaluator
 from metashot.utils.console import waiting
 from metashot.utils.errors import Diverged, UserError
 from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile
 from metashot.utils.statistics import mean_and_ci95
-
-_MOST_TUNING_TASKS = 600
-
-
-@dataclass(frozen=True)
-class Tasks:
-    split: str
-    count: int
-    seed: int
-    protocol: Protocol
-    listed: Sequence[ListedTask] = ()  # from a file, in place of drawn ones
 
 
 @dataclass(frozen=True)
@@ -73,7 +64,7 @@ def _evaluator(
 
 def drawn_tasks(subject: Subject, pool: LabelledSet, tasks: Tasks) -> Iterator[ListedTask]:
     """Lists the tasks that `score` scores."""
-    return _source(subject, pool, tasks).listed(tasks.count)
+    return iter(tasks.listed) if tasks.listed else _source(subject, pool, tasks).listed(tasks.count)
 
 
 def _tally(
@@ -86,7 +77,7 @@ def _tally(
     probe: bool = False,
 ) -> QueryTally:
     evaluator, tally = _evaluator(subject, predictor, pool, tasks, devices), QueryTally(pool.classes)
-    if probe and not predictor.transductive and evaluator.sees_other_queries():
+    if probe and not (predictor.transductive or predictor.hints.is_eager) and evaluator.sees_other_queries():
         raise false_claim(subject.name)
     try:
         with tqdm(desc=subject.name, total=tasks.count, leave=False, unit="task", disable=None) as bar:
@@ -100,13 +91,22 @@ def _tally(
     return tally
 
 
-def _prepare(head: Head, base: LabelledSet | None, pool: LabelledSet) -> tuple[LabelledSet, Conditioning | None]:
+def _prepare(
+    subject: Subject, head: Head, base: LabelledSet | None, pool: LabelledSet
+) -> tuple[LabelledSet, Conditioning | None]:
     """Calibrates the head on the training classes. Returns the pool as the head is to take it."""
     if head.needs_non_negative and pool.rows.min() < 0:
         raise UserError(f"{head.name} takes the square root of features, and these can be negative. Use another head.")
     if not base and head.needs_training_classes:
         raise UserError(f"{head.name} borrows from the training classes, and there are none here. Use another head.")
-    conditioning = conditioning_for((base or pool).rows, head.needs_non_negative)
+    if isinstance(head, FineTuning):
+        head.tuner = subject.tuner
+        return pool, None
+    is_named = isinstance(head, NamedHead)
+    if isinstance(head, NamedHead):
+        head.name_vectors = subject.name_vectors(pool.classes)
+    # Moving the features would move them away from the names.
+    conditioning = None if is_named else conditioning_for((base or pool).rows, head.needs_non_negative)
     if conditioning:
         pool = replace(pool, rows=conditioning(pool.rows))
         base = base and replace(base, rows=conditioning(base.rows))
@@ -120,18 +120,25 @@ class Tuned(NamedTuple):
     record: dict[str, Any]  # every score behind the choice
 
 
+def tuning_grid(head: Head, fixed: Collection[str]) -> dict[str, Sequence[object]]:
+    return {name: values for name, values in head.tuning.items() if name not in fixed}
+
+
+def _base(subject: Subject) -> LabelledSet | None:
+    return None if isinstance(subject.head, FineTuning) else subject.inputs.base(whole=False)
+
+
 def tuned(subject: Subject, fixed: Collection[str], tasks: Tasks, devices: Devices) -> Tuned:
-    """Gives the head the settings that do best on the validation classes."""
-    head, inputs = subject.head, subject.inputs
+    """Gives the head the settings that do best on these tasks of validation."""
+    head = subject.head
     assert head
-    grid = {name: values for name, values in head.tuning.items() if name not in fixed}
-    features, base = inputs.rows(inputs.files.split("val")), inputs.base(whole=False)
-    tasks = Tasks("val", min(tasks.count, _MOST_TUNING_TASKS), VALIDATION_SEED, tasks.protocol)
+    grid = tuning_grid(head, fixed)
+    features, base = tasks.rows(subject.inputs), _base(subject)
     tried: list[dict[str, Any]] = []
     for values in product(*grid.values()):
         settings: dict[str, Any] = dict(zip(grid, values, strict=True))
         candidate = replace(head, **settings)
-        pool, _ = _prepare(candidate, base, features)
+        pool, _ = _prepare(subject, candidate, base, features)
         with waiting(f"Tuning: setting {len(tried) + 1}"):
             scores = _tally(subject, candidate, pool, tasks, devices).scores()
         tried.append({"settings": settings, "accuracy": scores["accuracy"], "ci95": scores["ci95"]})
@@ -149,14 +156,15 @@ def _row_names(files: LabelledSet, pool: LabelledSet) -> dict[int, tuple[str, st
 def _baseline(subject: Subject, tasks: Tasks, devices: Devices, ours: QueryTally) -> dict[str, Any]:
     features, centroid = subject.baseline_inputs, Centroid()
     is_on_stored_rows = features is subject.inputs
-    pool, theirs = features.rows(features.files.split(tasks.split)), ours
+    pool, theirs = tasks.rows(features), ours
     if type(subject.head) is not Centroid:
         base = features.base(whole=bool(subject.trained) and subject.is_own_data and is_on_stored_rows)
-        pool, _ = _prepare(centroid, base, pool)
+        pool, _ = _prepare(subject, centroid, base, pool)
         theirs = _tally(subject, centroid, pool, tasks, devices)
     difference, ci95 = mean_and_ci95(np.subtract(ours.per_task, theirs.per_task))
     same = "raw pixels" if pool.rows.ndim > 2 else "the same features"
-    on = same if is_on_stored_rows else "the run's own features"
+    own = "the run's own features" if subject.trained else "the frozen backbone's features"
+    on = same if is_on_stored_rows else own
     return {"name": "nearest centroid", "on": on, "difference": difference, "difference_ci95": ci95, **theirs.scores()}
 
 
@@ -169,15 +177,15 @@ def score(
     listener: Listener | None,
 ) -> Scored:
     inputs, caveats = subject.inputs, []
-    files = inputs.files.split(tasks.split)
+    files = tasks.files
     if not tasks.listed:
         source = _source(subject, files, tasks)  # it refuses an impossible task before any embedding
         if tasks.protocol.imbalance and source.drawn_shape.query < source.shape.way * source.shape.query:
             text = f"no class gives more than {source.drawn_shape.query} queries, as the smallest has no more rows"
             caveats.append(Caveat(Kind.CAPPED_QUERIES, text))
-    pool = inputs.rows(files)
+    pool = tasks.rows(inputs)
     if subject.head:
-        pool, conditioning = _prepare(subject.head, inputs.base(whole=False), pool)
+        pool, conditioning = _prepare(subject, subject.head, _base(subject), pool)
         if conditioning:
             caveats.append(Caveat(Kind.RESCALED, str(conditioning)))
     writing = predictions_file(predictions, pool.classes, _row_names(files, pool)) if predictions else nullcontext()

@@ -17,10 +17,7 @@ def describe(result: Result) -> list[str]:
 
     if result.imbalance:
         mode += f", imbalanced with α = {result.imbalance:g}"
-    shape = f"{result.way}-way {result.shot}-shot, {result.query} queries a class"
-    if result.episodes:
-        shape = f"from a file, at most {shape}"
-    lines = [f"{result.preset}: {result.tasks:,} {result.split} tasks, {shape}, {mode}"]
+    lines = [f"{result.preset}: {result.tasks:,} {result.split} tasks, {result.shape_in_words}, {mode}"]
     if result.trained_on:
         lines.append(
             f"Trained for {result.steps_trained:,} steps on the {' and '.join(result.trained_on)} classes. "
@@ -30,6 +27,8 @@ def describe(result: Result) -> list[str]:
         lines.append(f"Tested with {', '.join(f'{name}={value}' for name, value in result.test_settings.items())}.")
     if backbone:
         lines.append("Backbone {name} ({revision}) at {image_size} pixels.".format(**backbone))
+    if result.class_texts:
+        lines.append(f"The classes' names are read as in {next(iter(result.class_texts.values()))!r}")
     if result.tuning:
         chosen = ", ".join(f"{name}={value}" for name, value in result.tuning["chosen"].items())
         lines.append(f"Chosen on the validation classes: {chosen or 'nothing, as it has no setting to choose'}.")

@@ -28,8 +28,11 @@ class Plan:
     groups_at_once: int  # in training, which may overlap, so that one fills the gaps of another
     jit_compile: bool
     is_vectorized: bool
+    is_eager: bool = False
 
     def compile(self, function: Callable[..., Any], trains: bool = False, signature: Any = None) -> Any:
+        if self.is_eager:
+            return function
         # TensorFlow counts all closures of one `def` as one function, and would warn that it is retraced.
         traced = partial(self._traced, function, trains)
         return tf.function(traced, signature, jit_compile=self.jit_compile, autograph=False)
@@ -47,6 +50,8 @@ def plan_for(
 
     `shape` is a task's way, shot and query count. `vectorize` is how many tasks a GPU is to take at once.
     """
+    if predictor.hints.is_eager:
+        return Plan(1, 1, 1, 1, jit_compile=False, is_vectorized=False, is_eager=True)
     way, shot, query = shape
     row = math.prod(row_shape)
     numbers = max(predictor.largest_tensor_size(way, shot, query), way * (shot + query) * row)

@@ -19,8 +19,10 @@ from metashot.experiments.leaderboard import Leaderboard
 from metashot.experiments.runner import Runner
 from metashot.experiments.table_files import TableFiles
 from metashot.inputs.resolving import located
+from metashot.methods.catalogue import check_takes_any_way
 from metashot.presets.catalogue import PRESETS
 from metashot.presets.limits import check_range
+from metashot.runs.opening import open_scored
 from metashot.utils.console import say
 from metashot.utils.errors import MetashotError, UserError, did_you_mean
 from metashot.utils.flags import Flag
@@ -73,6 +75,11 @@ class Benchmark:
     settings: Mapping[str, object] = field(default_factory=dict)  # each for the methods that have it
     device: str = "auto"
     reference: str | None = None  # the method whose score is subtracted from the others'
+    episodes: PathLike | None = None
+    sampler: str | None = None
+    all_way: bool = False
+    class_names: PathLike | None = None
+    prompt: str | None = None
 
     def __post_init__(self) -> None:
         check_range(Flag("seeds"), self.seeds, 1, 100)
@@ -85,12 +92,30 @@ class Benchmark:
         self._entries = entries_of(self.methods)
         self._data = self._labelled_data()
         self._check_all_have_effect()
-        if self.tasks is None:
+        if self.tasks is None and not self.episodes:
             self.tasks = usual_tasks_of(job for jobs in self._planned().values() for job in jobs)
         self._jobs = self._planned()
         self._references = self._reference_rows()
         self._tables = TableFiles(self.workdir / "benchmark", Flag("workdir"))
         self._summary = OutputFile(self.workdir / "benchmark.json", Flag("workdir"), json_with("cells"))
+
+    @property
+    def _shots(self) -> Sequence[int | None]:
+        return [None] if self.sampler or self.episodes else self.shots
+
+    def _shared_request(self) -> EvaluationRequest:
+        """Says what all cells' tasks have in common. A protocol with sizes of its own refuses others than the usual."""
+        has_own_sizes = self.sampler or self.episodes or self.all_way
+        return EvaluationRequest(
+            split=self.split,
+            tasks=self.tasks,
+            way=None if has_own_sizes and self.way == Benchmark.way else self.way,
+            query=None if has_own_sizes and self.query == Benchmark.query else self.query,
+            outliers=self.outliers,
+            episodes=self.episodes,
+            sampler=self.sampler,
+            all_way=self.all_way,
+        )
 
     def _labelled_data(self) -> list[Data]:
         """Labels the data sets. A user's own folder or file goes by its last name, unless another has that too."""
@@ -125,6 +150,16 @@ class Benchmark:
             idle = Flag("steps") if self.steps else Flag("seeds"), "none of these methods is a preset to train"
         elif self.tune and not has_heads:
             idle = Flag("tune"), "none of these methods is a head"
+        elif (self.class_names or self.prompt) and not any(entry.takes_names for entry in self._entries):
+            idle = Flag("prompt" if self.prompt else "class_names"), "none of these methods takes the classes' names"
+        elif (self.sampler or self.episodes) and list(self.shots) != [1, 5]:
+            idle = Flag("shots"), "these tasks have shots of their own"
+        if self.all_way and has_presets:
+            raise UserError(f"{Flag('all_way')} has no classes to train a preset on. Give heads and finished runs.")
+        for entry in self._entries if self.sampler else ():
+            if not entry.head:
+                settings = PRESETS[entry.preset] if entry.preset else open_scored(entry.ckpt).run.settings
+                check_takes_any_way(settings, entry.name)
         if idle:
             raise UserError(f"{idle[0]} would have no effect: {idle[1]}. Leave it out.")
 
@@ -140,24 +175,30 @@ class Benchmark:
             return (self.workdir / "results" / f"{_slug(label)}-{name}.json").absolute()
 
         if entry.head:
-            yield Job(
-                label, replace(tasks, method=entry.head, backbone=backbone, tune=self.tune, settings=own), file(0)
-            )
+            asked = replace(tasks, method=entry.head, backbone=backbone, tune=self.tune, settings=own)
+            if entry.takes_names:
+                asked = replace(asked, class_names=self.class_names, prompt=self.prompt)
+            yield Job(label, asked, file(0))
         elif not entry.preset:
             yield Job(label, replace(tasks, ckpt=entry.ckpt, settings=own), file(0))
         else:
-            of_tasks = {"dataset": data.dataset, "way": self.way, "shot": tasks.shot, "query": self.query}
+            shape = {"way": self.way, "shot": tasks.shot, "query": self.query} if tasks.shot else {}
+            of_tasks = {"dataset": data.dataset, **shape}
             changes = {**entry.changes, **of_tasks, **own, **({"backbone": backbone} if backbone else {})}
             own_steps = changes.pop("steps", PRESETS[entry.preset].steps)
             steps = self.steps or int(float(str(own_steps)))
             of_split = {name: changes[name] for name in OF_THE_SPLIT if name in changes}
             for seed in range(self.seeds):
-                folder = self.workdir / "runs" / _slug(f"{cell.row} {data.label} {tasks.shot}shot seed{seed}")
+                folder = (
+                    self.workdir
+                    / "runs"
+                    / _slug(f"{cell.row} {data.label} {f'{tasks.shot}shot' if shape else ''} seed{seed}")
+                )
                 seeded = changes | {"seed": seed}
                 training = Training(entry.preset, seeded, steps, folder, data.data_dir, self.device, extends=False)
                 yield Job(label, replace(tasks, settings=of_split), file(seed), training)
 
-    def _rows(self, shot: int) -> dict[str, Entry]:
+    def _rows(self, shot: int | None) -> dict[str, Entry]:
         """Names each method's row. Siblings go by the name that they share, unless that would be two rows'."""
         at_shot = (entry.at_shot(shot) for entry in self._entries)
         entries = list({(entry.name, entry.label): entry for entry in at_shot}.values())
@@ -176,7 +217,7 @@ class Benchmark:
             raise UserError(f"{Flag('reference')}: {self.reference} is none of the methods. Give one of: {rows}.")
         rows_there = {cell.row for cell in self._jobs}
         references: dict[str, str] = {}
-        for shot, backbone in product(self.shots, [None, *self.backbones]):
+        for shot, backbone in product(self._shots, [None, *self.backbones]):
             at_shot = self._rows(shot)
             own = next(row for row, entry in at_shot.items() if entry == named[0].at_shot(shot))
             found = next((row for row in (_on(own, backbone), own) if row in rows_there), None)
@@ -185,11 +226,11 @@ class Benchmark:
 
     def _planned(self) -> dict[Position, list[Job]]:
         planned: dict[Position, list[Job]] = {}
-        same = EvaluationRequest(
-            split=self.split, tasks=self.tasks, way=self.way, query=self.query, outliers=self.outliers
-        )
-        for data, shot, imbalance in product(self._data, self.shots, self.imbalances):
-            column = f"{data.label}, {shot}-shot" + (f", imbalance {imbalance:g}" if imbalance else "")
+        same = self._shared_request()
+        for data, shot, imbalance in product(self._data, self._shots, self.imbalances):
+            column = (
+                data.label + (f", {shot}-shot" if shot else "") + (f", imbalance {imbalance:g}" if imbalance else "")
+            )
             tasks = replace(same, dataset=data.dataset, data_dir=data.data_dir, device=self.device)
             tasks = replace(tasks, shot=shot, imbalance=imbalance)
             for row, entry in self._rows(shot).items():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from metashot.data.caveats import caveats_to_json
+from metashot.data.task_files import TaskFile
 from metashot.evaluation.caveats import as_notes, marks, with_marks
 from metashot.evaluation.request import EvaluationRequest
 from metashot.evaluation.result import Result, read_result
@@ -30,6 +31,8 @@ def _check_flags_fit(name: str, stored: Result, asked: EvaluationRequest) -> Non
         raise UserError(
             f"{Flag('inductive')} would have no effect: {name} is a transductive result. Name its run instead."
         )
+    if asked.episodes:
+        asked = replace(asked, episodes=TaskFile(Path(asked.episodes).expanduser()).digest)
     for flag, value in tasks_of(stored).items():
         if getattr(asked, flag) not in (value, getattr(EvaluationRequest, flag)):
             raise UserError(f"{Flag(flag)} would have no effect: {name} was scored with {flag}={value}. Leave it out.")
@@ -55,28 +58,43 @@ def results_on_same_tasks(given: Sequence[Any], asked: EvaluationRequest) -> lis
     runs = {name: open_scored(by_name[name], "compare") for name in names if name not in files}
     for name, stored in files.items():
         _check_flags_fit(name, stored, asked)
-        if stored.episodes and runs:
-            raise UserError(
-                f"{name} is on the tasks of a file. Evaluate each run on that file, and compare the results."
-            )
+        if stored.episodes and runs and not asked.episodes:
+            raise UserError(f"{name} is on the tasks of a file. Give that file as {Flag('episodes')}.")
+    if runs and (asked.all_way or any(stored.all_way for stored in files.values())):
+        raise UserError(
+            f"All-way tasks are not on a run's own data. Evaluate each run with {Flag('all_way')}, and compare the "
+            "results."
+        )
+    for name, run in runs.items():
+        if asked.sampler or any(stored.sampler for stored in files.values()):
+            from metashot.methods.catalogue import check_takes_any_way  # result files alone need no TensorFlow
+
+            check_takes_any_way(run.checkpoint.run.settings, name)
     if files:
         tasks = tasks_of(next(iter(files.values())))
     else:
         first = runs[names[0]].checkpoint.run.settings
-        tasks = {"split": asked.split, "seed": asked.seed, "episodes": None, **asked.protocol._asdict()}
-        tasks |= {"shot": asked.shot or first.shot, "query": asked.query or first.query}
+        tasks = {
+            name: getattr(asked, name)
+            for name in ("split", "seed", "imbalance", "outliers", "episodes", "sampler", "all_way")
+        }
+        if not (asked.sampler or asked.episodes):
+            tasks |= {"shot": asked.shot or first.shot, "query": asked.query or first.query}
     places = [asked.data_dir] if asked.data_dir else [*(run.data_dir for run in runs.values()), None]
 
     def stated(name: str, result: Result | None) -> Stated:
         if result:
             return Stated(name, result.data, result.settings, tasks_of(result))
         run = runs[name].checkpoint.run
-        return Stated(name, run.data, asdict(run.settings), tasks | {"way": run.settings.way})
+        return Stated(
+            name, run.data, asdict(run.settings), tasks | {"way": run.settings.way if tasks.get("shot") else None}
+        )
 
     def scored(name: str) -> Result:
         from metashot.evaluation.evaluate import evaluate  # result files alone need no TensorFlow
 
-        return evaluate(replace(replace(asked, **tasks), ckpt=by_name[name], way=None))  # a run keeps its way
+        own = {"ckpt": by_name[name], "way": None, "episodes": asked.episodes}  # a run keeps its way
+        return evaluate(replace(asked, **tasks | own))
 
     if all(tasks["split"] in run.checkpoint.run.data["splits"] for run in runs.values()):
         check_same_tasks([stated(name, files.get(name)) for name in names], places)
@@ -160,7 +178,8 @@ def compare_results(named: Sequence[tuple[str, Result]]) -> dict[str, Any]:
     return {
         "format_version": 2,
         "tasks": min(result.tasks for _, result in named),
-        **tasks_of(named[0][1]),
+        **{name: getattr(named[0][1], name) for name in tasks_of(named[0][1])},
+        "shape": named[0][1].shape_in_words,
         "runs": [
             {"run": name, "accuracy": result.accuracy, "ci95": result.ci95, "marks": marks([result])}
             | caveats_to_json(result.caveats)
@@ -207,7 +226,7 @@ def summarize_comparison(compared: dict[str, Any]) -> str:
     if differing := compared["protocol_differences"]:
         rows = [[topic, *map(str, values)] for topic, values in differing.items()]
         grids.append(Grid("", ["their protocols differ in", *runs], rows))
-    title = "The same {tasks:,} {split} tasks, {way}-way {shot}-shot, {query} queries a class".format(**compared)
+    title = "The same {tasks:,} {split} tasks, {shape}".format(**compared)
     notes = as_notes(((run["run"], run["caveats"]) for run in compared["runs"]), "All runs")
     intervals = "The 95% intervals are over tasks. They leave out how much runs vary by seed."
     if compared["group_differences"]:

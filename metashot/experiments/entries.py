@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from metashot.heads.catalogue import HEADS
+from metashot.heads.named import NamedHead
 from metashot.presets.catalogue import PRESETS, preset, role_of, sibling
 from metashot.presets.settings import DATA_SETTINGS
 from metashot.presets.settings_file import read_config
@@ -33,9 +34,13 @@ class Entry:
     def row(self) -> str:
         return self.label or (role_of(self.name).row if self.name == self.preset else self.name)
 
-    def at_shot(self, shot: int) -> "Entry":
+    @property
+    def takes_names(self) -> bool:
+        return bool(self.head and issubclass(HEADS[self.head], NamedHead))
+
+    def at_shot(self, shot: int | None) -> "Entry":
         """Lets a preset stand for its sibling of that shot."""
-        if not self.preset:
+        if not (self.preset and shot):
             return self
         chosen = sibling(self.preset, shot)
         return replace(self, preset=chosen, name=chosen if self.name == self.preset else self.name)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from metashot.data.catalogue import SOURCES
 from metashot.data.spec import DataSpec
-from metashot.evaluation.request import EvaluationRequest, usual_tasks
+from metashot.evaluation.request import EvaluationRequest
+from metashot.heads.catalogue import head_named
 from metashot.inputs.resolving import resolve_data
 from metashot.presets.catalogue import ALL_PRESETS, PRETRAINING_PRESETS
 from metashot.presets.overrides import override
@@ -62,6 +63,8 @@ class Job:
             return self.training.is_on_fixed_features
         if asked.ckpt:
             return len(open_scored(asked.ckpt).checkpoint.run.data["row_shape"]) == 1
+        if asked.method and head_named(asked.method).trains_backbone:
+            return False
         return asked.backbone is not None or not SOURCES[asked.dataset or ""].holds_images
 
     def in_folder(self, training: Training) -> "Job":
@@ -73,7 +76,7 @@ class Job:
 
 def usual_tasks_of(jobs: Iterable[Job]) -> int:
     """Gives one default number of tasks for jobs whose results are to be compared."""
-    return usual_tasks(all(job.is_on_fixed_features for job in jobs))
+    return min(job.evaluation.task_count(job.is_on_fixed_features) for job in jobs)
 
 
 def _line(command: str, flags: Mapping[str, object], settings: Mapping[str, object]) -> str:

@@ -132,11 +132,7 @@ class Leaderboard:
         results = [result for seeds in self.results.values() for result in seeds]
         notes = [
             self._method(),
-            *dict.fromkeys(
-                "{tasks:,} {way}-way tasks from {split} classes, {query} queries a class; ".format(**vars(one))
-                + f"scored on {one.hardware}."
-                for one in results
-            ),
+            *dict.fromkeys(f"{_tasks_in_words(one)}; scored on {one.hardware}." for one in results),
         ]
         for column in columns:
             sources = {source_of(seeds[0], seeds[0].split) for (_, its), seeds in self.results.items() if its == column}
@@ -180,6 +176,14 @@ class Leaderboard:
         picture = io.BytesIO()
         figure.savefig(picture, format="png", dpi=100, metadata={"Software": "metashot"})
         return picture.getvalue()
+
+
+def _tasks_in_words(result: Result) -> str:
+    if result.all_way:
+        return f"{result.tasks:,} draws of all classes, each scored on the whole {result.split} part"
+    if result.sampler or result.episodes:
+        return f"{result.tasks:,} tasks from {result.split} classes, {result.shape_in_words}"
+    return "{tasks:,} {way}-way tasks from {split} classes, {query} queries a class".format(**vars(result))
 
 
 def _figure(one: Mapping[str, Any] | None) -> str:

@@ -34,8 +34,9 @@ def source_of(result: Result | Stated, split: str) -> str:
 
 
 def tasks_of(result: Result) -> dict[str, Any]:
-    keys = ("way", "split", "shot", "query", "seed", "imbalance", "outliers", "episodes")
-    return {key: getattr(result, key) for key in keys}
+    keys = ("way", "split", "shot", "query", "seed", "imbalance", "outliers", "episodes", "sampler", "all_way")
+    tasks = {key: getattr(result, key) for key in keys}
+    return tasks | dict.fromkeys(("way", "shot", "query")) if result.sampler or result.episodes else tasks
 
 
 def _source_at_usual_size(stated: Stated, places: Sequence[PathLike | None]) -> str:

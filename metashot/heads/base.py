@@ -28,6 +28,7 @@ class Head(Predictor):
     under_imbalance: ClassVar[Mapping[str, object]] = {}  # other defaults, for tasks with uneven numbers of queries
     needs_non_negative: ClassVar[bool] = False  # of its features
     needs_training_classes: ClassVar[bool] = False
+    trains_backbone: ClassVar[bool] = False  # on each task, whose images it then takes
     hints = Hints(tests_in_groups=True)
     base_mean = None  # the mean feature of the training classes, where there are any
     has_lacked_base_mean = False

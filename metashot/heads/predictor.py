@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from metashot.data.episodes import Episodes
+from metashot.data.episodes import EpisodeBatch, Episodes
 from metashot.data.labelled import LabelledSet
 from metashot.utils.errors import UserError
 from metashot.utils.flags import Flag
@@ -25,6 +26,7 @@ class Hints:
     tests_in_groups: bool = False  # whether testing passes over a task many times, so that it should stay in cache
     loops_over_tasks: bool = False  # whether it is written for one task, so that each of a batch adds to its graph
     keeps_inner_steps: bool = False  # whether it holds the activations of several steps at once
+    is_eager: bool = False  # whether it takes one task at a time, outside any graph
     worth_compiling: int = 100  # the number of test tasks from which XLA saves a CPU more time than it takes
 
 
@@ -43,6 +45,7 @@ class Predictor(ABC):
     name: ClassVar[str]
     transductive: bool = False  # whether a query's logits depend on the other queries of its task
     gives_similarities: ClassVar[bool] = False  # whether a logit means something without those of the other classes
+    gives_probabilities = False  # whether it was trained so that the softmax of its logits is its confidence
     needs_sorted_queries = False  # only for an analysis that uses their classes on purpose
     jit_compile = True  # whether XLA can compile it
     # Whether a task may end in rows labelled `PADDING`, and in classes with no row, at no change to its other logits.
@@ -63,6 +66,10 @@ class Predictor(ABC):
 
     def logits(self, episodes: Episodes, way: int) -> tf.Tensor:
         return self.predict(self.adapt(episodes.support, episodes.support_labels, way), episodes.query)
+
+    def support_of(self, batch: EpisodeBatch) -> np.ndarray:
+        """Returns the support rows of a batch of arrays, with whatever else it is to know of them."""
+        return batch.support
 
     def familiarity(self, logits: tf.Tensor) -> tf.Tensor:
         """Scores each query [B,Q]: higher if it is likelier to be of one of the task's classes."""

@@ -56,7 +56,7 @@ def usual_pixels(spec: DataSpec) -> UsualPixels:
     def size() -> int:
         if spec.image_size or source.is_generated or not source.holds_images or source.channels == 1:
             return spec.image_size or source.image_size
-        images = read_inputs(replace(spec, class_split=ALL, given_split=None)).files.split(ALL)
+        images = read_inputs(replace(spec, class_split=ALL, given_split=None, all_way=False)).files.split(ALL)
         some = images.subset(np.arange(len(images.order)) % max(1, len(images.order) // _PHOTOS_MEASURED) == 0)
         sides = [read_picture(picture, 1, lambda image: min(image.size)) or 0 for picture in source_pictures(some)]
         return USUAL_PHOTO_SIZE if np.median(sides) > source.image_size else source.image_size

@@ -71,6 +71,8 @@ class Inputs:
 
         Unless `whole`, a backbone sees only a few thousand rows.
         """
+        if self.spec.all_way:  # its train part has the scored classes, of which a task may see only its support
+            return None
         train = self.files.splits.get("train")
         if train and self.backbone and not whole and len(train.order) > _MOST_BASE_ROWS:
             train = train.subset(train.spread(max(1, _MOST_BASE_ROWS // len(train.classes))))

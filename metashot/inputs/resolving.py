@@ -73,6 +73,7 @@ def resolve_data(
     *,
     is_runs_own: bool = True,
     split: str = "test",
+    all_way: bool = False,
 ) -> DataSpec:
     """Describes the data that the settings name.
 
@@ -85,4 +86,8 @@ def resolve_data(
     elif run and run.data_dir and not data_dir:
         beside = _spec_at(run.data_dir, settings)
         spec = spec if why_missing(replace(beside, downloads=False)) else beside
+    if all_way:
+        if spec.class_split != "standard":
+            raise UserError(f"{Flag('all_way')} takes the parts as the files state them. Leave class_split out.")
+        return replace(spec, all_way=True, refuses_copies=False)  # copies in two parts are marked as a leak
     return replace(spec, class_split=ALL, given_split=None) if split == ALL else spec

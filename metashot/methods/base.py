@@ -47,6 +47,7 @@ class Learner(Predictor):
     settings: Any
     model: Any = None  # a Keras model, where it has one
     fixed_way: ClassVar[bool] = False  # whether its model has one output for each class of a task
+    gives_probabilities = True
     can_be_inspected = False
     descends = True  # otherwise its steps try candidates, and validation chooses among them
 

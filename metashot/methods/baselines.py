@@ -16,6 +16,7 @@ from metashot.presets.method_settings import CentroidSettings, LogisticSettings
 class CentroidRun(Search):
     name = "centroid"
     settings_class = CentroidSettings
+    gives_probabilities = False
 
     def __init__(self, settings: CentroidSettings, row_shape: tuple[int, ...]) -> None:
         super().__init__(settings, row_shape)

@@ -9,6 +9,8 @@ from metashot.backbones.architectures import build_architecture
 from metashot.methods.base import Learner, MakeBackbone
 from metashot.presets.settings import RunSettings, Settings
 from metashot.utils.discovery import named_classes
+from metashot.utils.errors import UserError
+from metashot.utils.flags import Flag
 from metashot.utils.randomness import private_randomness
 
 METHODS: dict[str, Any] = {learner.name: learner for learner in named_classes(methods, Learner)}
@@ -27,3 +29,11 @@ def build_learner(settings: Settings, row_shape: tuple[int, ...], pretrained: Ma
 
     with private_randomness(settings.seed):
         return METHODS[settings.method].create(settings, row_shape, backbone if settings.trains_backbone else None)
+
+
+def check_takes_any_way(settings: RunSettings, name: str) -> None:
+    if has_fixed_way(settings):
+        raise UserError(
+            f"{Flag('sampler')} draws tasks of 5 to 50 classes, and the output layer of {name} has one unit for each "
+            f"of {settings.way}. Use a head, an episodic learner or protomaml."
+        )

@@ -133,6 +133,7 @@ class OnBackbone(Predictor):
         self.model, self.predictor, self._takes_maps = backbone, predictor, takes_maps
         self.transductive = predictor.transductive
         self.jit_compile = predictor.jit_compile
+        self.gives_probabilities = predictor.gives_probabilities
         self.needs_sorted_queries = predictor.needs_sorted_queries
         is_conv4 = isinstance(backbone.layers[-1], Conv4)  # whose convolutions have a form for all tasks at once
         self.hints = Hints(convolves=True, can_vectorize=is_conv4 and predictor.hints.can_vectorize)

@@ -18,6 +18,7 @@ from metashot.presets.settings import EpisodicSettings
 class RelationNetwork(EpisodicLearner):
     name = "relation"
     takes_maps = True
+    gives_probabilities = False  # it is trained through a sigmoid for each class
     hints = Hints(convolves=True, can_vectorize=False)
     transductive = True  # its batch norm sees all of a task's pairs, in testing too
 

@@ -77,8 +77,8 @@ class Evaluator:
 
     def _episodes(self, batch: EpisodeBatch) -> Episodes:
         """Prepares a batch as `score_batch` takes it."""
-        episodes = self._embedding(batch.episodes) if self._embedding else batch.episodes
-        return episodes.as_tensors()
+        episodes = batch.episodes._replace(support=self._predictor.support_of(batch))
+        return (self._embedding(episodes) if self._embedding else episodes).as_tensors()
 
     def _blind_logits(self, episodes: Episodes) -> tf.Tensor:
         """Gives the predictor the queries shuffled and without their labels, since they come sorted by class."""
@@ -133,7 +133,7 @@ class Evaluator:
         """Says whether the logits of half of the first tasks' queries change when the other half is replaced."""
         episodes = self._episodes(next(self._source.arrays(self.batch_size, 1)))
         kept = episodes.query.shape[1] // 2
-        others = tf.repeat(episodes.support[:, :1], episodes.query.shape[1] - kept, 1)
+        others = tf.repeat(episodes.support[:, :1, ..., : episodes.query.shape[-1]], episodes.query.shape[1] - kept, 1)
         changed = episodes._replace(query=tf.concat([episodes.query[:, :kept], others], 1))
 
         def of_kept(batch: Episodes) -> np.ndarray:

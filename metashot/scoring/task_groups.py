@@ -80,6 +80,9 @@ class _Padded(Predictor):
     def largest_tensor_size(self, way: int, shot: int, query: int) -> int:
         return self._predictor.largest_tensor_size(way, shot, query)
 
+    def support_of(self, batch: EpisodeBatch) -> np.ndarray:
+        return self._predictor.support_of(batch)
+
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         raise NotImplementedError("Padding needs the whole episode.")
 

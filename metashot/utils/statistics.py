@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+_FEW = 30
+
 
 class Mean(NamedTuple):
     value: float
@@ -11,8 +13,13 @@ class Mean(NamedTuple):
 
 
 def mean_and_ci95(per_task: np.ndarray) -> Mean:
-    """Computes the mean, and its 95% interval by the normal approximation that the papers use."""
-    return Mean(float(per_task.mean()), float(1.96 * per_task.std(ddof=1) / np.sqrt(len(per_task))))
+    """Computes the mean and its 95% interval: by the papers' normal approximation, or for few scores by t."""
+    deviations = 1.96
+    if len(per_task) < _FEW:
+        from scipy.special import stdtrit  # it takes a moment to load
+
+        deviations = stdtrit(len(per_task) - 1, 0.975)
+    return Mean(float(per_task.mean()), float(deviations * per_task.std(ddof=1) / np.sqrt(len(per_task))))
 
 
 def auroc(scores: np.ndarray, is_known: np.ndarray) -> float:

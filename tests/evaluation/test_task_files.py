@@ -8,6 +8,7 @@ import metashot
 from metashot import DataError, UserError
 from metashot.evaluation.tally import QueryTally
 from metashot.heads.catalogue import HEADS
+from metashot.heads.named import NamedHead
 from metashot.scoring import task_groups
 from metashot.scoring.evaluator import Evaluator
 from tests.data.images import samples
@@ -163,8 +164,9 @@ PADDED = [
 
 
 def test_every_inductive_head_takes_padding_and_is_tried_with_it():
-    assert {name for name, *_ in PADDED} == {name for name, head in HEADS.items() if not head.transductive}
-    assert all(HEADS[name].takes_padding for name, *_ in PADDED)
+    inductive = {name for name, head in HEADS.items() if not (head.transductive or head.trains_backbone)}
+    assert {name for name, *_ in PADDED} == {name for name in inductive if not issubclass(HEADS[name], NamedHead)}
+    assert all(HEADS[name].takes_padding for name in inductive)
 
 
 @pytest.mark.parametrize(("name", "settings", "has_base"), PADDED)

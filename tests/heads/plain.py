@@ -6,7 +6,7 @@
 import numpy as np
 from scipy.linalg import sqrtm
 from scipy.spatial.distance import cdist
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
@@ -168,3 +168,32 @@ def pt_map(s, y, x, base):
     for _ in range(20):
         centres += 0.2 * (means(np.vstack([s, x]), np.vstack([y, assigned(centres)])) - centres)
     return np.log(assigned(centres))
+
+
+NAMES = np.linalg.qr(np.random.default_rng(0).random((8, 3)))[0].T  # three unit vectors
+
+
+def _cosines_to_names(rows):
+    return rows @ NAMES.T / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def _balancing(y):
+    return y @ (len(y) / y.shape[1] / y.sum(0))
+
+
+def zero_shot(s, y, x, base):
+    return _cosines_to_names(x)
+
+
+def tip_adapter(s, y, x, base):
+    affinity = x @ s.T / np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(s, axis=1))
+    return 100 * _cosines_to_names(x) + np.exp(5.5 * (affinity - 1)) * _balancing(y) @ y
+
+
+def named_centroid(s, y, x, base):
+    weights = _balancing(y)
+    offsets = np.average(_cosines_to_names(s), 0, weights) / 2
+    candidates = np.arange(0, 161, 10)
+    fits = [weights @ np.sum(y * log_softmax(one * (_cosines_to_names(s) - offsets), 1), 1) for one in candidates]
+    photos = whitened(s, y, x, s[None])
+    return 9 * (len(s) / 3) ** 0.75 * photos + softmax(fits) @ candidates * (_cosines_to_names(x) - offsets)

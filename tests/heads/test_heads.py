@@ -7,12 +7,15 @@ from metashot import UserError
 from metashot.data.labelled import LabelledSet
 from metashot.heads import calibration
 from metashot.heads.catalogue import HEADS
+from metashot.heads.named import NamedHead, with_names
 from tests.heads import plain
 from tests.helpers import assert_close, write_features
 
 RANDOM = np.random.default_rng(0)
 BASE = RANDOM.random((5, 1, 8)) + RANDOM.random((5, 30, 8))
 TRAIN = LabelledSet(np.float32(BASE.reshape(-1, 8)), tuple("abcde"), np.full(5, 30), np.arange(150), "base")
+ON_FEATURES = {name for name, head in HEADS.items() if not head.trains_backbone}
+NAMES = plain.NAMES
 SHOTS = {"one": [0, 1, 2], "uneven": [2, 0, 1, 1, 2, 2], "more than features": [0, 1, 2] * 4}
 QUERY_CLASSES = [0] * 7 + [1] * 5  # the third has none
 # The plain forms differentiate numerically, which takes too long for all the steps.
@@ -29,6 +32,8 @@ def two_tasks(labels):
 def logits_of(name, support, labels, query, compiled=False):
     head = HEADS[name](**SHORTER.get(name, {}))
     head.calibrate(TRAIN)
+    if isinstance(head, NamedHead):
+        support = with_names(support, np.broadcast_to(NAMES[labels], np.shape(support)))
     labels = tf.constant([labels] * len(support))
     classify = tf.function(
         lambda s, x: head.predict(head.adapt(s, labels, 3), x),
@@ -39,7 +44,7 @@ def logits_of(name, support, labels, query, compiled=False):
 
 
 @pytest.mark.parametrize("shots", SHOTS)
-@pytest.mark.parametrize("name", sorted(HEADS.keys() - {"calibration"}))
+@pytest.mark.parametrize("name", sorted(ON_FEATURES - {"calibration"}))
 def test_a_batch_equals_the_plain_form_of_each_task_alone(name, shots):
     labels = SHOTS[shots]
     support, query = two_tasks(labels)
@@ -73,7 +78,7 @@ def test_calibration_draws_from_the_plain_forms_gaussians_and_fits_its_regressio
 
 
 @pytest.mark.usefixtures("eagerly")
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize("name", sorted(ON_FEATURES))
 def test_it_is_transductive_just_if_it_says_so_and_finite_on_negative_features(name):
     head, labels = HEADS[name], SHOTS["uneven"]
     support, query = (rows[:1] - (0 if head.needs_non_negative else 1) for rows in two_tasks(labels))
@@ -84,7 +89,7 @@ def test_it_is_transductive_just_if_it_says_so_and_finite_on_negative_features(n
     assert_close(logits_of(name, support, labels, query[:, order]), together[:, order], 1e-3)
 
 
-@pytest.mark.parametrize("name", sorted(HEADS))
+@pytest.mark.parametrize("name", sorted(ON_FEATURES - {"zero_shot", "tip_adapter"}))
 def test_a_class_with_more_shots_does_not_swallow_the_others(name):
     random = np.random.default_rng(0)
     labels, truth = np.repeat(np.arange(3), [1, 4, 20]), np.repeat(np.arange(3), 10)

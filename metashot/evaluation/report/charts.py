@@ -14,6 +14,8 @@ from metashot.utils.pages import data_url
 
 _BLUE, _ORANGE = "#0072b2", "#d55e00"
 _MOST_BARS = 30
+_WIDEST_BAR = 10.0
+_MOST_TICKS = 20
 
 
 def _axes() -> Any:
@@ -32,12 +34,13 @@ def _image(axes: Any) -> str:
 def spread(per_task: Sequence[float]) -> str:
     """Draws a histogram. Accuracies come in steps of one query, so each bar spans a whole number of those steps."""
     values = np.unique(per_task)
-    step = np.diff(values).min() if len(values) > 1 else 1.0
+    step = min(np.diff(values).min(), _WIDEST_BAR) if len(values) > 1 else _WIDEST_BAR
     width = step * np.ceil((np.ptp(values) + step) / step / _MOST_BARS)
     axes = _axes()
     axes.hist(per_task, np.arange(values[-1] + step / 2, values[0] - step / 4 - width, -width)[::-1], color=_BLUE)
-    axes.axvline(np.mean(per_task), color=_ORANGE, label="the mean")
-    axes.set(xlabel="a task's accuracy (%)", ylabel="tasks")
+    axes.axvline(np.mean(per_task), color=_ORANGE, label="the mean", clip_on=False)
+    axes.set(xlabel="a task's accuracy (%)", ylabel="tasks", xlim=(0, 100))
+    axes.yaxis.get_major_locator().set_params(integer=True)
     axes.legend(frameon=False)
     return _image(axes)
 
@@ -56,17 +59,25 @@ def reliability(bins: Reliability) -> str:
 def _group_by_class(axis: Any, line: Any, labels: np.ndarray) -> None:
     """Marks where each class begins, among sorted `labels`."""
     classes, starts, counts = np.unique(labels, return_index=True, return_counts=True)
-    every = -(-len(classes) // 10)
-    axis.set_ticks((starts + counts / 2 - 0.5)[::every], [str(label + 1) for label in classes[::every]])
+    every = -(-len(classes) // _MOST_TICKS)
+    axis.set_ticks(
+        (starts + counts / 2 - 0.5)[::every],
+        [str(label + 1) for label in classes[::every]],
+        fontsize=7 if len(classes) > 10 else None,
+    )
     for start in starts[1:] if every == 1 else ():
-        line(start - 0.5, color="white", linewidth=1)
+        line(start - 0.5, color="0.3", linewidth=0.5)
 
 
 def heat_map(explanation: Explanation, support_labels: np.ndarray, query_labels: np.ndarray) -> str:
     known = np.flatnonzero(query_labels >= 0)
     axes = _axes()
-    shown = axes.imshow(np.asarray(explanation.values)[0, known], aspect="auto", interpolation="none", vmin=0)
-    axes.figure.colorbar(shown)
+    # What all queries share would use up the scale, and hide how they differ.
+    values = np.asarray(explanation.values)[0, known]
+    differences = values - values.mean(0)
+    limit = float(np.percentile(np.abs(differences), 99)) or 1.0
+    shown = axes.imshow(differences, "RdBu_r", aspect="auto", interpolation="none", vmin=-limit, vmax=limit)
+    axes.figure.colorbar(shown, label="minus its column's mean")
     axes.set(xlabel=explanation.columns or "support rows, by class", ylabel="queries, by true class")
     _group_by_class(axes.yaxis, axes.axhline, query_labels[known])
     if not explanation.columns:

@@ -42,7 +42,6 @@ class Diagnosis:
     """Queries of none of a task's classes are left out, as they are from the accuracy."""
 
     def __init__(self) -> None:
-        self.first: ScoredTask | None = None
         self.hardest: list[ScoredTask] = []
         self._queries_by_class: list[dict[int, int]] = []  # of each task
         self._mistakes = Counter[tuple[int, int]]()
@@ -67,7 +66,6 @@ class Diagnosis:
             return
         task = EpisodeBatch(*(part[place].copy() for part in batch))
         scored = ScoredTask(len(self._queries_by_class), accuracy, task, scores.predicted[place])
-        self.first = self.first or scored
         self.hardest = sorted([*self.hardest, scored], key=lambda one: one.accuracy)[:_HARDEST]
 
     def confusions(self, most: int) -> list[Confusion]:

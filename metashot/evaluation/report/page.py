@@ -1,6 +1,7 @@
 """Lays a result and its diagnosis out as one page, which has no script and needs no other file."""
 
 import io
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from metashot.data.labelled import LabelledSet
 from metashot.evaluation.caveats import marks
 from metashot.evaluation.report import charts
 from metashot.evaluation.report.diagnosis import Diagnosis, ScoredTask
+from metashot.evaluation.report.origin import Origin
 from metashot.evaluation.result import Result
 from metashot.evaluation.summary import describe
 from metashot.heads.predictor import Predictor
@@ -25,7 +27,7 @@ _THUMBNAIL = 96
 class Shown(NamedTuple):
     name: str  # of its file or row
     image: str | None
-    taken_for: int | None  # a label, if it is a query that got the wrong one
+    taken_for: int | None = None  # a label, if it is a query that got the wrong one
 
 
 class ShownClass(NamedTuple):
@@ -43,11 +45,22 @@ def _thumbnail(pixels: np.ndarray) -> str:
     return data_url(file.getvalue())
 
 
+def usual_range(per_task: Sequence[float]) -> str:
+    ordered = sorted(per_task)
+    if ordered[0] == ordered[-1]:
+        return f"Every task scores {ordered[0]:.4g}%."
+    left_out = len(ordered) // 20
+    low, high = math.floor(ordered[left_out]), math.ceil(ordered[-1 - left_out])
+    scores = f"{low}%" if low == high else f"from {low} to {high}%"
+    return f"{'At least nine tasks in ten' if left_out else 'The tasks'} score {scores}."
+
+
 class _Rows:
     """Finds the file behind a row of `pool`, which was made from `files`."""
 
-    def __init__(self, files: LabelledSet, pool: LabelledSet) -> None:
+    def __init__(self, files: LabelledSet, pool: LabelledSet, origin: Origin) -> None:
         self._files = files
+        self._origin = origin
         self._in_files = np.zeros(pool.order.max() + 1, int)
         self._in_files[pool.order] = files.order
 
@@ -56,15 +69,17 @@ class _Rows:
         in_files = self._in_files[numbers]
         pixels = rows if rows.ndim == 4 else self._files.take(in_files)
         images = [_thumbnail(one) if one.ndim == 3 else None for one in pixels]
-        return list(map(Shown, self._files.names_of_rows(in_files), images, taken_for))
+        names = [self._origin.name_of_file(name) for name in self._files.names_of_rows(in_files)]
+        return list(map(Shown, names, images, taken_for))
 
 
 def _classes_of(scored: ScoredTask, rows: _Rows) -> list[ShownClass]:
-    """Picks the classes with the most mistakes, in the order of their labels. Wrong queries come first."""
+    """Picks the classes with the most mistakes, and none without any. Wrong queries come first."""
     task, shown = scored.task, []
     is_wrong = (scored.predicted != task.query_labels) & (task.query_labels >= 0)
     mistakes = np.bincount(task.query_labels[is_wrong], minlength=len(task.classes))
-    for label in np.sort(np.argsort(-mistakes, stable=True)[:_MOST_CLASSES]).tolist():
+    worst = np.argsort(-mistakes, stable=True)[: min(_MOST_CLASSES, np.count_nonzero(mistakes))]
+    for label in np.sort(worst).tolist():
         shots = np.flatnonzero(task.support_labels == label)[:_MOST_SHOTS]
         asked = np.flatnonzero(task.query_labels == label)
         some = asked[np.argsort(~is_wrong[asked], stable=True)][:_MOST_QUERIES]
@@ -75,24 +90,40 @@ def _classes_of(scored: ScoredTask, rows: _Rows) -> list[ShownClass]:
     return shown
 
 
-def page(result: Result, diagnosis: Diagnosis, predictor: Predictor, files: LabelledSet, pool: LabelledSet) -> str:
-    assert diagnosis.first
-    task, rows, bins = diagnosis.first.task, _Rows(files, pool), diagnosis.reliability()
+def _examples(scored: ScoredTask, rows: _Rows) -> dict[int, Shown]:
+    """Finds a support row of each class that a query was taken for."""
+    task = scored.task
+    labels = np.unique(scored.predicted[scored.predicted != task.query_labels]).tolist()
+    firsts = np.array([np.argmax(task.support_labels == label) for label in labels])
+    shown = rows.shown(task.support[firsts], task.support_rows[firsts], [None] * len(labels))
+    return dict(zip(labels, shown, strict=True))
+
+
+def page(
+    result: Result, diagnosis: Diagnosis, predictor: Predictor, files: LabelledSet, pool: LabelledSet, origin: Origin
+) -> str:
+    rows = _Rows(files, pool, origin)
+    explained = diagnosis.hardest[0]
+    task = explained.task
     support, labels, query = (tf.constant(part[None]) for part in (task.support, task.support_labels, task.query))
     explanations = predictor.explain(support, labels, query, len(task.classes))
-    template = templates_of(__package__).get_template("page.html.jinja")
-    text = template.render(
+    bins = diagnosis.reliability() if predictor.gives_probabilities else None
+    with_mistakes = [scored for scored in diagnosis.hardest if scored.accuracy < 100]
+    environment = templates_of(__package__)
+    environment.filters["private"] = origin.without_folders
+    text = environment.get_template("page.html.jinja").render(
         result=result,
+        heading=origin.heading(result),
         marks=marks([result]),
         described=describe(result),
         names=pool.classes,
         spread=charts.spread(result.per_task),
-        usual=np.percentile(result.per_task, [5, 95]),
-        reliability=charts.reliability(bins),
+        usual_range=usual_range(result.per_task),
+        reliability=bins and charts.reliability(bins),
         bins=bins,
         confusions=diagnosis.confusions(_MOST_PAIRS),
-        hardest=[(scored, _classes_of(scored, rows)) for scored in diagnosis.hardest],
-        first=task,
+        hardest=[(scored, _classes_of(scored, rows), _examples(scored, rows)) for scored in with_mistakes],
+        explained=explained,
         explanations=[(one, charts.heat_map(one, task.support_labels, task.query_labels)) for one in explanations],
     )
     return plain(text)
