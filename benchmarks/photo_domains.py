@@ -43,8 +43,8 @@ def paths_by_class(folder: str, used: slice) -> list[list[Path]]:
     return [classes[name][used] for name in sorted(classes)]
 
 
-def read(model: Model, classes: list[list[Path]]) -> Classes:
-    photos = (read_photos(model, [Picture(str(path), path) for path in paths]) for paths in classes)
+def read(model: Model, classes: list[list[Path]], alter: bool = False) -> Classes:
+    photos = (read_photos(model, [Picture(str(path), path) for path in paths], alter) for paths in classes)
     return [[photo for photo in own if isinstance(photo, Photo)] for own in photos]
 
 

@@ -5,17 +5,14 @@ Beside it stands DINOv2-small under scikit-learn's default logistic regression, 
 
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 from absl import app, flags
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 
 from benchmarks.calibration import calibration_error
 from benchmarks.photo_domains import (
-    DATA,
     DOMAINS,
     DRAWS,
     SHOTS,
@@ -31,14 +28,12 @@ from metashot.backbones.public import ACCURATE, DEFAULT, SMALL
 from metashot.classifier.fit.estimate import Estimate, Judged
 from metashot.classifier.fit.fitted import Fitted
 from metashot.classifier.fit.model import Model, open_model
-from metashot.classifier.fit.reading import Photo
 from metashot.utils.runtime import keep_freed_memory
 from metashot.utils.statistics import mean_and_ci95
 
 SPLIT = flags.DEFINE_enum("split", "val", ["val", "test"], "Choose settings on val; run test once.")
 BACKBONES = flags.DEFINE_list("backbones", [DEFAULT, SMALL, ACCURATE], "The default one comes first.")
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")
-_RATE = 0.05
 Draws = list[tuple[Classes, Classes]]
 
 
@@ -80,37 +75,6 @@ def _width_with_more_photos(model: Model, pool: Classes, queries: Classes | None
     return float(np.mean([estimate.high - estimate.low for estimate in estimates if estimate]))
 
 
-def _kind(photo: Photo) -> str:
-    """Returns a photo's kind, such as Fruit/Apple, which holds five classes."""
-    return "/".join(Path(photo.name).relative_to(DATA.value).parts[2:4])
-
-
-def _open_set(model: Model, drawn: Draws, tiles: Classes, by_kind: bool) -> Row:
-    """Measures the rejection.
-
-    A random half of the classes is unknown. With `by_kind`, those of one kind stay together.
-    """
-    measured, classes = defaultdict(list), len(drawn[0][0])
-    groups = (
-        np.unique([_kind(photos[0]) for photos in drawn[0][0]], return_inverse=True)[1]
-        if by_kind
-        else np.arange(classes)
-    )
-    for seed, (support, queries) in enumerate(drawn):
-        places = np.argsort(np.random.RandomState(seed).permutation(groups.max() + 1))[groups]
-        known = np.flatnonzero(places >= np.median(places))
-        fitted, (rows, truth) = fitted_on(model, [support[label] for label in known]).rejecting(_RATE), rows_of(queries)
-        assert fitted.rejection
-        familiarity, is_known = fitted.familiarity(rows).numpy(), np.isin(truth, known)
-        is_rejected = familiarity < fitted.rejection.threshold
-        measured["auroc"].append(roc_auc_score(is_known, familiarity))
-        measured["known_lost"].append(is_rejected[is_known].mean())
-        measured["unknown_rejected"].append(is_rejected[~is_known].mean())
-        measured["tiles_rejected"].append(np.mean(fitted.familiarity(rows_of(tiles)[0]) < fitted.rejection.threshold))
-    means = {name: 100 * float(np.mean(values)) for name, values in measured.items()}
-    return means | {"most_known_lost": 100 * float(max(measured["known_lost"]))}
-
-
 def _measure(backbone: str, script: dict[str, list[float]]) -> Iterator[Row]:
     model, domains = open_model(backbone, None, "logistic"), DOMAINS[SPLIT.value]
     for domain, (folder, used, others) in domains.items():
@@ -126,9 +90,6 @@ def _measure(backbone: str, script: dict[str, list[float]]) -> Iterator[Row]:
         row = {**shape, "method": None, **_closed_set(model, None, drawn, script[domain])}
         if queries or len(pool[0]) > 2 * SHOTS:
             row["width_with_twice_the_photos"] = _width_with_more_photos(model, pool, queries)
-        if domain == "groceries":
-            tiles = read(model, paths_by_class(*domains["EuroSAT"][:2]))
-            row |= {f"unknown_{half}": _open_set(model, drawn, tiles, half == "kinds") for half in ("classes", "kinds")}
         yield row
 
 
@@ -136,7 +97,7 @@ def main(_: list[str]) -> None:
     keep_freed_memory()
     script, caveats = dict[str, list[float]](), ["the backbones may have seen these photos or their like"]
     rows = (row for backbone in BACKBONES.value for row in _measure(backbone, script))
-    record(rows, JSON.value, split=SPLIT.value, draws=DRAWS.value, shots=SHOTS, reject=_RATE, caveats=caveats)
+    record(rows, JSON.value, split=SPLIT.value, draws=DRAWS.value, shots=SHOTS, caveats=caveats)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from metashot.classifier.export.agreement import count_agreeing, full_models_lab
 from metashot.classifier.fit.fitted import Fitted, fit
 from metashot.classifier.fit.model import open_model
 from metashot.classifier.fit.support import read_support
+from metashot.classifier.photos.listings import classes_of
 from metashot.classifier.report import pages, summary
 from metashot.classifier.report.findings import Findings
 from metashot.classifier.report.labelling import label_photos
@@ -23,13 +24,18 @@ _LABELLERS = {"onnx": onnx_labeller, "tflite": tflite_labeller}
 def _fit(request: PredictRequest) -> tuple[Fitted, dict[str, Any]]:
     """Returns the classifier, and the arguments of any export that it starts from."""
     given = request.arguments.get
+    alter = "export" in request.outputs or (request.arguments["reject"] > 0 and not request.known)
     if request.earlier and not request.support:
         return storage.load(request.earlier)
     if request.earlier:
         model, earlier, record = storage.read(request.earlier)
+        model = model.with_words(request.class_names, classes_of(request.support, earlier.class_names))
         model = model.for_photos(request.support)
-        return fit(model, read_support(model, request.support, earlier), given("method")), record["arguments"]
-    model = open_model(given("backbone"), given("ckpt"), given("method"), given("whole_frame", True))
+        return fit(model, read_support(model, request.support, earlier, alter), given("method")), record["arguments"]
+    model = open_model(
+        given("backbone"), given("ckpt"), given("method"), given("whole_frame", True), given("use_names", False)
+    )
+    model = model.with_words(request.class_names, classes_of(request.support))
     if request.outputs.keys() & {"export", "onnx", "tflite", "mediapipe"}:
         model.check_can_be_exported()
     if "mediapipe" in request.outputs:
@@ -37,7 +43,7 @@ def _fit(request: PredictRequest) -> tuple[Fitted, dict[str, Any]]:
     if "export" in request.outputs:
         storage.check_needs_no_photos(model, request.keep_photos)
     model = model.for_photos(request.support)
-    return fit(model, read_support(model, request.support), given("method")), {}
+    return fit(model, read_support(model, request.support, alter=alter), given("method")), {}
 
 
 def _check_8_bits(fitted: Fitted, request: PredictRequest) -> Iterator[str]:
@@ -61,6 +67,7 @@ def carry_out(request: PredictRequest) -> list[str]:
     """Returns the photos that could not be read."""
     with waiting("Learning the support's classes"):
         fitted, stored = _fit(request)
+        fitted = fitted.knowing(request.known.pictures) if request.known else fitted
     fitted = fitted.rejecting(request.arguments["reject"]).unsure_below(request.arguments["min_probability"])
     outputs = request.outputs
     notes, labelled, tested = request.notes, None, None

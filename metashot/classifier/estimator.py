@@ -38,7 +38,7 @@ from metashot.classifier.photos.listings import (
     read_sources,
 )
 from metashot.data.lists.list_tables import Columns
-from metashot.data.lists.photo_folders import Listing
+from metashot.data.lists.photo_folders import Listing, unlabelled_photos
 from metashot.data.names import in_one_spelling
 from metashot.models.ops.products import precision
 from metashot.runs import upgrade
@@ -91,6 +91,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         min_probability: Below this, an image is called `unsure`.
         path_column: The header of a list's column of photos, where that is not plain.
         label_column: That of its labels; or `"folder"`, for the folders that the photos lie in.
+        use_names: Whether the classes' names count too. The default backbone is then SigLIP.
+        class_names: A CSV or text file of each class and its words, where its name will not do.
 
     Example:
         classifier = metashot.Classifier().fit("photos")
@@ -109,6 +111,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         min_probability: float = 0.0,
         path_column: str = "",
         label_column: str = "",
+        use_names: bool = False,
+        class_names: PathLike | None = None,
     ) -> None:
         self.backbone = backbone
         self.ckpt = ckpt
@@ -119,17 +123,29 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.min_probability = min_probability
         self.path_column = path_column
         self.label_column = label_column
+        self.use_names = use_names
+        self.class_names = class_names
 
     @private_randomness()
     @precision("float32")
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learns from images and their labels; or, with no `y`, from folders of class folders and lists of photos."""
+    def fit(self, X: Any, y: Any = None, known: Any = None) -> Self:
+        """Learns from images and their labels; or, with no `y`, from folders of class folders and lists of photos.
+
+        `known` is a folder or a list of images from where it will work, on which `reject` sets its threshold.
+        """
+        if known is not None and not self.reject:
+            raise UserError("`known` sets the threshold of rejection, and there is none. Give reject=0.05.")
         check_choices(self.reject, self.classes, self.min_probability)
         reading = ListingOptions(self.classes, Columns(self.path_column, self.label_column))
         listings = _listings(X, reading) if y is None else [_examples(X, y)]
         check_two_classes(classes_of(listings))
-        model = open_model(self.backbone or None, self.ckpt, self.method, self.whole_frame).for_photos(listings)
-        fitted = fit(model, read_support(model, listings), self.method)
+        model = open_model(self.backbone or None, self.ckpt, self.method, self.whole_frame, self.use_names)
+        model = model.with_words(self.class_names, classes_of(listings)).for_photos(listings)
+        fitted = fit(model, read_support(model, listings, alter=self.reject > 0 and known is None), self.method)
+        if isinstance(known, str | os.PathLike):
+            fitted = fitted.knowing(unlabelled_photos(Path(known).expanduser()).pictures)
+        elif known is not None:
+            fitted = fitted.knowing(as_pictures(known))
         self._state = fitted.rejecting(self.reject).unsure_below(self.min_probability)
         return self
 
@@ -200,7 +216,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return estimate._asdict() if estimate else None
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Says how familiar each image is, from -1 to 1. `reject` sets a threshold on this."""
+        """Says how familiar each image is, as a cosine. `reject` sets a threshold on this."""
         return np.array(self._of_each(X, lambda verdict: float(self._fitted.familiarity(verdict.photo.row[None])[0])))
 
     def _arguments(self) -> dict[str, Any]:

@@ -16,6 +16,8 @@ class PredictRequest(NamedTuple):
     support: list[Listing]
     queries: Listing | None
     test: Listing | None
+    known: Listing | None
+    class_names: Path | None
     outputs: dict[str, Any]  # by flag
     csv_details: bool
     keep_photos: bool
@@ -24,7 +26,7 @@ class PredictRequest(NamedTuple):
 
     @property
     def notes(self) -> list[str]:
-        listings = (*self.support, self.queries, self.test)
+        listings = (*self.support, self.queries, self.test, self.known)
         return list(dict.fromkeys(note for listing in listings if listing for note in listing.notes))
 
 

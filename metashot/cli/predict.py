@@ -37,6 +37,8 @@ _INPUTS = {
     "classifier": "An earlier --export, to use or to add --support to.",
     "query": "A photo to label, or a folder with photos at any depth.",
     "test": "Class folders, or a list, to score against.",
+    "known": "Photos of your classes from where the classifier will work, to set --reject on. They need no labels.",
+    "class_names": "For --use_names: a CSV or text file of each class and its words. Default: the classes' own names.",
 }
 _OUTPUTS: dict[str, tuple[str, Any]] = {
     "csv": ("Write each photo's label here.", targets.csv_target),
@@ -47,7 +49,7 @@ _OUTPUTS: dict[str, tuple[str, Any]] = {
     "mediapipe": ("Write a model for MediaPipe's ImageClassifier here.", targets.mediapipe_target),
     "summary": ("Write the estimate and the scores here, as JSON.", targets.summary_target),
 }
-_OF_THE_MODEL = ("backbone", "ckpt", "method", "whole_frame")
+_OF_THE_MODEL = ("backbone", "ckpt", "method", "whole_frame", "use_names")
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -68,6 +70,9 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_bool(
         "whole_frame", True, "With --nowhole_frame, most backbones see only the centre.", flag_values=values
+    )
+    flags.DEFINE_bool(
+        "use_names", False, "Let the classes' names count too. The backbone is then SigLIP.", flag_values=values
     )
     flags.DEFINE_bool("csv_details", False, "Add the runner-up and the true label to the CSV.", flag_values=values)
     flags.DEFINE_bool("keep_photos", False, "Put the support's thumbnails and paths in the export.", flag_values=values)
@@ -91,6 +96,8 @@ def _check_flags(values: flags.FlagValues) -> None:
         raise UserError(f"--classifier holds its own model. Leave out --{clash[0]}, or --classifier.")
     if values.csv and not (values.query or values.test):
         raise UserError("--csv has no photos to list. Add --query or --test.")
+    if values.class_names and not any(values.support):
+        raise UserError("--class_names has no new classes to name. Add --support, or leave it out.")
     if values.keep_photos and not values.export:
         raise UserError("--keep_photos has no export to keep them in. Add --export.")
     if values.csv_details and not values.csv:
@@ -135,6 +142,8 @@ def _request(values: flags.FlagValues) -> PredictRequest:
     }
     arguments: dict[str, Any] = {"reject": 0.0, "classes": "top", "min_probability": 0.0} | stored | given
     check_choices(arguments["reject"], arguments["classes"], arguments["min_probability"])
+    if values.known and not arguments["reject"]:
+        raise UserError("--known sets the threshold of rejection, and there is none. Add --reject=0.05.")
     elsewhere = [path for path in (paths.get("query"), *sources) if path]
     reading = ListingOptions(arguments["classes"], Columns(values.path_column, values.label_column), elsewhere)
     support = read_sources(sources, known, reading)
@@ -150,6 +159,8 @@ def _request(values: flags.FlagValues) -> PredictRequest:
         support=support,
         queries=queries,
         test=test,
+        known=unlabelled_photos(paths["known"]) if "known" in paths else None,
+        class_names=paths.get("class_names"),
         outputs=outputs,
         csv_details=values.csv_details,
         keep_photos=values.keep_photos,

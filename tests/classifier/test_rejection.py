@@ -1,15 +1,18 @@
 import json
 import pickle
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from metashot import Classifier
 from metashot.classifier.fit.heads import Fitter, head_for
 from metashot.classifier.fit.rejection import Familiarity, Rejection, held_out_familiarity, photos_needed, set_rejection
-from tests.classifier.photos import photo, rows, write_photos
+from metashot.classifier.photos.altering import altered
+from tests.classifier.photos import SHOTS, photo, rows, write_photos
 from tests.classifier.test_assessment import features
 from tests.data.images.samples import png, write
 
@@ -19,7 +22,7 @@ pytestmark = pytest.mark.xdist_group("classifier")
 @pytest.mark.parametrize("rate", [0.05, 0.2])
 def test_about_the_rate_of_known_photos_is_lost_and_other_classes_are_rejected(rate):
     head, (support, labels) = Fitter(Familiarity()), features([40] * 8, signal=1)
-    rejection = set_rejection(held_out_familiarity(support, labels, {}), labels, rate)
+    rejection = set_rejection(held_out_familiarity(head, support, labels, {}), labels, rate)
     new, classes = features([300] * 12, signal=1, seed=1)
     is_rejected = head(support, labels)(new).numpy().max(1) < rejection.threshold
     share, low, high = rejection.expected
@@ -84,3 +87,41 @@ def test_among_numbers_a_rejected_image_is_minus_one_also_after_pickling(backbon
     assert classifier.predict([photo(1, 0), photo(3, 0)]).tolist() == [1, -1]
     known, strange = classifier.score_samples([photo(1, 0), photo(3, 0)])
     assert strange < classifier._fitted.rejection.threshold < known
+
+
+def dim(folder):
+    for path in Path(folder).rglob("*.png"):
+        Image.open(path).point(lambda level: 0.6 * level).save(path)
+
+
+def test_known_photos_set_the_threshold_and_an_export_keeps_them(predict, support, tmp_path, backbone):
+    dim(write_photos(tmp_path / "known", dict.fromkeys(SHOTS, 13), first=20))
+    shutil.copy(support / "cat/0.png", tmp_path / "known/copy.png")
+    flags = "--query=known", "--csv=labels.csv"
+    said = predict("--support=support", "--known=known", "--reject=0.1", "--export=export", *flags).out
+    assert "by 39 of your known photos" in said
+    assert [label for _, label, _ in rows("labels.csv")].count("unknown") in (3, 4)  # the fourth lies on the threshold
+    assert "by 39 of your known photos" in predict("--classifier=export", "--reject=0.2", *flags).out
+    assert [label for _, label, _ in rows("labels.csv")].count("unknown") in (7, 8)
+    in_python = Classifier(backbone=backbone, reject=0.1).fit(support, known="known")
+    assert in_python._fitted.rejection == Classifier.load("export")._fitted.rejection
+    assert "Add --reject" in predict("--support=support", "--known=known", status=1).err
+    assert "there are 0" in predict("--support=support", "--known=support", "--reject=0.1", status=1).err
+
+
+def test_without_known_photos_the_threshold_allows_for_another_day(predict, support, backbone):
+    fitted = Classifier(backbone=backbone, reject=0.1).fit(support)._fitted
+    as_they_are = held_out_familiarity(Fitter(Familiarity()), fitted.support.rows, fitted.support.labels, {})
+    assert fitted.rejection.threshold < min(as_they_are.values())
+    predict("--support=support", "--export=export")
+    said = predict("--classifier=export", "--reject=0.1").out
+    assert f"{fitted.rejection.threshold:.3f}" in said
+    assert "dimmed, turned, blurred and cropped" in said
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 900), (1000, 700)])
+def test_an_altered_photo_depends_only_on_its_pixels_and_has_no_blank_corner(size):
+    image = Image.new("RGB", size, (200, 200, 200))
+    first, second = np.asarray(altered(image)), np.asarray(altered(image))
+    np.testing.assert_array_equal(first, second)
+    assert 90 < first.min() <= first.max() <= 200

@@ -17,6 +17,7 @@ from metashot.classifier.fit.assessment import Assessment, Suspect, assess
 from metashot.classifier.fit.fitted import Fitted
 from metashot.classifier.fit.heads import HeadChoice
 from metashot.classifier.fit.model import Model
+from metashot.classifier.fit.naming import Naming
 from metashot.classifier.fit.rejection import Rejection
 from metashot.classifier.fit.score import Score
 from metashot.classifier.fit.support import Support
@@ -48,6 +49,7 @@ def write_arrays(
     fitted: Fitted, folder: Path, keep_photos: bool, beside_saved_model: bool = False, **more: object
 ) -> None:
     backbone, source = fitted.model.backbone, fitted.model.source
+    naming = fitted.model.naming
     support = fitted.support if keep_photos else _without_photos(fitted.support)
     if backbone and backbone.is_function and fitted.model.embeds and beside_saved_model:
         more["served_backbone"] = backbone.to_json() | {"weights": list(backbone.weights)}
@@ -70,6 +72,7 @@ def write_arrays(
         "sees_centre": fitted.model.sees_centre,
         "min_probability": fitted.min_probability,
         "rejection": fitted.rejection and fitted.rejection._asdict(),
+        "naming": naming and {"words": dict(naming.words), "texts": list(naming.texts)},
         "assessment": asdict(fitted.assessment),
         **more,
     }
@@ -79,7 +82,14 @@ def write_arrays(
         "thumbnails": np.frombuffer(b"".join(support.thumbnails), np.uint8),
         "thumbnail_ends": np.cumsum([len(thumbnail) for thumbnail in support.thumbnails]),
     }
-    write_archive(folder / CLASSIFIER, record, arrays)
+    optional = {
+        "altered_rows": support.altered_rows,
+        "known_rows": support.known_rows,
+        "names": fitted.model.name_vectors,
+    }
+    write_archive(
+        folder / CLASSIFIER, record, arrays | {name: rows for name, rows in optional.items() if rows is not None}
+    )
 
 
 def save(fitted: Fitted, target: OutputFolder, keep_photos: bool, **more: object) -> None:
@@ -128,8 +138,11 @@ def read(folder: Path) -> Stored:
             confirmed=frozenset(record["confirmed"]),
             classless=frozenset(record["classless"]),
             small_size=record["small_size"] and tuple(record["small_size"]),
+            altered_rows=arrays.get("altered_rows"),
+            known_rows=arrays.get("known_rows"),
         )
-        return Stored(Model(backbone, source, record["bits"], record["sees_centre"]), support, record)
+        naming = Naming(**record["naming"], vectors=arrays["names"]) if record.get("naming") else None
+        return Stored(Model(backbone, source, record["bits"], record["sees_centre"], naming), support, record)
 
 
 def _assessment(stored: dict[str, Any], model: Model, support: Support) -> Assessment:

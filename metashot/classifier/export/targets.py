@@ -18,7 +18,7 @@ from metashot.utils.files import UNREADABLE_ARCHIVE, read_archive
 from metashot.utils.flags import Flag
 from metashot.utils.outputs import OF_THE_SYSTEM, OutputFile, OutputFolder, PathLike, holds, json_with
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 CARD, EXTRAS, CLASSIFIER = "README.md", "assets.extra", "classifier.npz"
 _OF_AN_EXPORT = re.compile(
     r"(saved_model|fingerprint)\.pb|assets/|variables/(variables\.(index|data-\d{5}-of-\d{5}))?"

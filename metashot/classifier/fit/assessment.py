@@ -62,15 +62,19 @@ class HeldOut(NamedTuple):
     unchecked: list[int]
 
 
-def hold_out(head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int]) -> HeldOut:
+def hold_out(
+    head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int], asked: np.ndarray | None = None
+) -> HeldOut:
+    """Cross-validates. With `asked`, each photo's row there is classified in the place of its own."""
     # A copy within a class would vouch for its own original.
     photos = np.array(
         [photo for photo, label in enumerate(labels) if photo not in copies or labels[copies[photo]] != label]
     )
+    asked = (rows if asked is None else asked)[photos]
     rows, labels = rows[photos], labels[photos]
     folds, logits = _folds(labels), np.zeros((len(labels), labels.max() + 1))
     for fold in range(folds.max() + 1):
-        logits[folds == fold] = head(rows[folds != fold], labels[folds != fold])(tf.constant(rows[folds == fold]))
+        logits[folds == fold] = head(rows[folds != fold], labels[folds != fold])(tf.constant(asked[folds == fold]))
     return HeldOut(photos[folds >= 0], logits[folds >= 0], sorted(labels[folds < 0].tolist()))
 
 

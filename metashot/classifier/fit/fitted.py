@@ -14,9 +14,17 @@ from metashot.classifier.fit.estimate import Estimate, Judged, for_new_photos, l
 from metashot.classifier.fit.heads import Fitter, HeadChoice, Logits, head_for
 from metashot.classifier.fit.model import Model
 from metashot.classifier.fit.reading import Photo, read_photos
-from metashot.classifier.fit.rejection import Familiarity, Rejection, held_out_familiarity, set_rejection
+from metashot.classifier.fit.rejection import (
+    Familiarity,
+    NamedFamiliarity,
+    Rejection,
+    for_another_day,
+    held_out_familiarity,
+    rejection_by_known,
+    set_rejection,
+)
 from metashot.classifier.fit.score import SET_ASIDE, Score
-from metashot.classifier.fit.support import Support
+from metashot.classifier.fit.support import Support, with_known
 from metashot.classifier.photos.listings import UNKNOWN, UNSURE
 from metashot.data.pixels.decoding import Picture
 from metashot.models.ops.batching import pad_single_image
@@ -68,15 +76,20 @@ class Fitted:
             raise UserError(f"Rejecting needs fixed features, and this run adapts them. Give it as {Flag('backbone')}.")
 
     @cached_property
+    def _familiarity(self) -> Fitter:
+        names = self.model.name_vectors
+        return Fitter(Familiarity() if names is None else NamedFamiliarity(), names=names)
+
+    @cached_property
     def _cosines(self) -> Logits:
         self._check_rows()
         with tf.init_scope():
-            return Fitter(Familiarity())(self.support.rows, self.support.labels)
+            return self._familiarity(self.support.rows, self.support.labels)
 
     @cached_property
     def _held_out_familiarity(self) -> dict[int, float]:
         self._check_rows()
-        return held_out_familiarity(self.support.rows, self.support.labels, self.support.copies)
+        return held_out_familiarity(self._familiarity, self.support.rows, self.support.labels, self.support.copies)
 
     def _held_out(self) -> list[Judged]:
         """Returns the support photos of the assessment's score, as this classifier would set them aside."""
@@ -111,6 +124,28 @@ class Fitted:
         """The near-copies that the user has not confirmed, each with its original."""
         return [pair for pair in self.assessment.copies if pair[0] not in self.support.confirmed]
 
+    def _rejection_at(self, rate: float) -> Rejection:
+        """Sets the threshold on the photos that are most like those to come."""
+        support = self.support
+        self._check_rows()
+        if support.known_rows is not None:
+            return rejection_by_known(self.familiarity(tf.constant(support.known_rows)).numpy(), rate)
+        as_they_are = set_rejection(self._held_out_familiarity, support.labels, rate)
+        if support.altered_rows is None:  # an export that has not kept them
+            return as_they_are
+        altered = held_out_familiarity(
+            self._familiarity, support.rows, support.labels, support.copies, support.altered_rows
+        )
+        return for_another_day(as_they_are, self._held_out_familiarity, altered, support.labels)
+
+    def knowing(self, pictures: Sequence[Picture]) -> "Fitted":
+        """Returns the same classifier, whose next threshold these photos will set."""
+        self._check_rows()
+        other = copy(self)
+        other.support = with_known(self.support, self.model, pictures)
+        other.rejection = None
+        return other
+
     def rejecting(self, rate: float) -> "Fitted":
         """Returns the same classifier, with a threshold for that rate; or with none, for 0."""
         support, rejection = self.support, self.rejection
@@ -119,7 +154,7 @@ class Fitted:
         if not rate:
             rejection = None
         elif not rejection or rate != rejection.rate:
-            rejection = set_rejection(self._held_out_familiarity, support.labels, rate)
+            rejection = self._rejection_at(rate)
         other = copy(self)
         other.rejection = rejection
         vars(other).pop("_graph", None)
@@ -182,7 +217,9 @@ class Fitted:
 
 def fit(model: Model, support: Support, method: str | None) -> Fitted:
     """Fits a classifier. With no `method`, the support's size chooses the head."""
-    if model.backbone and isinstance(model.source, HeadChoice) and not method:
+    if model.backbone and model.naming:
+        model = replace(model, naming=model.naming.of_classes(model.backbone, support.class_names))
+    elif model.backbone and isinstance(model.source, HeadChoice) and not method:
         head = head_for(model.backbone.history.name, None, len(support.labels), len(support.classes))
         model = replace(model, source=head)
     model.head.check_inductive(support.rows, support.labels)

@@ -12,6 +12,7 @@ from metashot.backbones.public import DEFAULT, PREFIX
 from metashot.heads.base import Head
 from metashot.heads.catalogue import head_named
 from metashot.heads.conditioning import conditioning_for
+from metashot.heads.named import with_names
 from metashot.heads.predictor import Predictor, false_claim
 from metashot.utils.errors import UserError
 from metashot.utils.flags import Flag
@@ -20,6 +21,7 @@ from metashot.utils.reuse import users_code
 Logits = Callable[[tf.Tensor], tf.Tensor]  # rows [n,…] to [n,N]
 # Every class weighs the same, and one penalty suits all backbones.
 LOGISTIC = {"penalty": 0.1, "centring": "classes", "intercept": False, "balanced": True}
+NAMED = "named_centroid"  # the head of `use_names`
 _TO_WHITEN = 50  # photos beyond each class's first, from which it pays to learn how a class's photos differ
 
 
@@ -35,6 +37,8 @@ class HeadChoice:
 
     def head(self) -> Head:
         head = head_named(self.method)(**self.settings)
+        if head.trains_backbone:
+            raise UserError(f"{Flag('method')}: {self.method} is for `evaluate` only. Name a head on fixed features.")
         if head.transductive or head.needs_training_classes:
             needs = "all the queries together" if head.transductive else "the training classes of a data set"
             raise UserError(
@@ -54,6 +58,8 @@ def head_for(backbone: str, method: str | None, photos: int = 0, classes: int = 
     )
     if method == "logistic":
         return HeadChoice(method, LOGISTIC, 6.1 if backbone == DEFAULT else 5.5 if is_public else 1.8, 0.28)
+    if method in (NAMED, "tip_adapter"):  # their logits have a scale of their own
+        return HeadChoice(method)
     if method == "whitened" and is_public:
         return HeadChoice(method, gain=13, gain_decay=-0.25)
     settings = {"balanced": True} if getattr(head_named(method), "balanced", False) else {}  # an export must state it
@@ -68,6 +74,7 @@ class Fitter:
     gain: float = 1.0
     gain_decay: float = 0.0
     gain_spread: float = 0.5  # of its logarithm's normal prior, which decides while there are few photos
+    names: np.ndarray | None = None  # [classes,d], for a head that takes them
 
     @cached_property
     def _adapt(self) -> Any:
@@ -80,8 +87,12 @@ class Fitter:
 
     def __call__(self, rows: np.ndarray, labels: np.ndarray) -> Logits:
         way, predictor = int(labels.max()) + 1, self.predictor
-        conditioning = conditioning_for(rows, predictor.needs_non_negative) if isinstance(predictor, Head) else None
-        support = conditioning(rows) if conditioning else rows
+        conditioning = None
+        support = rows
+        if self.names is not None:
+            support = with_names(rows, self.names[labels])
+        elif isinstance(predictor, Head) and (conditioning := conditioning_for(rows, predictor.needs_non_negative)):
+            support = conditioning(rows)
         adapted = self._adapt(tf.constant(support[None]), tf.constant(labels[None], tf.int32), way)
         gain = self.gain * (len(labels) / way) ** -self.gain_decay
 

@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from metashot.backbones.backbone import Backbone
-from metashot.backbones.public import DEFAULT
-from metashot.classifier.fit.heads import Fitter, HeadChoice, head_for
+from metashot.backbones.public import ACCURATE, DEFAULT
+from metashot.backbones.text import check_has_text_tower
+from metashot.classifier.fit.heads import NAMED, Fitter, HeadChoice, head_for
+from metashot.classifier.fit.naming import Naming
 from metashot.data.lists.photo_folders import Listing
 from metashot.data.pixels.decoding import PixelFormat, depth_of_set
+from metashot.heads.named import NamedHead
 from metashot.heads.predictor import check_inductive
 from metashot.inputs.backbones import open_backbone
 from metashot.methods.base import Learner
@@ -34,6 +39,18 @@ class Model:
     source: HeadChoice | Checkpoint
     bits: int = 0  # the depth that its support photos share, where they have more than 8 bits and do not say
     sees_centre: bool = False  # whether it is shown a photo's centre as well as the whole
+    naming: Naming | None = None  # where its head takes the classes' names
+
+    @property
+    def name_vectors(self) -> np.ndarray | None:
+        return self.naming.vectors if self.naming else None
+
+    def with_words(self, file: PathLike | None, classes: Sequence[object]) -> "Model":
+        """Takes a user's words for the classes. It is meant to refuse before any photo is read."""
+        if file and not self.naming:
+            raise UserError(f"{Flag('class_names')} would have no effect. Add {Flag('use_names')}, or leave it out.")
+        path = Path(file).expanduser() if file else None
+        return replace(self, naming=self.naming and self.naming.with_words(path, list(map(str, classes))))
 
     def for_photos(self, listings: Sequence[Listing]) -> "Model":
         return replace(self, bits=self.bits or depth_of_set([one for listing in listings for one in listing.pictures]))
@@ -49,7 +66,8 @@ class Model:
     @cached_property
     def head(self) -> Fitter:
         if isinstance(self.source, HeadChoice):
-            return Fitter(self.source.head(), self.source.gain, self.source.gain_decay, self.source.gain_spread)
+            choice = self.source
+            return Fitter(choice.head(), choice.gain, choice.gain_decay, choice.gain_spread, self.name_vectors)
         assert self.learner
         return Fitter(self.learner)
 
@@ -119,7 +137,13 @@ def _framed(model: Model, whole_frame: bool) -> Model:
     return replace(model, backbone=replace(backbone, pixels=squeezing), sees_centre=model.embeds)
 
 
-def open_model(backbone: Any, ckpt: PathLike | None, method: str | None = None, whole_frame: bool = True) -> Model:
+def open_model(
+    backbone: Any, ckpt: PathLike | None, method: str | None = None, whole_frame: bool = True, use_names: bool = False
+) -> Model:
+    takes_names = bool(method) and isinstance(HeadChoice(method or "").head(), NamedHead)  # a wrong name stops here
+    if use_names and (ckpt or (method and not takes_names)):
+        other = Flag("ckpt") if ckpt else Flag("method", method)
+        raise UserError(f"{Flag('use_names')} has a head of its own, which takes the names. Leave {other} out.")
     if backbone is not None and ckpt:
         raise UserError(f"Give {Flag('backbone')} or {Flag('ckpt')}, not both: a run has its own backbone.")
     if method and ckpt:
@@ -127,8 +151,10 @@ def open_model(backbone: Any, ckpt: PathLike | None, method: str | None = None, 
             f"Give {Flag('method')} or {Flag('ckpt')}, not both. For a head on a run's features, give the run as "
             f"{Flag('backbone')}."
         )
-    if method:
-        HeadChoice(method).head()  # a wrong name is refused before any download
+    if use_names or takes_names:
+        opened = open_backbone(ACCURATE if backbone is None else backbone)
+        check_has_text_tower(opened, method or Flag("use_names"))
+        return Model(opened, head_for(opened.history.name, method or NAMED), naming=Naming())
     if not ckpt:
         opened = open_backbone(DEFAULT if backbone is None else backbone)
         return _framed(Model(opened, head_for(opened.history.name, method)), whole_frame)

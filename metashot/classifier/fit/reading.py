@@ -11,6 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 from metashot.classifier.fit.model import Model
+from metashot.classifier.photos.altering import ALTERING_VERSION, altered
 from metashot.classifier.photos.cache import PhotoCache
 from metashot.classifier.photos.views import views_of
 from metashot.data.lists.rulings import content_digest
@@ -44,8 +45,10 @@ def _shrunk(image: Image.Image, side: int, quality: int) -> bytes:
     return file.getvalue()
 
 
-def _decoded(picture: Picture, digest: str, model: Model) -> Photo:
+def _decoded(picture: Picture, digest: str, model: Model, alter: bool) -> Photo:
     def use(image: Image.Image) -> Photo:
+        if alter:
+            return Photo(picture.name, digest, views_of(altered(image), model.pixels, model.sees_centre), b"", b"")
         views, preview = views_of(image, model.pixels, model.sees_centre), _shrunk(image, PREVIEW_SIDE, 60)
         return Photo(picture.name, digest, views, _shrunk(image, _THUMBNAIL_SIDE, 80), preview)
 
@@ -57,14 +60,14 @@ def _decoded(picture: Picture, digest: str, model: Model) -> Photo:
     return photo
 
 
-def read_photos(model: Model, pictures: Sequence[Picture]) -> Iterator[Photo | DataError]:
-    """Reads photos in order, with a progress bar.
+def read_photos(model: Model, pictures: Sequence[Picture], alter: bool = False) -> Iterator[Photo | DataError]:
+    """Reads photos in order, with a progress bar. With `alter`, each is changed as on another day.
 
     A photo goes through alone, so that not even rounding depends on the others.
     """
     key = None
     if model.backbone and model.embeds:
-        versions = PIXELS_VERSION, FEATURES_VERSION
+        versions = [PIXELS_VERSION, FEATURES_VERSION, *([ALTERING_VERSION] if alter else [])]
         key = cache_key(
             versions=versions, backbone=model.backbone.identity, bits=model.bits, sees_centre=model.sees_centre
         )
@@ -74,7 +77,7 @@ def read_photos(model: Model, pictures: Sequence[Picture]) -> Iterator[Photo | D
         digest = _digest(picture)
         if cached := cache.get(digest):
             return Photo(picture.name, digest, *cached), False
-        return _decoded(picture._replace(bits=model.bits), digest, model), True
+        return _decoded(picture._replace(bits=model.bits), digest, model, alter), True
 
     def finish(found: tuple[Photo, bool] | DataError) -> Photo | DataError:
         if isinstance(found, DataError):

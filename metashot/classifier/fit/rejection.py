@@ -10,11 +10,15 @@ from scipy.special import bdtrc, betaincinv
 
 from metashot.classifier.fit.assessment import hold_out
 from metashot.classifier.fit.heads import Fitter
+from metashot.heads.base import inner_products, l2_normalize
+from metashot.heads.named import NamedHead
 from metashot.heads.whitened import Whitened
 from metashot.utils.errors import UserError
 from metashot.utils.flags import Flag
 
 _CLASSES_TO_CENTRE_FULLY = 20
+_MOST_FALL = 0.5  # of a threshold, in standard deviations of the held-out familiarities
+_WEIGHT_OF_NAMES = 2  # chosen on validation photos
 
 
 class Familiarity(Whitened):
@@ -26,14 +30,26 @@ class Familiarity(Whitened):
         return head.adapt(support, labels, way)
 
 
+class NamedFamiliarity(NamedHead):
+    """A photo that looks like none of a class's photos is still familiar if it fits the class's name."""
+
+    def adapt_with_names(self, support: tf.Tensor, labels: tf.Tensor, names: tf.Tensor) -> Any:
+        return Familiarity().adapt(support, labels, names.shape[1]), names
+
+    def predict(self, adapted: Any, query: tf.Tensor) -> tf.Tensor:
+        photos, names = adapted
+        return Familiarity().predict(photos, query) + _WEIGHT_OF_NAMES * inner_products(l2_normalize(query), names)
+
+
 class Rejection(NamedTuple):
     rate: float  # the share of the known classes' photos that the user is willing to lose
     threshold: float
-    photos: int  # that were held out to set it
+    photos: int  # that set it
+    basis: str = "support"  # which they were: `known` ones; or held-out ones of the `support`, perhaps `altered`
 
     @property
     def rank(self) -> int:
-        """The rank of the held-out photo that sets the threshold, from the least familiar."""
+        """The rank of the photo that sets the threshold, from the least familiar."""
         return min(math.floor(self.rate * (self.photos + 1) + 0.5), self.photos)
 
     @property
@@ -56,9 +72,11 @@ def photos_needed(rate: float) -> int:
     return math.ceil(0.5 / rate - 1)
 
 
-def held_out_familiarity(rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int]) -> dict[int, float]:
-    """Measures each support photo's familiarity while it is held out."""
-    photos, cosines, _ = hold_out(Fitter(Familiarity()), rows, labels, copies)
+def held_out_familiarity(
+    head: Fitter, rows: np.ndarray, labels: np.ndarray, copies: Mapping[int, int], altered: np.ndarray | None = None
+) -> dict[int, float]:
+    """Measures each support photo's familiarity while it is held out; or that of its `altered` row."""
+    photos, cosines, _ = hold_out(head, rows, labels, copies, altered)
     return dict(zip(photos.tolist(), cosines.max(1).tolist(), strict=True))
 
 
@@ -79,3 +97,29 @@ def set_rejection(familiarities: Mapping[int, float], labels: np.ndarray, rate: 
     allowed = rate * (weights.sum() + weights.max()) + 1e-9
     rank_by_classes = max(1, int(np.sum(np.cumsum(weights) - weights / 2 <= allowed)))
     return rejection._replace(threshold=familiarities[photos[min(rejection.rank, rank_by_classes) - 1]])
+
+
+def for_another_day(
+    rejection: Rejection, own: Mapping[int, float], altered: Mapping[int, float], labels: np.ndarray
+) -> Rejection:
+    """Lowers a threshold, by the familiarities of the held-out photos as they are and altered.
+
+    Altered photos alone would set it too low: on validation photos, the mean of the two did best. A backbone that
+    altering throws completely would still reject nothing, so the fall has a limit.
+    """
+    means = {photo: (own[photo] + altered[photo]) / 2 for photo in own}
+    lowered = set_rejection(means, labels, rejection.rate).threshold
+    least = rejection.threshold - _MOST_FALL * float(np.std(list(own.values())))
+    return rejection._replace(threshold=max(lowered, least), basis="altered")
+
+
+def rejection_by_known(familiarities: np.ndarray, rate: float) -> Rejection:
+    """Sets the threshold on photos from where the classifier will work."""
+    rejection = Rejection(rate, 0.0, len(familiarities), "known")
+    if not rejection.rank:
+        raise UserError(
+            f"There are too few photos to set {Flag('reject', rate)}. It takes {photos_needed(rate):,} in "
+            f"{Flag('known')} that are not in the support, and there are {rejection.photos:,}. Add photos, or raise "
+            "the rate."
+        )
+    return rejection._replace(threshold=float(np.sort(familiarities)[rejection.rank - 1]))

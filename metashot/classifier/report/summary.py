@@ -10,8 +10,14 @@ from metashot.classifier.photos.listings import UNKNOWN, UNSURE
 from metashot.classifier.report.findings import Findings
 from metashot.classifier.report.labelling import Labelled, Tally, is_mostly_cropped
 from metashot.utils.errors import some_of
+from metashot.utils.flags import Flag
 
 _MOST_LISTED = 10
+_BASES = {
+    "known": "of your known photos",
+    "altered": "held-out support photos, both as they are and dimmed, turned, blurred and cropped",
+    "support": "held-out support photos as they are",
+}
 
 
 def count(number: int, noun: str) -> str:
@@ -74,7 +80,8 @@ def _on_rejections(fitted: Fitted, tally: Tally, kind: str) -> list[str]:
     cause = "They are" if tally.score else "Either they show none of your classes, or they are"
     return [
         f"{_share(tally.rejected, len(tally.judged))} of the {kind}s were rejected, far more than the "
-        f"{fitted.rejection.expected[0]:.0%} expected. {cause} unlike the support photos: add some like them"
+        f"{fitted.rejection.expected[0]:.0%} expected. {cause} unlike the photos that set the threshold: give some "
+        f"like them as {Flag('known')}"
     ]
 
 
@@ -96,7 +103,7 @@ def describe_rejection(fitted: Fitted) -> list[str]:
     line = (
         f"Rejection: a photo is {UNKNOWN} below a familiarity of {rejection.threshold:.3f}. That should lose "
         f"{share:.0%} of the known classes' photos (95% interval {100 * low:.0f} to {high:.0%}), by "
-        f"{rejection.photos:,} held-out support photos"
+        f"{rejection.photos:,} {_BASES[rejection.basis]}"
     )
     if rejection.rate * (rejection.photos + 1) < 1:
         line += f", which are too few to set {100 * rejection.rate:g}% exactly"
