@@ -15,10 +15,20 @@ from metashot.data.episodes import Episodes
 from metashot.heads.base import Head
 from metashot.heads.predictor import Hints
 from metashot.models.network import as_vectors
-from metashot.models.ops.batching import pad_single_image
+from metashot.models.ops.purpose import Purpose, tuned_for
 from metashot.presets.limits import within
 
-_PIXELS_A_CHUNK = 400_000
+_PIXELS_A_CHUNK = 270_000
+_ROWS_APART = 8  # the sizes of chunks, each of which takes a graph
+
+
+def _padded(rows: tf.Tensor) -> tf.Tensor:
+    return tf.pad(rows, [[0, -len(rows) % _ROWS_APART], *[[0, 0]] * (rows.ndim - 1)])
+
+
+def _call(graph: Any, *arguments: tf.Tensor) -> Any:
+    """Asking for each shape's graph spares TensorFlow's warning that it traces again."""
+    return graph.get_concrete_function(*arguments)(*arguments)
 
 
 class Tuner:
@@ -31,10 +41,11 @@ class Tuner:
         self._optimizer = keras.optimizers.Adam(epsilon=1e-8)
         self._optimizer.build(self._weights)
         self._image_shape = tuple(network.input_shape[1:])
-        self._chunk = max(2, _PIXELS_A_CHUNK // (self._image_shape[0] * self._image_shape[1]))
-        images = tf.TensorSpec((None, *self._image_shape), tf.uint8)
-        self._forward = tf.function(self._features, [images], autograph=False)
-        self._backward = tf.function(self._gradients, [images, tf.TensorSpec((None, None))], autograph=False)
+        self._chunk = _ROWS_APART * max(
+            1, _PIXELS_A_CHUNK // (_ROWS_APART * self._image_shape[0] * self._image_shape[1])
+        )
+        self._forward = tf.function(tuned_for(Purpose.TESTING)(self._features), autograph=False)
+        self._backward = tf.function(tuned_for(Purpose.TRAINING)(self._gradients), autograph=False)
         self._apply = tf.function(self._optimizer.apply, autograph=False)
 
     def _features(self, images: tf.Tensor) -> tf.Tensor:
@@ -58,7 +69,7 @@ class Tuner:
 
     def features(self, images: tf.Tensor) -> tf.Tensor:
         parts = (images[chunk] for chunk in self._chunks(len(images)))
-        return tf.concat([self._forward(pad_single_image(part.numpy()))[: len(part)] for part in parts], 0)
+        return tf.concat([_call(self._forward, _padded(part))[: len(part)] for part in parts], 0)
 
     def step(
         self, loss_of: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor, others: Sequence[tf.Variable] = ()
@@ -71,7 +82,7 @@ class Tuner:
         slopes, *of_others = tape.gradient(loss, [features, *others])
         total = [tf.zeros_like(first) for first in self._first]
         for chunk in self._chunks(len(images)):
-            total = list(map(tf.add, total, self._backward(images[chunk], slopes[chunk])))
+            total = list(map(tf.add, total, _call(self._backward, _padded(images[chunk]), _padded(slopes[chunk]))))
         self._apply(total)
         return of_others
 

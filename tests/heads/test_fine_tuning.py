@@ -87,6 +87,7 @@ def plain_transductive_finetune(network, support, members, query):
 )
 def test_in_chunks_and_after_another_task_it_equals_the_plain_form(name, plain, make, monkeypatch):
     monkeypatch.setattr(fine_tuning, "_PIXELS_A_CHUNK", 3 * 16 * 16)
+    monkeypatch.setattr(fine_tuning, "_ROWS_APART", 3)
     backbone = make()
     head = head_of(name, backbone)
     first = head.logits(task(0), 3)

@@ -13,7 +13,7 @@ from metashot.heads.predictor import Explanation
 from metashot.utils.pages import data_url
 
 _BLUE, _ORANGE = "#0072b2", "#d55e00"
-_MOST_BARS = 30
+_NARROWEST_BAR = 2.0  # points of accuracy
 _WIDEST_BAR = 10.0
 _MOST_TICKS = 20
 
@@ -35,7 +35,7 @@ def spread(per_task: Sequence[float]) -> str:
     """Draws a histogram. Accuracies come in steps of one query, so each bar spans a whole number of those steps."""
     values = np.unique(per_task)
     step = min(np.diff(values).min(), _WIDEST_BAR) if len(values) > 1 else _WIDEST_BAR
-    width = step * np.ceil((np.ptp(values) + step) / step / _MOST_BARS)
+    width = step * np.ceil(_NARROWEST_BAR / step)
     axes = _axes()
     axes.hist(per_task, np.arange(values[-1] + step / 2, values[0] - step / 4 - width, -width)[::-1], color=_BLUE)
     axes.axvline(np.mean(per_task), color=_ORANGE, label="the mean", clip_on=False)
