@@ -47,7 +47,7 @@ def _by_fit(preset: str, settings: dict[str, Any]) -> float:
     model.compile()
     reading = {"image_size": PRESETS[preset].image_size} if settings["dataset"] == "glyphs" else {}
     batches = metashot.episodes(settings["dataset"], batch_size=PRESETS[preset].batch_size, settings=reading)
-    timer = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: moments.append(time.perf_counter()))
+    timer = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: moments.append(time.perf_counter()))
     model.fit(batches, steps_per_epoch=_STEPS[preset], callbacks=[timer], verbose=0)
     return _rate(moments)
 

@@ -2,6 +2,8 @@ import json
 import re
 import runpy
 import shlex
+import statistics
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from metashot import evaluate, main
 from tests.helpers import ROOT, own_register
 from tools import reference_page, results_page
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page):
@@ -37,7 +39,28 @@ def elsewhere(tmp_path, monkeypatch):
 def test_the_new_method_trains_and_learns_as_its_page_has_it(monkeypatch):
     script, commands = blocks("new_method.md")
     result = result_of_script(script, [shlex.split(line)[2:] for line in commands.splitlines()], monkeypatch)
-    assert (result["settings"]["width"], result["accuracy"] > 60) == (32, True)
+    assert result["settings"]["width"] == 32
+    assert result["accuracy"] > 60
+
+
+@pytest.mark.usefixtures("elsewhere")
+@pytest.mark.thorough
+def test_a_change_of_awgim_reaches_a_table_and_fits_as_its_page_has_it(monkeypatch):
+    script, command, fitting, looping = blocks("research.md")
+    Path("cosine.py").write_text(script)
+    shorter = ["--steps=2", "--tasks=20", "--set=validation_tasks=4"]
+    subprocess.run([sys.executable, *shlex.split(command)[1:], *shorter], check=True)
+    ours, theirs = json.loads(Path("runs/benchmark/benchmark.json").read_text())["cells"]
+    means = [statistics.mean(result["accuracy"] for result in cell["results"]) for cell in (ours, theirs)]
+    assert (ours["row"], len(ours["results"])) == ("Ours", 3)
+    assert ours["difference"] == pytest.approx(means[0] - means[1], abs=1e-3)
+    assert ours["difference"] != 0
+    assert "Ours" in Path("runs/benchmark/benchmark.tex").read_text()
+    monkeypatch.syspath_prepend(Path.cwd())
+    with own_register():
+        exec(fitting + looping, names := {})
+    assert names["result"]["accuracy"] > 30
+    assert int(names["optimizer"].iterations) == 5
 
 
 @pytest.mark.usefixtures("elsewhere", "eagerly")
@@ -83,3 +106,7 @@ def test_every_link_inside_the_project_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], file
+
+
+def test_the_page_of_results_stays_short():
+    assert len((ROOT / "docs/results.md").read_text().split()) <= 2000

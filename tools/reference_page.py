@@ -3,6 +3,7 @@
 import inspect
 import re
 import textwrap
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,28 @@ import metashot
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
 _MEMBERS = {
+    "AaoModule": ["mask", "attend"],
+    "AmlNetwork": ["mask", "attend"],
     "Architecture": ["build"],
-    "Classifier": ["fit", "predict", "predict_proba", "classes_", "assessment_", "save", "load"],
+    "AwgimLearner": ["loss_terms", "reconstruction_error"],
+    "AwgimNetwork": [
+        "contextual_path",
+        "attentive_path",
+        "encode_queries",
+        "sample_weights",
+        "class_weights",
+        "query_logits",
+    ],
+    "Classifier": [
+        *("fit", "predict", "predict_proba", "estimate", "score_samples", "classes_", "assessment_"),
+        *("save", "save_onnx", "save_tflite", "save_mediapipe", "load"),
+    ],
     "DataSource": ["examples"],
     "EpisodicLearner": ["adapt", "predict", "measure", "add_weight", "calibrate"],
     "GradientLearner": ["adapts", "step_weights", "step", "learned_for"],
     "Head": ["classify", "adapt", "predict", "centre", "calibrate"],
+    "LeoLearner": ["loss_terms"],
+    "LeoNetwork": ["encode", "decode", "classify", "support_loss", "solve"],
 }
 _OPENING = """<!-- Written by `python -m tools.reference_page` from the docstrings. -->
 # Python reference
@@ -63,9 +80,18 @@ def _entry(name: str) -> str:
     return "\n\n".join(filter(None, [*parts, "\n".join(listed)]))
 
 
+def _with_shared_arguments_once(entries: list[str]) -> list[str]:
+    """Moves each argument that several functions describe in the same words to a section of its own."""
+    arguments = Counter(line for entry in entries for line in entry.splitlines() if re.match(r"- `\w+`: ", line))
+    shared = sorted(line for line, count in arguments.items() if count > 1)
+    rest = ["\n".join(line for line in entry.splitlines() if line not in shared) for entry in entries]
+    opening = "## Shared arguments\n\nThese mean the same in every function that does not say otherwise."
+    return [opening, "\n".join(shared), *(re.sub(r"\n{3,}", "\n\n", entry) for entry in rest)]
+
+
 def page() -> str:
     names = sorted((name for name in metashot.__all__ if not name.startswith("_")), key=lambda name: name[0].isupper())
-    return "\n\n".join([_OPENING, *map(_entry, names)]) + "\n"
+    return "\n\n".join([_OPENING, *_with_shared_arguments_once(list(map(_entry, names)))]) + "\n"
 
 
 if __name__ == "__main__":

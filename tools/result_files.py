@@ -1,6 +1,7 @@
 """The files in results/, by name."""
 
 import json
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ def stored(name: str) -> Any:
     return json.loads(path_of(name).read_bytes())
 
 
+@cache
 def seeds(name: str) -> list[Result]:
     """Reads a result file, with its `-seedN` files."""
     patterns = (f"*/{name}.json", f"*/{name}-seed?.json")

@@ -1,8 +1,8 @@
-"""Writes the pages of results and of speed, their plots and some tables of other pages from the files in results/."""
+"""Writes the pages of results and of speed, their plots and the README's table from the files in results/."""
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,17 @@ from metashot.evaluation.caveats import marks, with_marks
 from metashot.evaluation.papers import compare_with_paper
 from metashot.evaluation.result import Result
 from metashot.evaluation.seeds import difference_over_seeds, paired_difference
-from metashot.experiments.formats import as_markdown
+from metashot.experiments.formats import Bold, as_markdown
 from metashot.experiments.leaderboard import Leaderboard
 from metashot.experiments.tables import accuracy_of, core_hours
 from metashot.presets.catalogue import PRESETS, role_of
 from metashot.presets.settings import Settings
-from tools.result_files import ROOT, seeds, stored
+from tools.result_files import RESULTS, ROOT, path_of, seeds, stored
 from tools.result_plots import draw_causes, draw_curves, draw_representation
 
 DOCS = ROOT / "docs"
-BOARDS = ("leaderboard-mini", "leaderboard-domains")
+PICTURES = RESULTS / "pictures"
+BOARDS = [f"leaderboard-{name}" for name in ("mini", "domains")]  # which have a plot
 OMNIGLOT = {
     f"{way}-way {shot}-shot": f"aml_omniglot_{way}way_{shot}shot_long_cpu" for way in (5, 20) for shot in (1, 5)
 }
@@ -48,11 +49,44 @@ BY_PRETRAINING = {
     for shot in (1, 5)
 }
 AWGIM = _on_the_representation({"AWGIM": "awgim", "LEO": "leo"})
+_TABLE_4 = {
+    "MAML": "maml",
+    "MAML + attention": "maml_attention",
+    "Meta-SGD": "metasgd",
+    "Meta-SGD + attention": "metasgd_attention",
+}
+AML_PAPER = {
+    **{f"AML, Omniglot, {task}": name for task, name in OMNIGLOT.items()},
+    **{f"{title}, Omniglot, 5-way 1-shot": f"{name}_omniglot_5way_1shot_cpu" for title, name in _TABLE_4.items()},
+    **{f"{title}, Omniglot, 20-way 1-shot": name for title, name in GATE.items()},
+    **{f"AML, miniImageNet, {task}": name for task, name in AML_MINI.items()},
+    **RAML,
+    **{f"RAML(Places2), {shot}-shot": BY_PRETRAINING[f"Places, {shot}-shot"] for shot in (1, 5)},
+}
+_OTHERS = ("anil", "boil", "metacurvature", "protomaml", "matching", "relation", "r2d2", "metabaseline", "feat", "frn")
+_PADDED = [f"{name}_omniglot_5way_1shot_padded_cpu" for name in ("metasgd_attention", "metasgd")]
+_POOLED = [f"{name}_omniglot_5way_1shot_cpu-pool" for name in ("metasgd_attention", "metasgd")]
 
 
-def accuracy(name: str) -> str:
+def link(name: str) -> str:
+    return path_of(name).relative_to(RESULTS).as_posix()
+
+
+def _shared(table: Iterable[str]) -> list[str]:
+    each = [marks(seeds(name)) for name in table]
+    return [mark for mark in each[0] if all(mark in its for its in each)] if each else []
+
+
+def shared_marks(table: Iterable[str]) -> str:
+    shared = _shared(table)
+    return f"All rows: {', '.join(shared)}." if shared else ""
+
+
+def accuracy(name: str, table: Iterable[str] = ()) -> str:
+    """Formats a run's accuracy, without the marks that all the runs of its `table` share."""
     ours = accuracy_of(seeds(name))
-    return with_marks(f"{ours.value:.2f} ± {ours.ci95:.2f}", ours.marks)
+    shared = _shared(table)
+    return with_marks(f"{ours.value:.2f} ± {ours.ci95:.2f}", [mark for mark in ours.marks if mark not in shared])
 
 
 def over_classes(name: str) -> str:
@@ -110,18 +144,18 @@ def machine(hardware: str) -> str:
     return re.sub(r"[(]R[)]| Processor", "", hardware)
 
 
-def run_row(name: str) -> str:
+def run_row(name: str, table: Iterable[str]) -> str:
     results = seeds(name)
     first, (earlier, own) = results[0], core_hours(results[0])
     hardware = " and ".join(dict.fromkeys(used["hardware"] for used in first.training["environments"]))
     time = f"{round(60 * own) or 'under 1'} core-min" if own else f"at most {first.training['seconds'] / 60:.0f} min"
     time = f"{60 * earlier:.0f} + {time}" if earlier else time
     cells = [
-        f"[`{first.preset}`](../results/{name}.json)" + (f", {len(results)} seeds" if len(results) > 1 else ""),
+        f"[`{first.preset}`]({link(name)})" + (f", {len(results)} seeds" if len(results) > 1 else ""),
         training_tasks(name),
         f"{time}; {machine(hardware)}",
         f"{first.tasks:,}",
-        accuracy(name),
+        accuracy(name, table),
         "{:+.2f} ± {:.2f}".format(*over_centroid(results)),
     ]
     return f"| {' | '.join(cells)} |"
@@ -142,18 +176,22 @@ def papers_gain(better: str, worse: str) -> float:
     return float(first["accuracy"] - second["accuracy"])
 
 
-def claim(better: str, worse: str | None = None) -> str:
-    """Returns its verdict and its budget, as two cells.
+def _has_its_seeds(*names: str) -> bool:
+    return all(len(seeds(name)) >= _LEAST_SEEDS for name in names)
 
-    With no `worse`, against the nearest centroid, which has no seed.
-    """
-    trained = [seeds(name) for name in (better, worse) if name]
-    if any(len(results) < _LEAST_SEEDS for results in trained):
+
+def claim(better: str, worse: str | None = None) -> str:
+    """Returns a verdict and its difference, as two cells. With no `worse`, it is against the nearest centroid."""
+    if not _has_its_seeds(*filter(None, (better, worse))):
         return "not tested |"
-    gain, ci95 = difference_over_seeds(trained[0], trained[1] if worse else [_baseline(trained[0][0])])
+    gain, ci95 = difference_over_seeds(seeds(better), seeds(worse) if worse else [_baseline(seeds(better)[0])])
     verdict = "undecided" if abs(gain) <= ci95 else "holds" if gain > 0 else "does not hold"
-    budget = " and ".join(dict.fromkeys(training_tasks(name) for name in (better, worse) if name))
-    return f"{verdict}: {with_marks(f'{gain:+.2f} ± {ci95:.2f}', marks(trained[0]))} | {budget}"
+    return f"{verdict} | {gain:+.2f} ± {ci95:.2f}"
+
+
+def span(ratios: Iterable[float]) -> str:
+    ordered = sorted(ratios)
+    return f"{ordered[0]:.2f} to {ordered[-1]:.2f}"
 
 
 def _board(name: str) -> Leaderboard:
@@ -166,8 +204,36 @@ def _board(name: str) -> Leaderboard:
 
 
 def board(name: str) -> str:
-    tables = as_markdown(*_board(name).laid_out()).partition("\n\n")[2].removesuffix("\n- Made by metashot.")
-    return f"{tables}\n- From [`{name}.json`](../results/{name}.json).\n\n![The same figures as a plot]({name}.png)"
+    tables = as_markdown(*_board(name).laid_out()).partition("\n\n")[2]
+    plot = f"\n\n![The same accuracies as a plot](pictures/{name}.png)" if name in BOARDS else ""
+    return f"{tables}\n- From [`{name}.json`]({link(name)}).{plot}"
+
+
+def short_board(name: str, methods: Sequence[str] = (), columns: tuple[str, ...] = ("",)) -> str:
+    """Lays out a board's means alone, for all its rows or those of some `methods`. The page words the marks.
+
+    `columns` are the endings of those to keep.
+    """
+    results = {cell: its for cell, its in _board(name).results.items() if cell[1].endswith(columns)}
+    title, grids, _ = Leaderboard(results).laid_out()
+
+    def shortened(row: list[str]) -> list[str]:
+        method, _, backbone = row[0].partition(" (")[0].partition(" on ")
+        label = f"{method} on {backbone.rpartition('/')[2]}" if methods else re.sub(r"^runs/|_mini.*", "", method)
+        means = [cell.partition(" ±")[0] for cell in row[1:]]
+        return [
+            label,
+            *(
+                Bold(mean) if isinstance(cell, Bold) and not methods else mean
+                for mean, cell in zip(means, row[1:], strict=True)
+            ),
+        ]
+
+    kept = [
+        grid._replace(rows=[shortened(row) for row in grid.rows if not methods or row[0].split()[0] in methods])
+        for grid in grids
+    ]
+    return as_markdown(title, kept, []).partition("\n\n")[2] + "\n"
 
 
 def _with_table(page: str, table: str) -> str:
@@ -184,7 +250,21 @@ def pages() -> dict[Path, str]:
         trim_blocks=True,
     )
     of_one_run = accuracy, over_classes, published, reached, training_tasks, share_of_budget, centroid, run_row
-    helpers = stored, seeds, board, machine, difference, paired, papers_gain, claim, *of_one_run
+    templates.filters["span"] = span
+    helpers = (
+        stored,
+        seeds,
+        link,
+        shared_marks,
+        board,
+        short_board,
+        machine,
+        difference,
+        paired,
+        papers_gain,
+        claim,
+        *of_one_run,
+    )
     known: dict[str, Any] = {helper.__name__: helper for helper in helpers}
     known |= {
         "omniglot": OMNIGLOT,
@@ -193,14 +273,18 @@ def pages() -> dict[Path, str]:
         "raml": RAML,
         "by_pretraining": BY_PRETRAINING,
         "awgim": AWGIM,
+        "aml_paper": AML_PAPER,
+        "others": [f"{name}_omniglot_5way_1shot_cpu" for name in _OTHERS],
+        "padded": [name for name in reversed(_PADDED) if seeds(name)],
+        "five_way_gate": _PADDED if _has_its_seeds(*_PADDED) else _POOLED,
     }
 
     def rendered(name: str) -> str:
-        return templates.get_template(f"{name}.md.jinja").render(known)
+        return re.sub(r"\n{3,}", "\n\n", templates.get_template(f"{name}.md.jinja").render(known))
 
     made = {DOCS / f"{name}.md": rendered(name) for name in ("results", "leaderboard", "performance")}
-    for page, tables in {ROOT / "README.md": ["headline"], DOCS / "fidelity.md": ["readings", "trials"]}.items():
-        made[page] = reduce(_with_table, map(rendered, tables), page.read_text())
+    made[RESULTS / "README.md"] = rendered("folder")
+    made[ROOT / "README.md"] = _with_table((ROOT / "README.md").read_text(), rendered("headline"))
     return made
 
 
@@ -208,12 +292,12 @@ if __name__ == "__main__":
     for path, text in pages().items():
         path.write_text(text)
     for name in BOARDS:
-        (DOCS / f"{name}.png").write_bytes(_board(name).as_png())
-    draw_curves(OMNIGLOT, DOCS / "aml_omniglot.png")
-    draw_curves(GATE, DOCS / "attention_omniglot.png")
-    draw_curves(AML_MINI, DOCS / "aml_mini.png")
-    draw_curves(RAML, DOCS / "raml_mini.png")
-    draw_curves(BY_PRETRAINING, DOCS / "raml_places.png")
-    draw_curves(AWGIM, DOCS / "awgim_mini.png")
-    draw_representation(DOCS / "representation.png")
-    draw_causes(DOCS / "awgim_causes.png")
+        (PICTURES / f"{name}.png").write_bytes(_board(name).as_png())
+    draw_curves(OMNIGLOT, PICTURES / "aml_omniglot.png")
+    draw_curves(GATE, PICTURES / "attention_omniglot.png")
+    draw_curves(AML_MINI, PICTURES / "aml_mini.png")
+    draw_curves(RAML, PICTURES / "raml_mini.png")
+    draw_curves(BY_PRETRAINING, PICTURES / "raml_places.png")
+    draw_curves(AWGIM, PICTURES / "awgim_mini.png")
+    draw_representation(PICTURES / "representation.png")
+    draw_causes(PICTURES / "awgim_causes.png")

@@ -5,7 +5,7 @@ Two photos that only look alike, as under a fixed camera, match no better for be
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 from PIL import Image
@@ -21,27 +21,43 @@ _LEAST_PEAK = 0.06  # by which the best match beats every other place
 _NEIGHBOURS = 2
 
 
+@cache
+def _blurring(side: int) -> np.ndarray:
+    return ndimage.gaussian_filter1d(np.eye(side, dtype=np.float32), 2, axis=0)
+
+
+def _blurred(levels: np.ndarray) -> np.ndarray:
+    """Applies a Gaussian as two products, which on so few pixels is far quicker than a filter."""
+    return _blurring(levels.shape[0]) @ levels @ _blurring(levels.shape[1]).T
+
+
 class _View:
     """A thumbnail's detail, without the broad shading that unrelated photos share."""
 
     def __init__(self, thumbnail: bytes) -> None:
         with Image.open(io.BytesIO(thumbnail), formats=["JPEG"]) as file:
-            image = file.convert("RGB")
-        grey = image.convert("F")
+            self._image = file.convert("RGB")
+        grey = self._image.convert("F")
         planes = np.zeros((len(_ZOOMS), 3, _SIDE, _SIDE), np.float32)  # the detail, its square, and where it lies
-        details = []
-        self.colours = []
-        for plane, zoom in zip(planes, _ZOOMS, strict=True):
-            width, height = (max(4, round(_SIDE * zoom * side / max(grey.size))) for side in grey.size)
-            levels = np.asarray(grey.resize((width, height), Image.Resampling.BILINEAR))
-            detail = levels - ndimage.gaussian_filter(levels, 2)
+        self.detail = np.zeros((_SIDE, _SIDE), np.float32)
+        for zoom, plane in enumerate(planes):
+            levels = self._resized(grey, zoom)
+            height, width = levels.shape
+            detail = levels - _blurred(levels)
             # Evened out, so that one strong edge, which any two fields or roads have, cannot make a match.
-            evened = 10 * detail / np.sqrt(ndimage.gaussian_filter(np.square(detail), 2) + 1)
+            evened = 10 * detail / np.sqrt(_blurred(np.square(detail)) + 1)
             plane[:, :height, :width] = evened, np.square(evened), np.ones_like(evened)
-            details.append(np.pad(detail, [(0, _SIDE - height), (0, _SIDE - width)]))
-            self.colours.append(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR), np.float32))
-        self.detail = details[0]
+            if not zoom:
+                self.detail[:height, :width] = detail
         self.spectra = fft.rfft2(planes, _PADDED)
+
+    @staticmethod
+    def _resized(image: Image.Image, zoom: int) -> np.ndarray:
+        width, height = (max(4, round(_SIDE * _ZOOMS[zoom] * side / max(image.size))) for side in image.size)
+        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR), np.float32)
+
+    def colours(self, zoom: int) -> np.ndarray:
+        return self._resized(self._image, zoom)
 
 
 def _correlations(whole: _View, zoomed: _View) -> np.ndarray:
@@ -77,8 +93,8 @@ def _colours_agree(whole: _View, zoomed: _View, correlations: np.ndarray) -> boo
     """Compares two photos' colours where they overlap at their best match, allowing for the exposure."""
     zoom, *place = np.unravel_index(correlations.argmax(), correlations.shape)
     down, across = ((int(shift) + side // 2) % side - side // 2 for shift, side in zip(place, _PADDED, strict=True))
-    first = whole.colours[0][max(down, 0) :, max(across, 0) :]
-    second = zoomed.colours[zoom][max(-down, 0) :, max(-across, 0) :]
+    first = whole.colours(0)[max(down, 0) :, max(across, 0) :]
+    second = zoomed.colours(int(zoom))[max(-down, 0) :, max(-across, 0) :]
     height, width, _ = np.minimum(first.shape, second.shape)
     first, second = first[:height, :width], second[:height, :width]
     if not first.size:
