@@ -58,6 +58,10 @@ _TABLE_4 = {
 AML_PAPER = {
     **{f"AML, Omniglot, {task}": name for task, name in OMNIGLOT.items()},
     **{f"{title}, Omniglot, 5-way 1-shot": f"{name}_omniglot_5way_1shot_cpu" for title, name in _TABLE_4.items()},
+    **{
+        f"{title}, 5-way, with padded pooling": f"{name}_omniglot_5way_1shot_padded_cpu"
+        for title, name in list(_TABLE_4.items())[2:]
+    },
     **{f"{title}, Omniglot, 20-way 1-shot": name for title, name in GATE.items()},
     **{f"AML, miniImageNet, {task}": name for task, name in AML_MINI.items()},
     **RAML,
