@@ -50,6 +50,7 @@ class RunSettings:
     shot: int = within(1, 1, MAX_ROWS_A_CLASS)
     query: int = within(15, 1, MAX_ROWS_A_CLASS)
     seed: int = within(0, 0, MAX_SEED)
+    start_from: str = ""  # a run on the same training classes, whose weights replace the random ones
 
     flip: bool = False  # whether half of the training images are mirrored
     crop_area: float = within(0.0, 0, 1)  # the least share of an image that a random crop keeps; 0 takes no crop
@@ -104,7 +105,6 @@ class Settings(RunSettings):
     train_on_val: bool = False
     train_query: int = within(0, 0, MAX_ROWS_A_CLASS)  # queries a class in a training task; 0: as many as `query`
     shift: int = within(0, 0, IMAGE_SIZES[1])  # the most pixels by which a training image moves along each axis
-    start_from: str = ""  # a run on the same training classes, whose weights replace the random ones
     inductive: bool = False
     task_pool: int = within(0, 0)  # training cycles through this many tasks; 0 never repeats one
     tasks_per_group: int = within(0, 0, 4096)  # 0: as many as fit on a GPU, and a few on a CPU

@@ -1,6 +1,7 @@
 """Supervised pre-training of a representation."""
 
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -21,10 +22,11 @@ from metashot.models.noise import dropout, fork
 from metashot.models.ops.purpose import Purpose, tuned_for
 from metashot.models.variables import named_variables
 from metashot.presets.method_settings import PretrainSettings
-from metashot.runs.checkpoint import PRETRAINING_OUTPUT
+from metashot.runs.checkpoint import PRETRAINING_OUTPUT, Run
 from metashot.training.board import Board
 from metashot.training.job import TrainingJob
 from metashot.training.pretraining_validation import FewShotValidation
+from metashot.training.warm_start import warm_start_pretraining
 from metashot.updates.optimizer import Optimizer
 from metashot.utils.console import say
 from metashot.utils.errors import DataError
@@ -67,6 +69,9 @@ class Pretraining(TrainingJob):
         self._validation = FewShotValidation(self.model, readout, dataset.splits.get("val", self._held_out), settings)
         self.validation_remark = f" ({self._validation.shape.way}-way {settings.shot}-shot"
         self.validation_remark += ")" if "val" in dataset.splits else ", on held-out images of the training classes)"
+
+    def start_from_another_run(self, run: Run) -> list[dict[str, Any]]:
+        return warm_start_pretraining(run, self.state["weights"]) if self.settings.start_from else []
 
     def batches(self, first: int) -> tf.data.Dataset:
         return self._batches(self.settings.steps, first, self.devices.worker, self.devices.workers)

@@ -1,6 +1,6 @@
 """Starting a run from another run's weights."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,27 @@ from metashot.methods.base import Learner
 from metashot.methods.catalogue import has_fixed_way
 from metashot.presets.settings import Settings
 from metashot.runs.checkpoint import Checkpoint, Run
-from metashot.runs.folder import open_trained
+from metashot.runs.folder import Trained, open_trained
 from metashot.utils.errors import UserError
 from metashot.utils.files import restore
 
 
-def _classes_seen(run: Run) -> list[str | None]:
-    """Lists the train and val fingerprints; the validation classes chose the checkpoint."""
-    return [run.data["splits"].get(split, {}).get("fingerprint") for split in ("train", "val")]
+def _fingerprint(run: Run, split: str) -> str | None:
+    return run.data["splits"].get(split, {}).get("fingerprint")
+
+
+def _saw_the_same(run: Run, earlier: Run) -> bool:
+    """Compares the train and val splits; the validation classes chose the checkpoint.
+
+    Pre-training may go on with other images of the same classes, unless it validates on held-out ones, which the
+    earlier run may have trained on.
+    """
+    if _fingerprint(earlier, "val") != _fingerprint(run, "val") or not {*earlier.trained_on} <= {*run.trained_on}:
+        return False
+    if _fingerprint(earlier, "train") == _fingerprint(run, "train"):
+        return True
+    may_differ = not isinstance(run.settings, Settings) and "val" in run.data["splits"]
+    return may_differ and run.classes("train") is not None and earlier.classes("train") == run.classes("train")
 
 
 def _for_another_way(run: Run, earlier: Checkpoint, variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -32,30 +45,46 @@ def _for_another_way(run: Run, earlier: Checkpoint, variables: Mapping[str, Any]
     return fitted
 
 
-def warm_start(run: Run, learner: Learner) -> list[dict[str, Any]]:
-    """Sets the learner's variables from `start_from`, and returns the runs that made those weights, oldest first."""
-    assert isinstance(run.settings, Settings)
-    name, variables = run.settings.start_from, learner.variables
-    trained = open_trained(name, "start_from")
-    checkpoint, earlier = trained.checkpoint, trained.checkpoint.run
-    trained_on_val = isinstance(earlier.settings, Settings) and earlier.settings.train_on_val
-    if _classes_seen(earlier) != _classes_seen(run) or trained_on_val > run.settings.train_on_val:
-        raise UserError(
-            f"start_from: {name} was trained on other classes or images, so it may have seen this run's test classes. "
-            "Give both runs the same data, class_split, split_seed and train_on_val."
-        )
-    try:
-        if isinstance(earlier.settings, Settings):
-            restore(variables, _for_another_way(run, checkpoint, variables))
-        else:
-            restore(variables, learner.weights_from_pretraining(checkpoint.group("weights")))
-    except ValueError as error:
-        raise UserError(f"start_from: {name} has another network: {error}.") from None
+def _history(trained: Trained) -> list[dict[str, Any]]:
+    earlier = trained.checkpoint.run
     made = {
         "preset": earlier.preset,
-        "step": checkpoint.progress.step,
+        "step": trained.checkpoint.progress.step,
         earlier.settings.unit: trained.progress.step * earlier.settings.batch_size,
         "core_hours": trained.progress.core_hours,
         "fingerprints": {split: stated["fingerprint"] for split, stated in earlier.data["splits"].items()},
     }
     return [*trained.progress.started_from, made]
+
+
+def _start(
+    run: Run, variables: Mapping[str, Any], weights_in: Callable[[Checkpoint], dict[str, np.ndarray]]
+) -> list[dict[str, Any]]:
+    name = run.settings.start_from
+    trained = open_trained(name, "start_from")
+    if not _saw_the_same(run, trained.checkpoint.run):
+        raise UserError(
+            f"start_from: {name} was trained on other classes or images, so it may have seen this run's test classes. "
+            "Give both runs the same data, class_split, split_seed and train_on_val."
+        )
+    try:
+        restore(variables, weights_in(trained.checkpoint))
+    except ValueError as error:
+        raise UserError(f"start_from: {name} has another network: {error}.") from None
+    return _history(trained)
+
+
+def warm_start(run: Run, learner: Learner) -> list[dict[str, Any]]:
+    """Sets the learner's variables from `start_from`, and returns the runs that made those weights, oldest first."""
+
+    def weights_in(earlier: Checkpoint) -> dict[str, np.ndarray]:
+        if isinstance(earlier.run.settings, Settings):
+            return _for_another_way(run, earlier, learner.variables)
+        return learner.weights_from_pretraining(earlier.group("weights"))
+
+    return _start(run, learner.variables, weights_in)
+
+
+def warm_start_pretraining(run: Run, variables: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Sets a pre-training's variables from another's, and returns the runs that made those weights, oldest first."""
+    return _start(run, variables, lambda earlier: earlier.arrays_for("weights", variables))

@@ -102,3 +102,35 @@ def test_the_backbone_gives_the_features_that_validation_scored_on_another_data_
     assert (held.shape[1:], features.shape[1]) == ((32, 32, 3), 10)
     assert np.abs(features.mean(0)).max() < 1e-3 < features.std()
     assert_close(backbone(held[:, :, ::-1]), features, 1e-4)
+
+
+def on_photos(tmp_path, name, colours=(3, 2), extra=0, **changes):
+    """Pre-trains on a folder with so many train and val classes, and `extra` further images in each train class."""
+    for split, count in zip(("train", "val"), colours, strict=True):
+        images = tinted([12] * 5).split("train").rows.reshape(5, 12, 16, 16, 3)[3 * (split == "val") :][:count]
+        for number, of_class in enumerate(images):
+            for place, pixels in enumerate(of_class[: 8 + extra * (split == "train")]):
+                write(tmp_path / name / "photos" / split / f"{split}{number}" / f"{place}.png", png(pixels))
+    for number in range(2):
+        write(tmp_path / name / f"photos/test/test{number}/0.png", png(np.full((16, 16, 3), number, np.uint8)))
+    places = {"workdir": tmp_path / name / "run", "data_dir": tmp_path / name / "photos"}
+    settings = {"filters": 2, "image_size": 16, "validation_tasks": 2, **changes}
+    return metashot.pretrain("conv4_folder", **places, steps=1, batch_size=4, settings=settings)
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_it_goes_on_from_a_run_on_other_images_of_its_classes_and_remembers_them(tmp_path):
+    first = on_photos(tmp_path, "first", extra=4)
+    second = on_photos(tmp_path, "second", start_from=first, learning_rate=0, seed=1)
+    kernel = "weights/conv4/convnet/block1/kernel"
+    assert (latest(second).arrays[kernel] == latest(first).arrays[kernel]).all()
+    assert [run["images"] for run in latest(second).progress.started_from] == [4]
+    seen = latest(first).run.seen_images
+    assert latest(second).run.data["splits"]["train"]["rows"] == 24
+
+    with pytest.raises(UserError, match="may have seen this run's test classes"):
+        on_photos(tmp_path, "fewer", colours=(2, 2), start_from=first)
+    with pytest.raises(UserError, match="has another network"):
+        on_photos(tmp_path, "wider", start_from=first, filters=3)
+    shutil.rmtree(first)
+    assert open_backbone(metashot.pretrain(workdir=second, steps=2)).history.seen.images == seen
