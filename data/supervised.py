@@ -1,14 +1,17 @@
 """Batches for supervised pre-training: a pure function of (seed, step)."""
 
+import io
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from metashot.data.labelled import LabelledSet
 
 _MOST_HELD_OUT = 50
+_BEST_QUALITY = 95
 
 
 class ImageBatch(NamedTuple):
@@ -22,13 +25,26 @@ def held_out(pool: LabelledSet) -> np.ndarray:
     return pool.spread(np.where(pool.counts < 4, 0, np.clip(pool.counts // 20, 2, _MOST_HELD_OUT)))
 
 
-class ImageBatches:
-    """Each epoch is one permutation of the rows; with `most_a_class`, of so many of each class, drawn anew."""
+def _compressed(image: np.ndarray, quality: int) -> np.ndarray:
+    """Saves an image [height,width,channels] as a JPEG, and reads it back."""
+    file = io.BytesIO()
+    Image.fromarray(image.squeeze()).save(file, "JPEG", quality=quality)
+    return np.asarray(Image.open(file)).reshape(image.shape)
 
-    def __init__(self, pool: LabelledSet, batch_size: int, seed: int, most_a_class: int = 0) -> None:
+
+class ImageBatches:
+    """Each epoch is one permutation of the rows; with `most_a_class`, of so many of each class, drawn anew.
+
+    With `jpeg_quality`, half of the images are compressed, each at a random quality of at least that.
+    """
+
+    def __init__(
+        self, pool: LabelledSet, batch_size: int, seed: int, most_a_class: int = 0, jpeg_quality: int = 0
+    ) -> None:
         self._pool, self._labels = pool, pool.labels.astype(np.int32)
         self._batch_size = batch_size
         self._seed = seed
+        self._jpeg_quality = jpeg_quality
         self._taken = np.minimum(pool.counts, most_a_class) if most_a_class else pool.counts
         self._permutation = lru_cache(2)(self._permute)
 
@@ -47,6 +63,10 @@ class ImageBatches:
         images = np.asarray(self._pool.rows[self._pool.order[chosen]])
         random = np.random.RandomState([self._seed, 1, step])  # NumPy keeps this generator's stream fixed
         keys = random.randint(2**32, size=(count, 2), dtype=np.uint32)[own]
+        if self._jpeg_quality:
+            qualities = random.randint(self._jpeg_quality, _BEST_QUALITY + 1, count)[own]
+            for place in np.flatnonzero(random.randint(2, size=count)[own]):
+                images[place] = _compressed(images[place], int(qualities[place]))
         return images, self._labels[chosen], keys
 
     def __call__(self, count: int, first: int = 0, part: int = 0, parts: int = 1) -> tf.data.Dataset:

@@ -49,7 +49,9 @@ class Pretraining(TrainingJob):
         shift = 0 if settings.crop_area else settings.image_size // 10
         self._augment = Augmentation(shift, settings.flip, settings.crop_area, settings.jitter, settings.crop_size)
         pool = train.subset(~is_held_out)
-        self._batches = ImageBatches(pool, settings.batch_size, settings.seed, settings.most_a_class)
+        self._batches = ImageBatches(
+            pool, settings.batch_size, settings.seed, settings.most_a_class, settings.jpeg_quality
+        )
         side = settings.crop_size or pool.rows.shape[1]
 
         with devices.replicating(), private_randomness(settings.seed):

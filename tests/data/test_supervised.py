@@ -1,6 +1,9 @@
+import io
 from dataclasses import replace
 
 import numpy as np
+import pytest
+from PIL import Image
 
 from metashot.data.supervised import ImageBatches, held_out
 from tests.helpers import numbered_set
@@ -42,3 +45,26 @@ def test_an_epoch_takes_at_most_so_many_of_a_class_and_the_next_takes_others():
     for epoch in epochs:
         assert (np.bincount(epoch.labels).tolist(), len(np.unique(epoch.images))) == ([4, 3, 4], 11)
     assert set(epochs[0].images.ravel()) != set(epochs[1].images.ravel())
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_half_of_the_images_are_compressed_alike_for_any_number_of_workers(channels):
+    pool = replace(POOL, rows=POOL.rows[..., :channels].copy())
+    sharp, compressed = (ImageBatches(pool, 200, 0, jpeg_quality=quality) for quality in (0, 90))
+    before, after = (next(batches(1).as_numpy_iterator()) for batches in (sharp, compressed))
+    halves = [next(compressed(1, 0, part, 2).as_numpy_iterator()).images for part in (0, 1)]
+    assert (np.concatenate(halves) == after.images).all()
+    assert (before.key == after.key).all()
+    assert (pool.rows == POOL.rows[..., :channels]).all()
+
+    def quality_of(image, original):
+        if (image == original).all():
+            return 0
+        for quality in range(90, 96):
+            Image.fromarray(original.squeeze()).save(file := io.BytesIO(), "JPEG", quality=quality)
+            if (np.asarray(Image.open(file)) == image.squeeze()).all():
+                return quality
+
+    qualities = list(map(quality_of, after.images, before.images))
+    assert set(qualities) == {0, *range(90, 96)}
+    assert 80 < qualities.count(0) < 120
