@@ -84,3 +84,12 @@ class Augmentation:
         pixels = away_from(0.0, pixels, "brightness")
         pixels = away_from(tf.reduce_mean(_grey(pixels), [3, 4], keepdims=True), pixels, "contrast")
         return away_from(_grey(pixels), pixels, "saturation")
+
+
+def quarter_turned(images: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Turns half of the images [B,side,side,channels] anticlockwise. Returns them, and each one's turns, 0 to 3."""
+    sixths = tf.cast(6 * uniform(fork(key, "turns"), images.shape[:1]), tf.int32)
+    turns = tf.maximum(sixths - 2, 0)
+    by_image = turns[:, None, None, None]
+    images = tf.where(by_image % 2 == 1, tf.reverse(tf.transpose(images, [0, 2, 1, 3]), [1]), images)
+    return tf.where(by_image >= 2, tf.reverse(images, [1, 2]), images), turns

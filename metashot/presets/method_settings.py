@@ -193,6 +193,7 @@ class PretrainSettings(AdamSettings):
     dropout: float = within(0.2, 0, 0.99)
     l2: float = within(1e-5, 0)
     cosine_scale: float = within(0.0, 0)  # if not 0, a logit is this times the cosine of centred features to a class
+    turn_loss: float = within(0.0, 0)  # the weight of a loss that names the quarter-turn given to half of the images
     readout: bool = False  # whether the backbone averages over a flip, takes square roots, and standardises
 
     steps: int = within(60_000, 1)

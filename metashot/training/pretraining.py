@@ -13,7 +13,7 @@ from metashot.execution import gpu_memory
 from metashot.execution.devices import Devices
 from metashot.heads.base import l2_normalize
 from metashot.models.aml import Dense
-from metashot.models.augmentation import Augmentation
+from metashot.models.augmentation import Augmentation, quarter_turned
 from metashot.models.backbones.convnet import over_replicas
 from metashot.models.backbones.readout import Readout
 from metashot.models.losses import accuracy, cross_entropy
@@ -63,9 +63,14 @@ class Pretraining(TrainingJob):
             if readout:
                 readout.build(self.model.output_shape, self.model.output_shape)
                 weights |= named_variables(readout, "readout")
-            self.trainable = [variable for variable in weights.values() if variable.trainable]
-            self._optimizer = Optimizer(weights, settings)
-        self.state = {"weights": weights, "optimizer": self._optimizer.variables}
+            of_turns = {}  # apart from the weights, so that a run with this loss can start from one without
+            if settings.turn_loss:
+                self._turn_head = Dense(4, name="turns")
+                self._turn_head.build((self.model.output_shape[-1],))
+                of_turns = named_variables(self._turn_head, "turns")
+            self.trainable = [variable for variable in (weights | of_turns).values() if variable.trainable]
+            self._optimizer = Optimizer(weights | of_turns, settings)
+        self.state = {"weights": weights, "turns": of_turns, "optimizer": self._optimizer.variables}
         self.step = tf.function(lambda batch: devices.run(self._step, devices.split(batch)), autograph=False)
 
         self._validation = FewShotValidation(self.model, readout, dataset.splits.get("val", self._held_out), settings)
@@ -108,6 +113,8 @@ class Pretraining(TrainingJob):
 
     def _step(self, batch: ImageBatch) -> dict[str, tf.Tensor]:
         images = self._augment(batch.images[:, None], batch.key)[:, 0]
+        if self.settings.turn_loss:  # after any mirroring, which would swap left and right turns
+            images, turns = quarter_turned(images, batch.key)
         with tf.GradientTape() as tape, tuned_for(Purpose.TRAINING):
             features = as_vectors(self.model(images, training=True))
             features = dropout(features, self.settings.dropout, fork(batch.key, PRETRAINING_OUTPUT))
@@ -115,13 +122,12 @@ class Pretraining(TrainingJob):
             loss = cross_entropy(logits, batch.labels)
             kernels = [variable.value for variable in self.trainable if variable.name == "kernel"]
             penalty = 2 * self.settings.l2 * tf.add_n(list(map(tf.nn.l2_loss, kernels)))  # l2_loss halves its sum
+            metrics = {"loss/cross_entropy": loss, "loss/penalty": penalty}
             total = loss + penalty + sum(self.model.losses)
-        metrics = {
-            "loss/total": total,
-            "loss/cross_entropy": loss,
-            "loss/penalty": penalty,
-            "accuracy/train": accuracy(logits, batch.labels),
-        }
+            if self.settings.turn_loss:
+                metrics["loss/turns"] = cross_entropy(self._turn_head(features), turns)
+                total += self.settings.turn_loss * metrics["loss/turns"]
+        metrics |= {"loss/total": total, "accuracy/train": accuracy(logits, batch.labels)}
         gradients, metrics = self.devices.mean((tape.gradient(total, self.trainable), metrics))
         return {
             **metrics,

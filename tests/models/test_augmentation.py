@@ -76,3 +76,13 @@ def test_meta_training_learns_from_the_augmented_images(tmp_path):
 def test_fixed_features_refuse_augmentation(refused, tmp_path):
     message = refused("train", "--config=awgim_glyphs", "--set=flip=true", f"--workdir={tmp_path}")
     assert "flip=True would have no effect: it trains on fixed features" in message
+
+
+def test_half_of_the_images_are_turned_and_each_turn_is_named():
+    images, keys = (
+        IMAGES.reshape(-1, 12, 12, 3),
+        np.random.default_rng(1).integers(2**32, size=(240, 2), dtype=np.uint32),
+    )
+    turned, turns = augmentation.quarter_turned(tf.constant(images), tf.constant(keys))
+    assert (turned.numpy() == np.stack(list(map(np.rot90, images, turns.numpy())))).all()
+    assert np.abs(np.bincount(turns) - [120, 40, 40, 40]).max() < 18

@@ -34,10 +34,17 @@ def tinted(counts):
     return Dataset("tinted", {"train": replace(pool, rows=rows)}, "made up", lists_classes=True)
 
 
-@pytest.mark.parametrize("preset", ["resnet50_imagenet900", "wrn28_mini", "conv4_mini_cosine", "resnet_imagenet900"])
+@pytest.mark.parametrize(
+    ("preset", "changes"),
+    [
+        *((name, {}) for name in ("resnet50_imagenet900", "wrn28_mini", "conv4_mini_cosine", "resnet_imagenet900")),
+        ("resnet_imagenet900", {"jpeg_quality": 50, "turn_loss": 0.1}),
+    ],
+)
 @pytest.mark.thorough
-def test_a_narrow_form_of_the_preset_learns_and_resumes_exactly(preset, tmp_path, monkeypatch):
-    settings, dataset = replace(PRETRAINING_PRESETS[preset], **SMALL, learning_rate=0.01), tinted([12, 9, 10, 3])
+def test_a_narrow_form_of_the_preset_learns_and_resumes_exactly(preset, changes, tmp_path, monkeypatch):
+    settings = replace(PRETRAINING_PRESETS[preset], **SMALL, **changes, learning_rate=0.01)
+    dataset = tinted([12, 9, 10, 3])
     job = Pretraining(settings, dataset)
     trainer = Trainer(Run(preset, settings, dataset.provenance(), ""), job, RunFolder(tmp_path / "unbroken"), {})
 
@@ -134,3 +141,12 @@ def test_it_goes_on_from_a_run_on_other_images_of_its_classes_and_remembers_them
         on_photos(tmp_path, "wider", start_from=first, filters=3)
     shutil.rmtree(first)
     assert open_backbone(metashot.pretrain(workdir=second, steps=2)).history.seen.images == seen
+
+
+def test_the_turn_loss_learns_which_way_is_up():
+    dataset = tinted([12, 12])
+    dataset.split("train").rows[:, :4] = 255  # a sky
+    changes = SMALL | {"filters": 8, "turn_loss": 1.0, "learning_rate": 0.02}
+    steps = Pretraining(replace(PRETRAINING_PRESETS["conv4_mini"], **changes), dataset).steps(0)
+    losses = [metrics["loss/turns"] for (metrics,) in steps]
+    assert np.mean(losses[-5:]) < 0.5 * np.log(4) < losses[0]
