@@ -186,6 +186,8 @@ class PretrainSettings(AdamSettings):
     validate_on: str = ""  # another data set, whose validation classes choose the checkpoint
     image_size: int = within(84, *IMAGE_SIZES)
     crop_size: int = 0  # if not 0, the network takes crops of this size: random ones in training, and later the centre
+    first_crop_size: int = 0  # the size of the crops in the first `first_crop_steps`; smaller ones are quicker
+    first_crop_steps: int = within(0, 0)
     most_a_class: int = within(0, 0)  # if not 0, an epoch takes no more images of a class, and draws them anew
     flip: bool = True
     jpeg_quality: int = within(0, 0, 95)  # if not 0, half of the images are compressed, at this quality or better
@@ -211,6 +213,11 @@ class PretrainSettings(AdamSettings):
         check_image_size("crop_size", self.crop_size)
         if self.crop_size and not self.crop_area:
             raise UserError(f"crop_size={self.crop_size} needs random crops. Set crop_area too, such as to 0.35.")
+        check_image_size("first_crop_size", self.first_crop_size)
+        if (self.first_crop_size or self.first_crop_steps) and not (
+            self.first_crop_size and self.first_crop_steps and self.crop_size
+        ):
+            raise UserError("Crops that grow need all of first_crop_size, first_crop_steps and crop_size.")
         if self.readout and not self.flip:
             raise UserError("readout=true averages an image with its mirror image, so it needs flip=true.")
 

@@ -1,8 +1,12 @@
 """Supervised pre-training of a representation."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -29,10 +33,20 @@ from metashot.training.pretraining_validation import FewShotValidation
 from metashot.training.warm_start import warm_start_pretraining
 from metashot.updates.optimizer import Optimizer
 from metashot.utils.console import say
-from metashot.utils.errors import DataError
+from metashot.utils.errors import DataError, UserError
 from metashot.utils.flags import Change
 from metashot.utils.randomness import private_randomness
 from metashot.utils.statistics import mean_and_ci95
+
+
+def _at_size(model: keras.Model, side: int) -> keras.Model:
+    """Builds a model with the same layers and weights, for images of another size."""
+    images = keras.Input((side, side, model.input_shape[-1]), dtype="uint8")
+    with suppress(ValueError):
+        resized = keras.models.clone_model(model, images, clone_function=lambda layer: layer)
+        if resized.output_shape == model.output_shape:
+            return resized
+    raise UserError("first_crop_size needs a network that takes any size and averages its last map, such as resnet8.")
 
 
 class Pretraining(TrainingJob):
@@ -47,7 +61,7 @@ class Pretraining(TrainingJob):
             raise DataError(f"{train.source} is too small. Pre-training takes two classes of at least four images.")
         self._held_out, self._held_out_labels = train.subset(is_held_out), train.labels[is_held_out]
         shift = 0 if settings.crop_area else settings.image_size // 10
-        self._augment = Augmentation(shift, settings.flip, settings.crop_area, settings.jitter, settings.crop_size)
+        augment = Augmentation(shift, settings.flip, settings.crop_area, settings.jitter, settings.crop_size)
         pool = train.subset(~is_held_out)
         self._batches = ImageBatches(
             pool, settings.batch_size, settings.seed, settings.most_a_class, settings.jpeg_quality
@@ -71,7 +85,9 @@ class Pretraining(TrainingJob):
             self.trainable = [variable for variable in (weights | of_turns).values() if variable.trainable]
             self._optimizer = Optimizer(weights | of_turns, settings)
         self.state = {"weights": weights, "turns": of_turns, "optimizer": self._optimizer.variables}
-        self.step = tf.function(lambda batch: devices.run(self._step, devices.split(batch)), autograph=False)
+        self.step = self._traced_step(self.model, augment)
+        if side := settings.first_crop_size:
+            self._early_step = self._traced_step(_at_size(self.model, side), replace(augment, crop_size=side))
 
         self._validation = FewShotValidation(self.model, readout, dataset.splits.get("val", self._held_out), settings)
         self.validation_remark = f" ({self._validation.shape.way}-way {settings.shot}-shot"
@@ -84,7 +100,8 @@ class Pretraining(TrainingJob):
         return self._batches(self.settings.steps, first, self.devices.worker, self.devices.workers)
 
     def take_step(self, batch: ImageBatch) -> Mapping[str, tf.Tensor]:
-        return self.step(batch)
+        is_early = self._optimizer.variables["step"].numpy() < self.settings.first_crop_steps
+        return self._early_step(batch) if is_early else self.step(batch)
 
     def steps(self, first: int) -> Iterator[list[dict[str, float]]]:
         if self.devices.kind == "gpu":  # batch norm ties a batch together, so it cannot go through in groups
@@ -111,19 +128,23 @@ class Pretraining(TrainingJob):
         classes = tf.math.l2_normalize(self.head.kernel.value, 0)
         return self.settings.cosine_scale * l2_normalize(features - mean) @ classes + self.head.bias
 
-    def _step(self, batch: ImageBatch) -> dict[str, tf.Tensor]:
-        images = self._augment(batch.images[:, None], batch.key)[:, 0]
+    def _traced_step(self, model: keras.Model, augment: Augmentation) -> Any:
+        step = partial(self._step, model, augment)
+        return tf.function(lambda batch: self.devices.run(step, self.devices.split(batch)), autograph=False)
+
+    def _step(self, model: keras.Model, augment: Augmentation, batch: ImageBatch) -> dict[str, tf.Tensor]:
+        images = augment(batch.images[:, None], batch.key)[:, 0]
         if self.settings.turn_loss:  # after any mirroring, which would swap left and right turns
             images, turns = quarter_turned(images, batch.key)
         with tf.GradientTape() as tape, tuned_for(Purpose.TRAINING):
-            features = as_vectors(self.model(images, training=True))
+            features = as_vectors(model(images, training=True))
             features = dropout(features, self.settings.dropout, fork(batch.key, PRETRAINING_OUTPUT))
             logits = self._logits(features)
             loss = cross_entropy(logits, batch.labels)
             kernels = [variable.value for variable in self.trainable if variable.name == "kernel"]
             penalty = 2 * self.settings.l2 * tf.add_n(list(map(tf.nn.l2_loss, kernels)))  # l2_loss halves its sum
             metrics = {"loss/cross_entropy": loss, "loss/penalty": penalty}
-            total = loss + penalty + sum(self.model.losses)
+            total = loss + penalty + sum(model.losses)
             if self.settings.turn_loss:
                 metrics["loss/turns"] = cross_entropy(self._turn_head(features), turns)
                 total += self.settings.turn_loss * metrics["loss/turns"]

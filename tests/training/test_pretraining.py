@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -38,7 +39,7 @@ def tinted(counts):
     ("preset", "changes"),
     [
         *((name, {}) for name in ("resnet50_imagenet900", "wrn28_mini", "conv4_mini_cosine", "resnet_imagenet900")),
-        ("resnet_imagenet900", {"jpeg_quality": 50, "turn_loss": 0.1}),
+        ("resnet_imagenet900", {"jpeg_quality": 50, "turn_loss": 0.1, "first_crop_size": 32, "first_crop_steps": 18}),
     ],
 )
 @pytest.mark.thorough
@@ -51,7 +52,7 @@ def test_a_narrow_form_of_the_preset_learns_and_resumes_exactly(preset, changes,
     def keep_what_a_kill_would_leave(batch):
         if trainer.progress.step == 20:
             shutil.copytree(tmp_path / "unbroken", tmp_path / "killed")
-        return job.step(batch)
+        return Pretraining.take_step(job, batch)
 
     with monkeypatch.context() as patch:
         patch.setattr(job, "take_step", keep_what_a_kill_would_leave)
@@ -76,7 +77,12 @@ def test_too_few_images_are_refused(counts, message):
 
 
 @pytest.mark.parametrize(
-    ("changes", "message"), [({"crop_area": 0.0}, "needs random crops"), ({"flip": False}, "needs flip=true")]
+    ("changes", "message"),
+    [
+        ({"crop_area": 0.0}, "needs random crops"),
+        ({"flip": False}, "needs flip=true"),
+        ({"first_crop_size": 48}, "need all of"),
+    ],
 )
 def test_settings_that_contradict_each_other_are_refused(changes, message):
     with pytest.raises(UserError, match=message):
@@ -150,3 +156,17 @@ def test_the_turn_loss_learns_which_way_is_up():
     steps = Pretraining(replace(PRETRAINING_PRESETS["conv4_mini"], **changes), dataset).steps(0)
     losses = [metrics["loss/turns"] for (metrics,) in steps]
     assert np.mean(losses[-5:]) < 0.5 * np.log(4) < losses[0]
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_crops_grow_at_their_step_on_the_same_weights(monkeypatch):
+    growing = SMALL | {"steps": 3, "crop_area": 0.5, "crop_size": 32, "first_crop_size": 16, "first_crop_steps": 2}
+    job, sides = Pretraining(replace(PRETRAINING_PRESETS["resnet_imagenet900"], **growing), tinted([12, 12])), []
+    stem = job.model.get_layer("stem")
+    call = stem.call
+    monkeypatch.setattr(stem, "call", lambda x, training: sides.append(x.shape[1]) or call(x, training))
+    kernels = [stem.kernel.numpy(), *(stem.kernel.numpy() for _ in job.steps(0))]
+    assert sides == [16, 16, 32]
+    assert all((before != after).any() for before, after in pairwise(kernels))
+    with pytest.raises(UserError, match="averages its last map"):
+        Pretraining(replace(PRETRAINING_PRESETS["conv4_mini"], **growing), tinted([12, 12]))
