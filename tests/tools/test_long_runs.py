@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import metashot
+from metashot.inputs.backbones import open_backbone
 from metashot.presets.catalogue import PRESETS, PRETRAINING_PRESETS
 from metashot.presets.overrides import override
 from metashot.presets.settings_file import read_config
@@ -88,3 +89,13 @@ def test_a_run_from_a_stage_has_the_weights_of_its_best_validation(train_toy, tm
     trained = open_trained(metashot.train(workdir=tmp_path / "second", steps=4))
     assert trained.selection == "best on validation"
     assert trained.checkpoint.progress.step == trained.progress.best["step"]
+
+
+def test_a_backbones_stage_takes_a_byte_a_weight_and_gives_nearly_its_features(tmp_path):
+    shipped = open_trained("trained://resnet_imagenet900").checkpoint
+    stages.pack(shipped.path, tmp_path / "stage.npz")
+    stages.unpack(tmp_path / "stage.npz", tmp_path / "back.npz")
+    assert (tmp_path / "stage.npz").stat().st_size < 1.1 * sum(array.size for array in shipped.arrays.values())
+    images = np.random.default_rng(0).integers(256, size=(4, 8, 8, 3), dtype=np.uint8).repeat(8, 1).repeat(8, 2)
+    expected, found = (open_backbone(path)(images) for path in (shipped.path, tmp_path / "back.npz"))
+    assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)

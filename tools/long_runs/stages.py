@@ -11,6 +11,8 @@ import numpy as np
 
 _MEAN, _SQUARE = "optimizer/mean/", "optimizer/square/"
 _ROWS, _COLUMNS = "square_by_row/", "square_by_column/"
+_UNIT = "unit/"  # what one level of an 8-bit kernel is worth, in each output channel
+_LARGE = 100_000  # numbers in a kernel
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -30,7 +32,8 @@ def _write(path: Path, arrays: dict[str, Any]) -> None:
 def pack(checkpoint: Path, stage: Path) -> None:
     """Keeps the kernels as float16, and of Adam's mean squares only the mean of each row and column.
 
-    The momentum is dropped. Without the mean squares, Adam's first steps of a stage would be far too long.
+    A backbone's large convolutions take 8 bits. The momentum is dropped. Without the mean squares, Adam's first steps
+    of a stage would be far too long.
     """
     kept = {}
     with np.load(checkpoint) as archive:
@@ -43,6 +46,9 @@ def pack(checkpoint: Path, stage: Path) -> None:
                 matrix = array.reshape(-1, array.shape[-1])
                 kept[_ROWS + name] = matrix.mean(1).reshape(*array.shape[:-1], 1)
                 kept[_COLUMNS + name] = matrix.mean(0)
+            elif array.ndim == 4 and array.size >= _LARGE:
+                unit = np.abs(array).max((0, 1, 2), initial=np.finfo(np.float32).tiny) / 127
+                kept[name], kept[_UNIT + name] = np.rint(array / unit).astype(np.int8), unit
             else:
                 kept[name] = array.astype(np.float16)
     _write(stage, kept)
@@ -61,7 +67,9 @@ def unpack(stage: Path, checkpoint: Path) -> None:
                 columns = archive[_COLUMNS + square]
                 # The estimate of rank one that Adafactor keeps (Shazeer and Stern, 2018).
                 arrays[square] = array * (columns / max(columns.mean(), np.finfo(np.float32).tiny))
-            elif not name.startswith(_COLUMNS):
+            elif array.dtype == np.int8:
+                arrays[name] = array * archive[_UNIT + name]
+            elif not name.startswith((_COLUMNS, _UNIT)):
                 arrays[name] = array.astype(np.float32) if array.dtype == np.float16 else array
     record = read_record(stage)
     record["progress"]["comparable_from"] = len(record["progress"]["validations"])
