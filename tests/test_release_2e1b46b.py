@@ -61,7 +61,9 @@ def test_a_sweep_opens_and_runs_again_to_the_same_scores(tmp_path):
     flags = [f"--set=dataset={FEATURES}", "--set=way=3", "--set=query=2", "--set=penalty=0.1,10", "--tasks=6"]
     assert metashot.main(["sweep", "--method=ridge", *flags, f"--workdir={folder}"]) == 0
     after = json.loads((folder / "sweep.json").read_bytes())
-    assert [trial["validation"] for trial in after["trials"]] == [trial["validation"] for trial in before["trials"]]
+    for now, then in zip(after["trials"], before["trials"], strict=True):
+        wider = pytest.approx(then["validation"]["ci95"] * 2.570582 / 1.96)  # six tasks now take Student's t
+        assert now["validation"] == then["validation"] | {"ci95": wider}
 
 
 def test_an_export_gives_its_probabilities_and_its_rejections():

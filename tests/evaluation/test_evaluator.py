@@ -17,8 +17,10 @@ from metashot.utils.statistics import mean_and_ci95
 from tests.helpers import ROOT, assert_close
 
 
-def test_the_interval():
-    assert mean_and_ci95(np.array([40.0, 50, 60, 90])) == pytest.approx((60, 1.96 * np.sqrt(1400 / 3) / 2))
+def test_the_interval_is_students_for_few_tasks_and_else_the_papers():
+    few = np.array([40.0, 50, 60, 90])
+    assert mean_and_ci95(few) == pytest.approx((60, 3.182446 * np.sqrt(1400 / 3) / 2))
+    assert mean_and_ci95(np.tile(few, 9)) == pytest.approx((60, 1.96 * np.sqrt(9 * 1400 / 35) / 6))
 
 
 def test_centroid_scores_equal_a_task_by_task_computation(data_dir):
