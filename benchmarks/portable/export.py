@@ -27,6 +27,7 @@ from metashot.training.train import make_job, new_run
 from metashot.utils import environment
 from metashot.utils.errors import MetashotError
 from metashot.utils.files import replace_folder
+from metashot.utils.statistics import critical_value
 
 FORMAT_VERSION = 1
 MOST_BYTES = 64 * 2**20
@@ -98,6 +99,7 @@ def export(config: str, out: Path, data_dir: str | Path | None, changes: Mapping
             "trained_on": settings.trained_on,
             "steps_a_call": steps_a_call,
             "validation_batch": validator.batch_size,
+            "critical_value": critical_value(settings.validation_tasks),
             "exported": {"commit": environment.commit(), "rows_rounded_to_float16": rounded},
             "versions": environment.describe()["versions"],
         }

@@ -106,7 +106,8 @@ class Runner:
             raise SystemExit(f"The logits are NaN or infinite at step {step}. What was saved before is intact.")
         right = np.concatenate([call["right"] for call in calls])[:tasks]
         per_task = 100.0 * right / (self.settings["way"] * self.settings["query"])
-        accuracy, ci95 = float(per_task.mean()), float(1.96 * per_task.std(ddof=1) / np.sqrt(tasks))
+        accuracy = float(per_task.mean())
+        ci95 = float(self.manifest["critical_value"] * per_task.std(ddof=1) / np.sqrt(tasks))
         is_best = all(accuracy > earlier["accuracy"] for earlier in validations)
         validations.append({"step": step, "accuracy": accuracy, "ci95": ci95})
         if is_best and not self.settings["train_on_val"]:

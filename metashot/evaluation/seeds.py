@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from metashot.evaluation.result import Result
-from metashot.utils.statistics import mean_and_ci95
+from metashot.utils.statistics import critical_value, mean_and_ci95
 
 
 def per_task(seeds: Sequence[Result]) -> np.ndarray:
@@ -50,11 +50,12 @@ def difference_over_seeds(first: Sequence[Result], second: Sequence[Result]) -> 
     difference, ci95 = paired_difference(first, second)
     tasks = min(len(result.per_task) for result in (*first, *second))
     several = [seeds for seeds in (first, second) if len(seeds) > 1]
-    of_tasks = (ci95 / 1.96) ** 2
+    of_tasks = (ci95 / critical_value(tasks)) ** 2
     of_seeds = [np.var([np.mean(one.per_task[:tasks]) for one in seeds], ddof=1) / len(seeds) for seeds in several]
     if not any(of_seeds):
         return Difference(difference, ci95)
     of_tasks_alone = max(of_tasks - sum(_interaction(seeds, tasks) for seeds in several), 0)
     doubt = sum(own**2 / (len(seeds) - 1) for own, seeds in zip(of_seeds, several, strict=True))
     margin_of_seeds = stdtrit(sum(of_seeds) ** 2 / doubt, 0.975) * math.sqrt(sum(of_seeds))
-    return Difference(difference, max(ci95, math.hypot(1.96 * math.sqrt(of_tasks_alone), margin_of_seeds)))
+    margin_of_tasks = critical_value(tasks) * math.sqrt(of_tasks_alone)
+    return Difference(difference, max(ci95, math.hypot(margin_of_tasks, margin_of_seeds)))

@@ -12,14 +12,18 @@ class Mean(NamedTuple):
     ci95: float  # the half-width
 
 
-def mean_and_ci95(per_task: np.ndarray) -> Mean:
-    """Computes the mean and its 95% interval: by the papers' normal approximation, or for few scores by t."""
-    deviations = 1.96
-    if len(per_task) < _FEW:
-        from scipy.special import stdtrit  # it takes a moment to load
+def critical_value(count: int) -> float:
+    """Gives the standard errors in half a 95% interval: the papers' 1.96, or for few scores Student's t."""
+    if count >= _FEW:
+        return 1.96
+    from scipy.special import stdtrit  # it takes a moment to load
 
-        deviations = stdtrit(len(per_task) - 1, 0.975)
-    return Mean(float(per_task.mean()), float(deviations * per_task.std(ddof=1) / np.sqrt(len(per_task))))
+    return float(stdtrit(count - 1, 0.975))
+
+
+def mean_and_ci95(per_task: np.ndarray) -> Mean:
+    count = len(per_task)
+    return Mean(float(per_task.mean()), float(critical_value(count) * per_task.std(ddof=1) / np.sqrt(count)))
 
 
 def auroc(scores: np.ndarray, is_known: np.ndarray) -> float:
