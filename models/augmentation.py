@@ -101,7 +101,7 @@ def swap_pairs(x: tf.Tensor) -> tf.Tensor:
 
 
 def mixed(images: tf.Tensor, most: float, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Blends up to `most` of its neighbour into each uint8 image [B,…]. Returns them, and the neighbours' shares [B]."""
+    """Blends up to `most` of its neighbour into each uint8 image [B,…]. Returns them, and those shares [B]."""
     shares = most * uniform(fork(key, "mix"), images.shape[:1])
     pixels = tf.cast(images, tf.float32)
     return tf.cast(pixels + shares[:, None, None, None] * (swap_pairs(pixels) - pixels) + 0.5, tf.uint8), shares
