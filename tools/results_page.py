@@ -55,21 +55,17 @@ _TABLE_4 = {
     "Meta-SGD": "metasgd",
     "Meta-SGD + attention": "metasgd_attention",
 }
+_PADDED = {title: f"{_TABLE_4[title]}_omniglot_5way_1shot_padded_cpu" for title in GATE}
 AML_PAPER = {
     **{f"AML, Omniglot, {task}": name for task, name in OMNIGLOT.items()},
     **{f"{title}, Omniglot, 5-way 1-shot": f"{name}_omniglot_5way_1shot_cpu" for title, name in _TABLE_4.items()},
-    **{
-        f"{title}, 5-way, with padded pooling": f"{name}_omniglot_5way_1shot_padded_cpu"
-        for title, name in list(_TABLE_4.items())[2:]
-    },
+    **{f"{title}, 5-way, with padded pooling": name for title, name in _PADDED.items()},
     **{f"{title}, Omniglot, 20-way 1-shot": name for title, name in GATE.items()},
     **{f"AML, miniImageNet, {task}": name for task, name in AML_MINI.items()},
     **RAML,
     **{f"RAML(Places2), {shot}-shot": BY_PRETRAINING[f"Places, {shot}-shot"] for shot in (1, 5)},
 }
 _OTHERS = ("anil", "boil", "metacurvature", "protomaml", "matching", "relation", "r2d2", "metabaseline", "feat", "frn")
-_PADDED = [f"{name}_omniglot_5way_1shot_padded_cpu" for name in ("metasgd_attention", "metasgd")]
-_POOLED = [f"{name}_omniglot_5way_1shot_cpu-pool" for name in ("metasgd_attention", "metasgd")]
 
 
 def link(name: str) -> str:
@@ -279,8 +275,7 @@ def pages() -> dict[Path, str]:
         "awgim": AWGIM,
         "aml_paper": AML_PAPER,
         "others": [f"{name}_omniglot_5way_1shot_cpu" for name in _OTHERS],
-        "padded": [name for name in reversed(_PADDED) if seeds(name)],
-        "five_way_gate": _PADDED if _has_its_seeds(*_PADDED) else _POOLED,
+        "padded": list(_PADDED.values()),
     }
 
     def rendered(name: str) -> str:
