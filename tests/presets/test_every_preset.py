@@ -23,7 +23,8 @@ def tiny(settings):
     changes |= {"train_way": 4} if getattr(settings, "train_way", 0) else {}
     changes |= {"anneal_steps": 0} if getattr(settings, "optimizer", "") and settings.anneal_steps else {}
     changes |= {"train_query": 0, "task_pool": 0} if hasattr(settings, "train_query") else {}
-    changes |= {"class_split": "standard"} | ({"start_from": ""} if hasattr(settings, "start_from") else {})
+    changes |= {"class_split": "standard", "start_from": ""}
+    changes |= {"first_crop_size": 16} if getattr(settings, "first_crop_size", 0) else {}
     changes |= {"validate_on": "", "crop_size": 16} if getattr(settings, "crop_size", 0) else {}
     changes = {name: value for name, value in changes.items() if name not in settings.unused}
     return changes | {"dataset": "glyphs_features" if "features" in settings.dataset else "glyphs"}
