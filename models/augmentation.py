@@ -93,15 +93,3 @@ def quarter_turned(images: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Ten
     by_image = turns[:, None, None, None]
     images = tf.where(by_image % 2 == 1, tf.reverse(tf.transpose(images, [0, 2, 1, 3]), [1]), images)
     return tf.where(by_image >= 2, tf.reverse(images, [1, 2]), images), turns
-
-
-def swap_pairs(x: tf.Tensor) -> tf.Tensor:
-    """Swaps each row with its neighbour. Unlike a shuffle, that gives the same partners on any number of devices."""
-    return tf.gather(x, [min(row ^ 1, x.shape[0] - 1) for row in range(x.shape[0])])
-
-
-def mixed(images: tf.Tensor, most: float, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Blends up to `most` of its neighbour into each uint8 image [B,…]. Returns them, and those shares [B]."""
-    shares = most * uniform(fork(key, "mix"), images.shape[:1])
-    pixels = tf.cast(images, tf.float32)
-    return tf.cast(pixels + shares[:, None, None, None] * (swap_pairs(pixels) - pixels) + 0.5, tf.uint8), shares

@@ -191,7 +191,6 @@ class PretrainSettings(AdamSettings):
     most_a_class: int = within(0, 0)  # if not 0, an epoch takes no more images of a class, and draws them anew
     flip: bool = True
     jpeg_quality: int = within(0, 0, 95)  # if not 0, half of the images are compressed, at this quality or better
-    mix: float = within(0.0, 0, 0.5)  # the largest share of another image and its label that is blended in
     architecture: str = "resnet50"
     dropout: float = within(0.2, 0, 0.99)
     l2: float = within(1e-5, 0)

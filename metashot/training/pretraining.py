@@ -17,7 +17,7 @@ from metashot.execution import gpu_memory
 from metashot.execution.devices import Devices
 from metashot.heads.base import l2_normalize
 from metashot.models.aml import Dense
-from metashot.models.augmentation import Augmentation, mixed, quarter_turned, swap_pairs
+from metashot.models.augmentation import Augmentation, quarter_turned
 from metashot.models.backbones.convnet import over_replicas
 from metashot.models.backbones.readout import Readout
 from metashot.models.losses import accuracy, cross_entropy
@@ -134,8 +134,6 @@ class Pretraining(TrainingJob):
 
     def _step(self, model: keras.Model, augment: Augmentation, batch: ImageBatch) -> dict[str, tf.Tensor]:
         images = augment(batch.images[:, None], batch.key)[:, 0]
-        if self.settings.mix:
-            images, shares = mixed(images, self.settings.mix, batch.key)
         if self.settings.turn_loss:  # after any mirroring, which would swap left and right turns
             images, turns = quarter_turned(images, batch.key)
         with tf.GradientTape() as tape, tuned_for(Purpose.TRAINING):
@@ -143,10 +141,6 @@ class Pretraining(TrainingJob):
             features = dropout(features, self.settings.dropout, fork(batch.key, PRETRAINING_OUTPUT))
             logits = self._logits(features)
             loss = cross_entropy(logits, batch.labels)
-            if self.settings.mix:
-                own = tf.one_hot(batch.labels, logits.shape[-1])
-                blended = own + shares[:, None] * (swap_pairs(own) - own)
-                loss = tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(blended, logits))
             kernels = [variable.value for variable in self.trainable if variable.name == "kernel"]
             penalty = 2 * self.settings.l2 * tf.add_n(list(map(tf.nn.l2_loss, kernels)))  # l2_loss halves its sum
             metrics = {"loss/cross_entropy": loss, "loss/penalty": penalty}
