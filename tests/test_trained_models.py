@@ -17,7 +17,7 @@ from metashot.methods.catalogue import build_learner
 from metashot.presets.catalogue import PRESETS
 from metashot.runs.folder import SHIPPED, SHIPPED_FOLDER, open_trained, shipped_names
 from metashot.runs.restoring import stored_backbone
-from metashot.training.warm_start import warm_start
+from metashot.training.warm_start import digest_of_classes, warm_start
 from tests.data.images.samples import write_classes
 from tests.needs import real_data
 
@@ -34,8 +34,11 @@ def test_no_test_class_was_in_its_training_nor_in_that_of_a_run_that_it_started_
     assert set(tested).isdisjoint([*run.classes("train"), *run.classes("val")])
     assert bool(trained.progress.started_from) == bool(getattr(run.settings, "start_from", ""))
     for earlier in trained.progress.started_from:
-        for split in ("train", "val"):
-            assert earlier["fingerprints"][split] == run.data["splits"][split]["fingerprint"]
+        same = {
+            split: earlier["fingerprints"][split] == own["fingerprint"] for split, own in run.data["splits"].items()
+        }
+        assert same["val"]
+        assert same["train"] or earlier["classes"] == digest_of_classes(run)
     if backbone := stored_backbone(trained):
         assert set(tested).isdisjoint(backbone.history.trained_on)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from metashot.data.leaks import sample_of, together
+from metashot.data.leaks import sample_of
 from metashot.data.spec import DataSpec
 from metashot.data.tasks import TaskShape, check_possible
 from metashot.execution.memory import check_memory
@@ -18,7 +18,7 @@ from metashot.presets.overrides import check_all_have_effect, default_workdir, o
 from metashot.presets.settings import RunSettings, Settings
 from metashot.presets.settings_file import read_config
 from metashot.runs.checkpoint import Run
-from metashot.runs.folder import BACKBONE_FILE, READ_IN_TRAINING, RunFolder, open_trained
+from metashot.runs.folder import BACKBONE_FILE, READ_IN_TRAINING, RunFolder
 from metashot.utils.console import waiting
 from metashot.utils.errors import UserError
 from metashot.utils.flags import Flag
@@ -164,11 +164,10 @@ def _load_data(resolved: _Resolved) -> Inputs:
 
 def _record(resolved: _Resolved, inputs: Inputs) -> Run:
     """Describes a new run, or the earlier one as it goes on. It refuses other data than the earlier one's."""
-    earlier, start_from = resolved.earlier, resolved.settings.start_from
-    run = new_run(inputs, resolved.preset, resolved.settings)
-    if start_from:  # its weights have also seen the images of the run that they came from
-        before = earlier or open_trained(start_from, "start_from").checkpoint.run
-        run = replace(run, seen_images=together([run.seen, before.seen]).images)
+    from metashot.training.warm_start import with_inherited_images
+
+    earlier = resolved.earlier
+    run = with_inherited_images(new_run(inputs, resolved.preset, resolved.settings), earlier)
     if not earlier:
         return run
     found = inputs.described().provenance()

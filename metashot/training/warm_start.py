@@ -1,10 +1,12 @@
 """Starting a run from another run's weights."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from metashot.data.leaks import together
 from metashot.methods.base import Learner
 from metashot.methods.catalogue import has_fixed_way
 from metashot.presets.settings import Settings
@@ -12,6 +14,7 @@ from metashot.runs.checkpoint import Checkpoint, Run
 from metashot.runs.folder import Trained, open_trained
 from metashot.utils.errors import UserError
 from metashot.utils.files import restore
+from metashot.utils.reuse import cache_key
 
 
 def _fingerprint(run: Run, split: str) -> str | None:
@@ -45,6 +48,12 @@ def _for_another_way(run: Run, earlier: Checkpoint, variables: Mapping[str, Any]
     return fitted
 
 
+def digest_of_classes(run: Run) -> str | None:
+    """Stands for the names of the classes that it trained on, since a run may go on with other images of them."""
+    classes = run.seen.classes
+    return None if classes is None else cache_key(classes=classes)
+
+
 def _history(trained: Trained) -> list[dict[str, Any]]:
     earlier = trained.checkpoint.run
     made = {
@@ -53,6 +62,7 @@ def _history(trained: Trained) -> list[dict[str, Any]]:
         earlier.settings.unit: trained.progress.step * earlier.settings.batch_size,
         "core_hours": trained.progress.core_hours,
         "fingerprints": {split: stated["fingerprint"] for split, stated in earlier.data["splits"].items()},
+        "classes": digest_of_classes(earlier),
     }
     return [*trained.progress.started_from, made]
 
@@ -72,6 +82,14 @@ def _start(
     except ValueError as error:
         raise UserError(f"start_from: {name} has another network: {error}.") from None
     return _history(trained)
+
+
+def with_inherited_images(run: Run, resumed: Run | None) -> Run:
+    """Adds the images that its first weights have seen. A run that is `resumed` has recorded them already."""
+    if not run.settings.start_from:
+        return run
+    before = resumed or open_trained(run.settings.start_from, "start_from").checkpoint.run
+    return replace(run, seen_images=together([run.seen, before.seen]).images)
 
 
 def warm_start(run: Run, learner: Learner) -> list[dict[str, Any]]:
