@@ -34,11 +34,9 @@ def test_no_test_class_was_in_its_training_nor_in_that_of_a_run_that_it_started_
     assert set(tested).isdisjoint([*run.classes("train"), *run.classes("val")])
     assert bool(trained.progress.started_from) == bool(getattr(run.settings, "start_from", ""))
     for earlier in trained.progress.started_from:
-        same = {
-            split: earlier["fingerprints"][split] == own["fingerprint"] for split, own in run.data["splits"].items()
-        }
-        assert same["val"]
-        assert same["train"] or earlier["classes"] == digest_of_classes(run)
+        before, now = earlier["fingerprints"], run.data["splits"]
+        assert before["val"] == now["val"]["fingerprint"]
+        assert before["train"] == now["train"]["fingerprint"] or earlier["classes"] == digest_of_classes(run)
     if backbone := stored_backbone(trained):
         assert set(tested).isdisjoint(backbone.history.trained_on)
 
