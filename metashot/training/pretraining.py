@@ -100,7 +100,8 @@ class Pretraining(TrainingJob):
         return self._batches(self.settings.steps, first, self.devices.worker, self.devices.workers)
 
     def take_step(self, batch: ImageBatch) -> Mapping[str, tf.Tensor]:
-        is_early = self._optimizer.variables["step"].numpy() < self.settings.first_crop_steps
+        early_steps = self.settings.first_crop_steps
+        is_early = early_steps and self._optimizer.variables["step"].numpy() < early_steps  # reading waits for a GPU
         return self._early_step(batch) if is_early else self.step(batch)
 
     def steps(self, first: int) -> Iterator[list[dict[str, float]]]:
