@@ -9,9 +9,9 @@ import tensorflow as tf
 from PIL import Image
 
 from metashot.data.labelled import LabelledSet
+from metashot.data.pixels.decoding import BEST_JPEG_QUALITY
 
 _MOST_HELD_OUT = 50
-_BEST_QUALITY = 95
 
 
 class ImageBatch(NamedTuple):
@@ -64,7 +64,7 @@ class ImageBatches:
         random = np.random.RandomState([self._seed, 1, step])  # NumPy keeps this generator's stream fixed
         keys = random.randint(2**32, size=(count, 2), dtype=np.uint32)[own]
         if self._jpeg_quality:
-            qualities = random.randint(self._jpeg_quality, _BEST_QUALITY + 1, count)[own]
+            qualities = random.randint(self._jpeg_quality, BEST_JPEG_QUALITY + 1, count)[own]
             for place in np.flatnonzero(random.randint(2, size=count)[own]):
                 images[place] = _compressed(images[place], int(qualities[place]))
         return images, self._labels[chosen], keys

@@ -20,6 +20,7 @@ from metashot.utils.errors import DataError
 from metashot.utils.files import is_named_as_image
 
 MAX_PIXELS = 300_000_000
+BEST_JPEG_QUALITY = 95  # that pre-training compresses at; higher ones change next to nothing
 # Not all that Pillow reads: some of its formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 Made = TypeVar("Made")

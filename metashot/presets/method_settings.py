@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from metashot.data.pixels.decoding import Crop, PixelFormat
+from metashot.data.pixels.decoding import BEST_JPEG_QUALITY, Crop, PixelFormat
 from metashot.data.tasks import TaskShape
 from metashot.presets.limits import IMAGE_SIZES, MAX_ROWS_A_CLASS, check_annealing, check_image_size, one_of, within
 from metashot.presets.settings import AdamSettings, EpisodicSettings, GradientSettings, NetworkSettings, Settings
@@ -190,7 +190,7 @@ class PretrainSettings(AdamSettings):
     first_crop_steps: int = within(0, 0)
     most_a_class: int = within(0, 0)  # if not 0, an epoch takes no more images of a class, and draws them anew
     flip: bool = True
-    jpeg_quality: int = within(0, 0, 95)  # if not 0, half of the images are compressed, at this quality or better
+    jpeg_quality: int = within(0, 0, BEST_JPEG_QUALITY)  # if not 0, half of the images get this quality or a better one
     architecture: str = "resnet50"
     dropout: float = within(0.2, 0, 0.99)
     l2: float = within(1e-5, 0)
