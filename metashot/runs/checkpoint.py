@@ -89,7 +89,8 @@ class Run:
         size, unit = self.settings.batch_size, self.settings.unit
         if steps >= full["steps"] and steps * size >= full["steps"] * full["batch_size"]:
             return []
-        budget = f"{steps:,} steps of {size} {unit}, where the full budget is {full['steps']:,} of {full['batch_size']}"
+        own = f"{steps:,} steps of {size} {unit}" + (" after an earlier run's" if self.settings.start_from else "")
+        budget = f"{own}, where the full budget is {full['steps']:,} of {full['batch_size']}"
         if isinstance(self.settings, PretrainSettings):
             return [Caveat(Kind.SHORT_PRETRAINING, f"short pre-training: {budget}")]
         return [Caveat(Kind.SHORT_RUN, f"short run: {budget}")]

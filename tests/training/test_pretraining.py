@@ -19,6 +19,7 @@ from metashot.runs.checkpoint import Run
 from metashot.runs.folder import RunFolder
 from metashot.training.loop import Trainer
 from metashot.training.pretraining import Pretraining
+from metashot.training.warm_start import digest_of_classes
 from metashot.utils.errors import DataError, UserError
 from tests.data.images.samples import png, write, write_classes
 from tests.data.images.test_large_sets import OTHERS
@@ -138,6 +139,8 @@ def test_it_goes_on_from_a_run_on_other_images_of_its_classes_and_remembers_them
     kernel = "weights/conv4/convnet/block1/kernel"
     assert (latest(second).arrays[kernel] == latest(first).arrays[kernel]).all()
     assert [run["images"] for run in latest(second).progress.started_from] == [4]
+    assert latest(second).progress.started_from[0]["classes"] == digest_of_classes(latest(second).run)
+    assert "4 images after an earlier run's, where" in latest(second).run.shortfall(1)[0].text
     seen = latest(first).run.seen_images
     assert latest(second).run.data["splits"]["train"]["rows"] == 24
 
