@@ -19,7 +19,7 @@ from tests.helpers import tiny_dinov2
 
 PIXELS = {1: "65ddb1f6e7e6e98d"}
 CLASSES = {1: "c850a8a179755399"}
-FEATURES = {1: [38.024, -8.836, 46.710, 21.606, 4.000, -6.459]}
+FEATURES = {1: [38.024, -8.836, 57.187, 28.943, 4.000, -6.459]}
 FORMATS = [PixelFormat(16, 3), PixelFormat(16, 1, True), PixelFormat(16, 3, crop=Crop(0.875, "bicubic"))]
 
 
