@@ -77,6 +77,18 @@ def test_a_run_on_a_meta_trained_one_says_so_if_its_copy_of_the_backbone_is_gone
         stored_backbone(trained._replace(checkpoint=moved))
 
 
+def test_a_run_on_earlier_weights_of_a_shipped_backbone_takes_its_own_copy_and_no_other(tmp_path):
+    trained = open_trained("trained://raml_mini_1shot")
+    today, run = stored_backbone(trained), trained.checkpoint.run
+    earlier = replace(today, weights={name: 2 * array for name, array in today.weights.items()})
+    run = replace(run, data=run.data | {"backbone": earlier.provenance()})
+    stored = trained._replace(checkpoint=replace(trained.checkpoint, run=run, path=tmp_path / "checkpoints/best.npz"))
+    with pytest.raises(metashot.UserError, match=r"its backbone\.npz is missing"):
+        stored_backbone(stored)
+    earlier.save(tmp_path / "backbone.npz")
+    assert stored_backbone(stored).digest == earlier.digest != today.digest
+
+
 def test_they_hold_only_weights_and_are_small():
     assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) <= 40e6
     for name in shipped_names():

@@ -51,14 +51,16 @@ def stored_backbone(trained: Trained) -> Backbone | None:
     if path.is_file() and (stated or not run.settings.source.holds_images):
         backbone = Backbone.load(path)
     elif shipped := _shipped_pretraining(named):
-        backbone = _pretrained(shipped).at_size(run.settings.image_size)
+        backbone = _pretrained(shipped).at_size(run.settings.image_size)  # its weights may be newer than the run's
     elif stated:
-        raise UserError(f"{trained.checkpoint.path}: its {BACKBONE_FILE} is missing. Put that back in the run folder.")
+        backbone = None
     else:
         return None
-    if not (backbone.digest == stated["digest"] if stated else str(backbone) == run.data["origin"]):
+    if backbone and (backbone.digest == stated["digest"] if stated else str(backbone) == run.data["origin"]):
+        return backbone
+    if path.is_file():
         raise UserError(f"{path} is not the backbone that its run was trained on. Put the run's own file back.")
-    return backbone
+    raise UserError(f"{trained.checkpoint.path}: its {BACKBONE_FILE} is missing. Put that back in the run folder.")
 
 
 def why_no_pixels(run: Run) -> str:
