@@ -21,10 +21,17 @@ def _hours(training: Mapping[str, Any]) -> np.ndarray:
     return steps / steps[-1] * training["core_hours"]
 
 
-def _draw_validations(axes: Axes, training: Mapping[str, Any]) -> None:
+def _draw_validations(
+    axes: Axes,
+    training: Mapping[str, Any],
+    hours_before: float = 0,
+    color: str = "#0072b2",
+    label: str = "our validation classes",
+) -> None:
     mean, ci95 = np.transpose([[one["accuracy"], one["ci95"]] for one in training["validations"]])
-    axes.plot(_hours(training), mean, "o-", color="#0072b2", markersize=3, label="our validation classes")
-    axes.fill_between(_hours(training), mean - ci95, mean + ci95, color="#0072b2", alpha=0.2, linewidth=0)
+    hours = hours_before + _hours(training)
+    axes.plot(hours, mean, "o-", color=color, markersize=3, label=label)
+    axes.fill_between(hours, mean - ci95, mean + ci95, color=color, alpha=0.2, linewidth=0)
 
 
 def _draw_curve(axes: Axes, title: str, name: str) -> None:
@@ -54,25 +61,23 @@ def draw_curves(runs: dict[str, str], path: Path) -> None:
 
 
 def draw_representation(path: Path) -> None:
-    """Draws the ResNet's centroids on miniImageNet as it trains, and its top-1 on its own classes."""
-    tested, papers = seeds("resnet_imagenet900")[0], seeds("raml_mini_1shot_resnet_cpu")[0].paper
-    training = tested.backbone_training
-    assert training
+    """Draws the ResNet's centroids on miniImageNet, through its first run and the one that went on from it."""
+    first, tested = seeds("resnet_imagenet900")[0].backbone_training, seeds("resnet_imagenet900_tuned")[0]
+    onward, papers = tested.backbone_training, seeds("raml_mini_1shot_resnet_cpu")[0].paper
+    assert first
+    assert onward
     assert papers
-    figure = Figure((9, 3.8), layout="constrained")
-    new, own = figure.subplots(1, 2)
-    new.axhline(papers["accuracy"], color="#d55e00", linestyle="--", label="RAML's paper, test classes")
-    _draw_validations(new, training)
-    beyond = _BEYOND * training["core_hours"]
-    new.errorbar(beyond, tested.accuracy, tested.ci95, fmt="s", color="#009e73", label="our test classes")
-    new.set_title(with_marks("Centroids on miniImageNet, 1-shot", marks([tested])), fontsize=10)
-    new.legend(loc="lower right", fontsize=9)
-    top1 = [one["held_out_top1"] for one in training["validations"]]
-    own.plot(_hours(training), top1, "^-", color="#555555", markersize=4)
-    own.set_title("Top-1 on held-out images of its 900 classes", fontsize=10)
-    for axes in (new, own):
-        axes.set(xlabel="core-hours", ylabel="accuracy (%)", xlim=(0, None))
-        axes.grid(alpha=0.3)
+    figure = Figure((8, 3.8), layout="constrained")
+    axes = figure.subplots()
+    axes.axhline(papers["accuracy"], color="#d55e00", linestyle="--", label="RAML's paper, test classes")
+    _draw_validations(axes, first, label="validation, at 64 pixels")
+    _draw_validations(axes, onward, first["core_hours"], "#cc79a7", "validation, at 96 pixels and with compression")
+    beyond = _BEYOND * (first["core_hours"] + onward["core_hours"])
+    axes.errorbar(beyond, tested.accuracy, tested.ci95, fmt="s", color="#009e73", label="our test classes")
+    axes.set_title(with_marks("Centroids on miniImageNet, 1-shot", marks([tested])), fontsize=10)
+    axes.set(xlabel="core-hours", ylabel="accuracy (%)", xlim=(0, None))
+    axes.legend(loc="lower right", fontsize=9)
+    axes.grid(alpha=0.3)
     figure.savefig(path, dpi=100)
 
 

@@ -43,12 +43,17 @@ def _on_the_representation(methods: dict[str, str]) -> dict[str, str]:
 
 
 RAML = _on_the_representation({"RAML": "raml", "RAML(MAML)": "raml_maml"})
+RAML["RAML(MAML), 5-shot"] = "raml_maml_mini_5shot_tuned_cpu"
 BY_PRETRAINING = {
     f"{title}, {shot}-shot": f"raml_{images}_mini_{shot}shot_cpu"
     for title, images in (("ImageNet", "imagenet900"), ("Places", "places2"))
     for shot in (1, 5)
 }
-AWGIM = _on_the_representation({"AWGIM": "awgim", "LEO": "leo"})
+AWGIM = {
+    **_on_the_representation({"AWGIM": "awgim"}),
+    **{f"AWGIM with our λ1, {shot}-shot": f"awgim_mini_{shot}shot_tuned_cpu" for shot in (1, 5)},
+    **_on_the_representation({"LEO": "leo"}),
+}
 _TABLE_4 = {
     "MAML": "maml",
     "MAML + attention": "maml_attention",
