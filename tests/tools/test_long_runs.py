@@ -96,6 +96,6 @@ def test_a_backbones_stage_takes_a_byte_a_weight_and_gives_nearly_its_features(t
     stages.pack(shipped.path, tmp_path / "stage.npz")
     stages.unpack(tmp_path / "stage.npz", tmp_path / "back.npz")
     assert (tmp_path / "stage.npz").stat().st_size < 1.1 * sum(array.size for array in shipped.arrays.values())
-    images = np.random.default_rng(0).integers(256, size=(4, 8, 8, 3), dtype=np.uint8).repeat(8, 1).repeat(8, 2)
+    images = np.random.default_rng(0).integers(256, size=(4, 12, 12, 3), dtype=np.uint8).repeat(8, 1).repeat(8, 2)
     expected, found = (open_backbone(path)(images) for path in (shipped.path, tmp_path / "back.npz"))
     assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
