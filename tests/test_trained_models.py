@@ -48,6 +48,15 @@ def test_the_representation_saw_900_classes_and_none_of_miniimagenets():
     assert run.classes("val") == sorted(standard_classes("miniImageNet", "val"))
 
 
+@pytest.mark.parametrize("name", ["resnet_mini", "conv4_mini"])
+def test_a_backbone_of_the_standard_protocol_saw_the_64_training_classes_and_no_other(name):
+    trained = open_trained(f"trained://{name}")
+    run = trained.checkpoint.run
+    assert sorted(run.seen.classes) == sorted(standard_classes("miniImageNet", "train"))
+    for earlier in trained.progress.started_from:
+        assert earlier["classes"] == digest_of_classes(run)
+
+
 @pytest.mark.usefixtures("eagerly")
 @pytest.mark.parametrize(("benchmark", "leaks"), [("miniImageNet", []), ("tieredImageNet", ["leak"])])
 def test_the_representations_figures_leak_on_tieredimagenet_alone(benchmark, leaks, tmp_path):
