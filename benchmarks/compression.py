@@ -14,7 +14,7 @@ from metashot.utils.statistics import mean_and_ci95
 
 SHARP = flags.DEFINE_string("sharp", None, "Large images of miniImageNet, as SPLIT/CLASS/IMAGE.", required=True)
 JSON = flags.DEFINE_string("json", None, "Write the figures here.")
-_BACKBONES = ("trained://resnet_imagenet900", "trained://conv4_mini")
+_BACKBONES = ("trained://resnet_imagenet900", "trained://resnet_mini", "trained://conv4_mini")
 _QUALITY, _SIDE, _TASKS = 75, 84, 10_000
 
 
