@@ -60,6 +60,26 @@ def test_a_run_keeps_its_weights_for_those_that_start_from_it_and_is_restored_fo
     assert (trained, list(worker.results.glob("unfinished/*"))) == ([first, first, second], [])
 
 
+def test_a_run_is_scored_on_validation_at_each_stop_that_it_has_not_passed(tmp_path, monkeypatch):
+    run = LongRun("run", 0, ["test"], 2, shuffles=["in_class"], stops=[10, 20])
+    worker, done = Worker(tmp_path, tmp_path), []
+    (worker.results / "trials").mkdir(parents=True)
+    for name in ("run-step10.json", "run-step10-in_class.json", "run-step20.json"):
+        (worker.results / "trials" / name).touch()
+    monkeypatch.setattr(Worker, "_copy_at", lambda *_: tmp_path)
+    monkeypatch.setattr(Worker, "_train", lambda _, run, folder, *flags: done.append(" ".join(["train", *flags])))
+    monkeypatch.setattr("subprocess.run", lambda command, **_: done.append(" ".join(command[2:])))
+    worker.finish(run, [run])
+    assert [line.replace(f"{tmp_path}/", "") for line in done] == [
+        "train --steps=20",
+        "--ckpt=runs/run/checkpoints/latest.npz --shuffle=in_class --split=val --tasks=2"
+        " --json=results/trials/run-step20-in_class.json",
+        "train",
+        "--ckpt=runs/run --split=test --tasks=2 --json=results/papers/run.json",
+        "--ckpt=runs/run --shuffle=in_class --split=test --tasks=2 --json=results/papers/run-in_class.json",
+    ]
+
+
 @pytest.mark.usefixtures("eagerly")
 def test_a_run_goes_on_from_a_stage_with_its_schedule_and_its_step_sizes(train_toy, tmp_path):
     schedule = {"anneal_steps": 24, "learning_rate": 0.01, "validate_every": 12}

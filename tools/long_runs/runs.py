@@ -17,6 +17,8 @@ class LongRun:
     after: list[str] = field(default_factory=list)  # the runs that must have finished first
     is_pretraining: bool = False
     is_trial: bool = False  # whether `preset` names a file of settings in results/trials
+    shuffles: list[str] = field(default_factory=list)  # AWGIM's, each of which is scored too
+    stops: list[int] = field(default_factory=list)  # the steps at which it is scored on the way
 
     @property
     def name(self) -> str:
@@ -29,19 +31,28 @@ class LongRun:
     def config(self, checkout: Path) -> str:
         return str(checkout / "results" / "trials" / f"{self.preset}.toml") if self.is_trial else self.preset
 
-    def scorings(self, results: Path) -> dict[Path, list[str]]:
-        """Returns each of its result files, with the flags by which `evaluate.py` makes it."""
-        by_shot: dict[str, list[str]] = {"": []}
+    def _scorings_on(self, split: str, folder: Path, stem: str) -> dict[Path, list[str]]:
+        by_suffix = {"": [], **{f"-{how}": [f"--shuffle={how}"] for how in self.shuffles}}
         if self.is_pretraining:
             centroid = ["--method=centroid", "--dataset=mini"]
-            by_shot = {"": [*centroid, "--shot=1"], "-5shot": [*centroid, "--shot=5"]}
+            by_suffix = {"": [*centroid, "--shot=1"], "-5shot": [*centroid, "--shot=5"]}
+        return {
+            folder / f"{stem}{suffix}.json": [*flags, f"--split={split}", f"--tasks={self.tasks}"]
+            for suffix, flags in by_suffix.items()
+        }
+
+    def scorings(self, results: Path) -> dict[Path, list[str]]:
+        """Returns each of its result files, with the flags by which `evaluate.py` makes it."""
         folder = results / ("trials" if self.is_trial else "papers")
-        scorings = {}
+        scorings: dict[Path, list[str]] = {}
         for split in self.splits:
             stem = self.name if split == self.splits[0] else f"{self.name}-{split}"
-            for suffix, flags in by_shot.items():
-                scorings[folder / f"{stem}{suffix}.json"] = [*flags, f"--split={split}", f"--tasks={self.tasks}"]
+            scorings |= self._scorings_on(split, folder, stem)
         return scorings
+
+    def scorings_at(self, stop: int, results: Path) -> dict[Path, list[str]]:
+        """Returns the same for one of its stops, which never sees the test classes."""
+        return self._scorings_on("val", results / "trials", f"{self.name}-step{stop}")
 
     def is_finished(self, results: Path) -> bool:
         return all(result.exists() for result in self.scorings(results))

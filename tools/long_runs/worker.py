@@ -55,11 +55,11 @@ class Worker:
             return self._copy_at("HEAD")
         return self._copy_at(stages.read_record(latest)["progress"]["environments"][0]["commit"])
 
-    def _train(self, run: LongRun, folder: Path) -> None:
+    def _train(self, run: LongRun, folder: Path, *flags: str) -> None:
         latest = folder / "checkpoints" / "latest.npz"
         code = self._resume(run, latest)
         command = [sys.executable, str(code / run.script), f"--config={run.config(code)}", f"--workdir={folder}"]
-        command += [f"--seed={run.seed}", *([] if _has_bfloat16() else ["--set=precision=float32"])]
+        command += [f"--seed={run.seed}", *flags, *([] if _has_bfloat16() else ["--set=precision=float32"])]
         with subprocess.Popen(command, cwd=self.scratch) as training:
             try:
                 while training.poll() is None:
@@ -86,16 +86,24 @@ class Worker:
         with FileLock(self.scratch / f"{earlier.name}.lock"):
             self._train(earlier, self.scratch / "runs" / earlier.name)
 
+    def _score(self, checkpoint: Path, scorings: dict[Path, list[str]]) -> None:
+        evaluate = [sys.executable, str(self._copy_at("HEAD") / "evaluate.py"), f"--ckpt={checkpoint}"]
+        for result, flags in scorings.items():
+            if not result.exists():
+                subprocess.run([*evaluate, *flags, f"--json={result}"], cwd=self.scratch, check=True)
+
     def finish(self, run: LongRun, runs: Sequence[LongRun]) -> None:
         for earlier in runs:
             if earlier.name in run.after:
                 self._restore(earlier)
         folder = self.scratch / "runs" / run.name
+        for stop in run.stops:
+            scorings = run.scorings_at(stop, self.results)
+            if not all(result.exists() for result in scorings):
+                self._train(run, folder, f"--steps={stop}")
+                self._score(folder / "checkpoints" / "latest.npz", scorings)
         self._train(run, folder)
-        evaluate = [sys.executable, str(self._copy_at("HEAD") / "evaluate.py"), f"--ckpt={folder}"]
-        for result, flags in run.scorings(self.results).items():
-            if not result.exists():
-                subprocess.run([*evaluate, *flags, f"--json={result}"], cwd=self.scratch, check=True)
+        self._score(folder, run.scorings(self.results))
         for done in runs:
             if not done.needs_its_weights(runs, self.results):
                 done.stage(self.results).unlink(missing_ok=True)
