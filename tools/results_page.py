@@ -36,14 +36,13 @@ _LEAST_SEEDS = 3
 
 def _on_the_representation(methods: dict[str, str]) -> dict[str, str]:
     return {
-        f"{title}, {shot}-shot": f"{method}_mini_{shot}shot_resnet_cpu"
+        f"{title}, {shot}-shot": str(role_of(f"{method}_mini_{shot}shot").on_a_cpu)
         for title, method in methods.items()
         for shot in (1, 5)
     }
 
 
 RAML = _on_the_representation({"RAML": "raml", "RAML(MAML)": "raml_maml"})
-RAML["RAML(MAML), 5-shot"] = "raml_maml_mini_5shot_tuned_cpu"
 BY_PRETRAINING = {
     f"{title}, {shot}-shot": f"raml_{images}_mini_{shot}shot_cpu"
     for title, images in (("ImageNet", "imagenet900"), ("Places", "places2"))
