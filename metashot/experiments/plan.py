@@ -28,9 +28,10 @@ class ReproductionRequest:
     budget: str = "paper"
 
 
-def _named(request: ReproductionRequest, preset: str, changes: Mapping[str, object]) -> Path:
+def _named(request: ReproductionRequest, preset: str, changes: Mapping[str, object], steps: int) -> Path:
     """Names a folder as `train.py` would, so that its runs are found."""
-    return request.workdir / default_workdir(preset, override(ALL_PRESETS[preset], changes), list(changes)).name
+    settings = override(ALL_PRESETS[preset], {**changes, "steps": steps})
+    return request.workdir / default_workdir(preset, settings, list(changes)).name
 
 
 def _pretraining(name: str, request: ReproductionRequest) -> Training:
@@ -55,14 +56,15 @@ def _training(experiment: Experiment, cell: Cell, preset: str, seed: int, reques
         wanted.pop("backbone", None)
     known = asdict(base)
     names = known.keys() & wanted.keys() & ({*_OF_THE_TASKS, "backbone"} if base.is_baseline else known.keys())
-    names -= override(base, {name: wanted[name] for name in names}).unused.keys()
-    chosen = asdict(override(base, {name: wanted[name] for name in names}))
+    budget = {"steps": steps}  # a schedule is checked against these steps, and not against the preset's
+    names -= override(base, {name: wanted[name] for name in names} | budget).unused.keys()
+    chosen = asdict(override(base, {name: wanted[name] for name in names} | budget))
     changes = {name: chosen[name] for name in sorted(names) if chosen[name] != known[name]}
 
-    folder, pretraining = _named(request, preset, changes), None
+    folder, pretraining = _named(request, preset, changes, steps), None
     if papers and not chosen["backbone"]:
         pretraining = _pretraining(papers, request)
-        folder = _named(request, preset, changes | {"backbone": pretraining.folder.name})
+        folder = _named(request, preset, changes | {"backbone": pretraining.folder.name}, steps)
         changes["backbone"] = str(pretraining.folder)
     if changes.get("train_on_val"):  # its validation then chooses no checkpoint
         changes = {"validation_tasks": _TASKS_TO_MONITOR} | changes

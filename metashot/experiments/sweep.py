@@ -26,7 +26,7 @@ from metashot.inputs.resolving import with_dataset_located
 from metashot.presets.catalogue import PRESETS, preset
 from metashot.presets.limits import check_range
 from metashot.presets.overrides import check_all_have_effect, override
-from metashot.presets.settings import RunSettings
+from metashot.presets.settings import RunSettings, Settings
 from metashot.presets.settings_file import read_config
 from metashot.runs.restoring import code_behind
 from metashot.training.event_files import PREFIX, write_settings
@@ -103,6 +103,10 @@ class Sweep:
         if self.method and "dataset" not in self._fixed:
             raise UserError("A head has no data of its own. Add --set=dataset=NAME.")
 
+    def _settings(self, trial: Trial) -> Settings:
+        budget = {"steps": self.steps} if self.steps else {}
+        return override(preset(self._preset, PRESETS), self._fixed | trial | budget)
+
     def _typed(self, trial: Trial) -> Trial:
         """Converts a trial's values, and refuses a wrong one before any trial has begun."""
         changes = self._fixed | trial
@@ -111,7 +115,7 @@ class Sweep:
             backbone = changes.pop("backbone", None)
             known = vars(override(RunSettings(), of_data)) | vars(override(head_named(self.method)(), changes))
             return {name: backbone if name == "backbone" else known[name] for name in trial}
-        settings = override(preset(self._preset, PRESETS), changes)
+        settings = self._settings(trial)
         check_all_have_effect(settings, trial)
         if settings.train_on_val:
             raise UserError(
@@ -131,12 +135,12 @@ class Sweep:
         if self.method:
             where = {"dataset": changes.pop("dataset"), "backbone": changes.pop("backbone", None)}
             return [Job(label, replace(asked, method=self.method, settings=changes, **where), file(0))]
-        steps = override(PRESETS[self._preset], changes).steps
+        steps = self._settings(trial).steps
         changes.pop("steps", None)
         jobs = []
         for seed in range(self.seeds):
             folder = self.workdir / "runs" / f"{name}-seed{seed}"
-            training = Training(self._preset, changes | {"seed": seed}, self.steps or steps, folder, data_dir)
+            training = Training(self._preset, changes | {"seed": seed}, steps, folder, data_dir)
             jobs.append(Job(label, asked, file(seed), replace(training, device=self.device, extends=False)))
         return jobs
 

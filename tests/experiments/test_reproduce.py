@@ -174,3 +174,8 @@ def test_on_a_cpus_budget_the_baselines_stand_on_the_methods_backbone(tmp_path):
     assert backbones == dict.fromkeys(
         ["LEO", "AWGIM", "Nearest centroid", "Logistic regression"], "trained://resnet_imagenet900"
     )
+
+
+def test_a_short_run_may_anneal_over_its_own_steps(reproduce):
+    lines = reproduce("awgim_table1", "--only=awgim", "--set=anneal_steps=20", "--print_commands", steps=20)
+    assert lines.count("--steps=20 ") == lines.count("--set=anneal_steps=20 ") == 2

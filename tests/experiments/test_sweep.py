@@ -91,3 +91,9 @@ def test_the_marks_of_its_validation_figures_reach_its_table(tmp_path, capsys):
     assert [trial["marks"] for trial in json.loads((tmp_path / "sweep/sweep.json").read_text())["trials"]] == [
         ["leak"]
     ] * 2
+
+
+def test_a_short_sweep_may_anneal_over_its_own_steps(data_dir, tmp_path):
+    grid = {"anneal_steps": [20], "learning_rate": [0.001, 0.003]}
+    sweep = Sweep(config="awgim_mini_1shot", grid=grid, steps=20, workdir=tmp_path, data_dir=data_dir)
+    assert [" --steps=20 " in line for line in sweep.commands()] == [True, True]
