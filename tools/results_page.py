@@ -9,14 +9,14 @@ from typing import Any
 import jinja2
 
 from metashot.evaluation.caveats import marks, with_marks
-from metashot.evaluation.papers import compare_with_paper
+from metashot.evaluation.papers import compare_with_paper, experiment
 from metashot.evaluation.result import Result
-from metashot.evaluation.seeds import difference_over_seeds, paired_difference
 from metashot.experiments.formats import Bold, as_markdown
 from metashot.experiments.leaderboard import Leaderboard
 from metashot.experiments.tables import accuracy_of, core_hours
 from metashot.presets.catalogue import PRESETS, role_of
 from metashot.presets.settings import Settings
+from tools.result_claims import claim, difference, over_centroid, paired, papers_figure, papers_gain, rank_correlation
 from tools.result_files import RESULTS, ROOT, path_of, seeds, stored
 from tools.result_plots import draw_causes, draw_curves, draw_representation
 
@@ -31,7 +31,6 @@ GATE = {
     "Meta-SGD": "metasgd_omniglot_20way_1shot_cpu",
     "Meta-SGD + attention": "metasgd_attention_omniglot_20way_1shot_cpu",
 }
-_LEAST_SEEDS = 3
 
 
 def _on_the_representation(methods: dict[str, str]) -> dict[str, str]:
@@ -52,6 +51,11 @@ AWGIM = {
     **_on_the_representation({"AWGIM": "awgim"}),
     **{f"AWGIM with our λ1, {shot}-shot": f"awgim_mini_{shot}shot_tuned_cpu" for shot in (1, 5)},
     **_on_the_representation({"LEO": "leo"}),
+}
+AWGIM_TABLE_1 = {
+    f"{title}, {shot}-shot": f"awgim_table1:{title.lower()}_mini_{shot}shot"
+    for title in ("AWGIM", "LEO")
+    for shot in (1, 5)
 }
 _TABLE_4 = {
     "MAML": "maml",
@@ -131,14 +135,6 @@ def share_of_budget(name: str) -> float:
     return result.steps_trained * images_a_step(ours) / (papers.steps * images_a_step(papers))
 
 
-def _baseline(result: Result) -> Result:
-    return replace(result, accuracy=result.baseline["accuracy"], per_task=result.baseline["per_task"])
-
-
-def over_centroid(results: list[Result]) -> tuple[float, float]:
-    return paired_difference(results, [_baseline(results[0])])
-
-
 def centroid(name: str) -> str:
     """Gives the centroid's accuracy on the same tasks and features."""
     return f"{seeds(name)[0].baseline['accuracy']:.2f}"
@@ -165,32 +161,19 @@ def run_row(name: str, table: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def difference(first: str, second: str) -> str:
-    return "{:+.2f} ± {:.2f}".format(*difference_over_seeds(seeds(first), seeds(second)))
+def ablations() -> dict[str, list[str]]:
+    """Names the results behind each row of AWGIM's Table 3 on miniImageNet, at 1 shot and at 5."""
+    rows: dict[str, list[str]] = {}
+    for cell in experiment("awgim_table3").cells():
+        if cell.column.startswith("miniImageNet"):
+            rows.setdefault(cell.label, []).append(f"awgim_table3:{cell.key}")
+    return rows
 
 
-def paired(first: str, second: str) -> str:
-    return "{:+.2f} ± {:.2f}".format(*paired_difference(seeds(first), seeds(second)))
-
-
-def papers_gain(better: str, worse: str) -> float:
-    first, second = seeds(better)[0].paper, seeds(worse)[0].paper
-    assert first
-    assert second
-    return float(first["accuracy"] - second["accuracy"])
-
-
-def _has_its_seeds(*names: str) -> bool:
-    return all(len(seeds(name)) >= _LEAST_SEEDS for name in names)
-
-
-def claim(better: str, worse: str | None = None) -> str:
-    """Returns a verdict and its difference, as two cells. With no `worse`, it is against the nearest centroid."""
-    if not _has_its_seeds(*filter(None, (better, worse))):
-        return "not tested |"
-    gain, ci95 = difference_over_seeds(seeds(better), seeds(worse) if worse else [_baseline(seeds(better)[0])])
-    verdict = "undecided" if abs(gain) <= ci95 else "holds" if gain > 0 else "does not hold"
-    return f"{verdict} | {gain:+.2f} ± {ci95:.2f}"
+def hours_of_table(name: str) -> float:
+    """Adds up the core-hours of its runs. A shuffled row only scores another row's runs again."""
+    trained = [key for key in stored(name)["findings"] if "/" not in key]
+    return sum(core_hours(result).own for key in trained for result in seeds(f"{name}:{key}"))
 
 
 def span(ratios: Iterable[float]) -> str:
@@ -265,7 +248,10 @@ def pages() -> dict[Path, str]:
         machine,
         difference,
         paired,
+        papers_figure,
         papers_gain,
+        hours_of_table,
+        rank_correlation,
         claim,
         *of_one_run,
     )
@@ -277,6 +263,8 @@ def pages() -> dict[Path, str]:
         "raml": RAML,
         "by_pretraining": BY_PRETRAINING,
         "awgim": AWGIM,
+        "awgim_table1": AWGIM_TABLE_1,
+        "ablations": ablations(),
         "aml_paper": AML_PAPER,
         "others": [f"{name}_omniglot_5way_1shot_cpu" for name in _OTHERS],
         "padded": list(_PADDED.values()),
