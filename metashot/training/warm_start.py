@@ -11,7 +11,8 @@ from metashot.methods.base import Learner
 from metashot.methods.catalogue import has_fixed_way
 from metashot.presets.settings import Settings
 from metashot.runs.checkpoint import Checkpoint, Run
-from metashot.runs.folder import Trained, open_trained
+from metashot.runs.folder import BACKBONE_FILE, Trained, open_trained
+from metashot.runs.restoring import stored_backbone
 from metashot.utils.errors import UserError
 from metashot.utils.files import restore
 from metashot.utils.reuse import cache_key
@@ -33,6 +34,17 @@ def _saw_the_same(run: Run, earlier: Run) -> bool:
         return True
     may_differ = not isinstance(run.settings, Settings) and "val" in run.data["splits"]
     return may_differ and run.classes("train") is not None and earlier.classes("train") == run.classes("train")
+
+
+def _has_the_same_backbone(run: Run, trained: Trained) -> bool:
+    """Compares pre-trained backbones, at any size of image. A run's results are marked by what its own has seen."""
+    own, earlier = run.data.get("backbone"), trained.checkpoint.run.data.get("backbone")
+    if not earlier or not own:
+        return not earlier
+    if own["image_size"] == earlier["image_size"]:
+        return own["digest"] == earlier["digest"]
+    stored = stored_backbone(trained)
+    return stored is not None and stored.at_size(own["image_size"]).digest == own["digest"]
 
 
 def _for_another_way(run: Run, earlier: Checkpoint, variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -76,6 +88,11 @@ def _start(
         raise UserError(
             f"start_from: {name} was trained on other classes or images, so it may have seen this run's test classes. "
             "Give both runs the same data, class_split, split_seed and train_on_val."
+        )
+    if not _has_the_same_backbone(run, trained):
+        raise UserError(
+            f"start_from: {name} stands on another backbone, which may have seen this run's test classes. "
+            f"Give both runs the same backbone. A run's folder has its own as {BACKBONE_FILE}."
         )
     try:
         restore(variables, weights_in(trained.checkpoint))

@@ -24,7 +24,7 @@ from metashot.methods.raml import RamlLearner
 from metashot.presets.settings import RunSettings
 from metashot.runs.folder import open_trained
 from tests.data.images import samples
-from tests.helpers import as_flags, assert_close, latest, random_backbone
+from tests.helpers import TINY, as_flags, assert_close, latest, random_backbone
 
 pytestmark = pytest.mark.xdist_group("chain")
 
@@ -143,3 +143,23 @@ def test_a_run_of_the_wrong_kind_or_with_the_wrong_backbone_is_refused(chain, tm
         metashot.evaluate(stored.parent)
     np.savez(stored, record=np.array([{}], object))
     assert "damaged, or not a metashot backbone" in refused("evaluate", f"--ckpt={stored.parent}")
+
+
+def test_a_run_starts_only_from_one_on_its_own_backbone_so_that_a_leak_keeps_its_mark(tmp_path, eagerly):
+    def train(name, **changes):
+        settings = TINY | {"dataset": "folder", "image_size": 16, "validation_tasks": 2} | changes
+        folders = {"data_dir": photos, "workdir": tmp_path / name}
+        return metashot.train("protonet_mini_1shot", steps=1, settings=settings, **folders)
+
+    names = [f"class{number}" for number in range(25)]
+    photos, clean = samples.write_classes(tmp_path / "photos", names, 3), random_backbone(channels=3)
+    weights = {name: 2 * array for name, array in clean.weights.items()}
+    replace(clean, weights=weights, history=replace(clean.history, trained_on=names)).save(tmp_path / "leaky.npz")
+    clean.save(tmp_path / "clean.npz")
+    first = train("first", backbone=tmp_path / "leaky.npz")
+    others = [{"backbone": tmp_path / "clean.npz", "image_size": size} for size in (16, 20)]
+    for number, other in enumerate([*others, {"backbone": "conv4", "filters": 8, "image_size": 84}]):
+        with pytest.raises(metashot.UserError, match="stands on another backbone"):
+            train(f"refused{number}", start_from=first, **other)
+    larger = train("larger", start_from=first, backbone=first / "backbone.npz", image_size=20)
+    assert "leak" in metashot.evaluate(larger, tasks=2)["caveat_kinds"]
