@@ -32,15 +32,31 @@ class Difference(NamedTuple):
     ci95: float
 
 
-def _interaction(seeds: Sequence[Result], tasks: int) -> float:
-    """Estimates the variance that the interplay of seeds and tasks adds to the mean of all their scores."""
-    scores = np.array([result.per_task[:tasks] for result in seeds])
+def _interaction(scores: np.ndarray) -> float:
+    """Estimates the variance that the interplay of seeds and tasks adds to the mean of scores [seeds, tasks]."""
+    seeds, tasks = scores.shape
     residuals = scores - scores.mean(0) - scores.mean(1, keepdims=True) + scores.mean()
-    return float(np.sum(residuals**2) / ((len(seeds) - 1) * (tasks - 1)) / scores.size)
+    return float(np.sum(residuals**2) / ((seeds - 1) * (tasks - 1)) / scores.size)
+
+
+def _by_run(seeds: Sequence[Result]) -> list[Result]:
+    return sorted(seeds, key=lambda result: result.training.get("seconds", 0))
+
+
+def _independent_scores(first: Sequence[Result], second: Sequence[Result]) -> list[np.ndarray]:
+    """Gives the scores [seeds, tasks] of each side; or, if both sides score the same runs, each run's differences.
+
+    A run is known by the record of its training, which has its exact duration.
+    """
+    tasks = min(len(result.per_task) for result in (*first, *second))
+    sides = _by_run(first), _by_run(second)
+    one, other = (np.array([result.per_task[:tasks] for result in side]) for side in sides)
+    own, theirs = ([result.training for result in side] for side in sides)
+    return [one - other] if own == theirs and all(run.get("seconds") for run in own) else [one, other]
 
 
 def difference_over_seeds(first: Sequence[Result], second: Sequence[Result]) -> Difference:
-    """Computes `paired_difference`, with an interval that also covers how each side's mean varies with the seed.
+    """Computes `paired_difference`, with an interval that also covers how it varies with the seed.
 
     Seeds and tasks are crossed random effects. Their variances add up, but each holds their interplay, which is taken
     out once. The seeds' part is Welch's interval.
@@ -48,14 +64,12 @@ def difference_over_seeds(first: Sequence[Result], second: Sequence[Result]) -> 
     from scipy.special import stdtrit  # it takes a moment to load
 
     difference, ci95 = paired_difference(first, second)
-    tasks = min(len(result.per_task) for result in (*first, *second))
-    several = [seeds for seeds in (first, second) if len(seeds) > 1]
-    of_tasks = (ci95 / critical_value(tasks)) ** 2
-    of_seeds = [np.var([np.mean(one.per_task[:tasks]) for one in seeds], ddof=1) / len(seeds) for seeds in several]
+    several = [scores for scores in _independent_scores(first, second) if len(scores) > 1]
+    of_seeds = [np.var(scores.mean(1), ddof=1) / len(scores) for scores in several]
     if not any(of_seeds):
         return Difference(difference, ci95)
-    of_tasks_alone = max(of_tasks - sum(_interaction(seeds, tasks) for seeds in several), 0)
-    doubt = sum(own**2 / (len(seeds) - 1) for own, seeds in zip(of_seeds, several, strict=True))
+    errors = critical_value(several[0].shape[1])
+    of_tasks_alone = max((ci95 / errors) ** 2 - sum(_interaction(scores) for scores in several), 0)
+    doubt = sum(own**2 / (len(scores) - 1) for own, scores in zip(of_seeds, several, strict=True))
     margin_of_seeds = stdtrit(sum(of_seeds) ** 2 / doubt, 0.975) * math.sqrt(sum(of_seeds))
-    margin_of_tasks = critical_value(tasks) * math.sqrt(of_tasks_alone)
-    return Difference(difference, max(ci95, math.hypot(margin_of_tasks, margin_of_seeds)))
+    return Difference(difference, max(ci95, math.hypot(errors * math.sqrt(of_tasks_alone), margin_of_seeds)))

@@ -13,7 +13,7 @@ def results(random, seeds, mean, deviation, of_tasks):
     """A method finds some tasks easier than others do, and each of its runs differs again on each task."""
     own = of_tasks + 3 * random.standard_normal(TASKS)
     scores = mean + own + deviation * random.standard_normal((seeds, 1)) + 4 * random.standard_normal((seeds, TASKS))
-    return [SimpleNamespace(per_task=row) for row in scores]
+    return [SimpleNamespace(per_task=row, training={"seconds": random.random()}) for row in scores]
 
 
 @pytest.mark.parametrize("seeds", [3, 5])
@@ -29,3 +29,21 @@ def test_the_interval_of_a_difference_covers_the_truth_in_about_95_percent_of_dr
         difference = difference_over_seeds(first, second)
         covered += abs(difference.value - 1) <= difference.ci95
     assert 94 <= 100 * covered / DRAWS <= 98.5
+
+
+@pytest.mark.parametrize("tasks", [10, TASKS])
+@pytest.mark.parametrize("deviation_of_effect", [0, 0.3])
+def test_two_scorings_of_the_same_runs_are_paired_by_run_however_much_the_runs_differ(tasks, deviation_of_effect):
+    random = np.random.default_rng(0)
+    covered = 0
+    for _ in range(DRAWS):
+        plain = results(random, 3, 61, 2, 10 * random.standard_normal(TASKS))
+        of_runs, of_tasks = deviation_of_effect * random.standard_normal((3, 1)), random.standard_normal(tasks)
+        effects = 1 + of_runs + of_tasks + random.standard_normal((3, tasks))
+        shuffled = [
+            SimpleNamespace(per_task=run.per_task[:tasks] - effect, training=dict(run.training))
+            for run, effect in zip(plain, effects, strict=True)
+        ]
+        difference = difference_over_seeds(plain, shuffled[::-1])
+        covered += abs(difference.value - 1) <= difference.ci95
+    assert 94 <= 100 * covered / DRAWS <= 99.5
