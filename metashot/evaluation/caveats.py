@@ -1,6 +1,6 @@
 """Works out a figure's caveats, from what was trained on and what is scored; and their marks in a table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from metashot.data.caveats import Caveat, Kind, caveats_from_json
@@ -41,12 +41,19 @@ def with_marks(figure: str, found: Sequence[str]) -> str:
 def as_notes(sentences_by_row: Iterable[tuple[str, Iterable[str]]], all_rows: str = "All rows") -> list[str]:
     """Lists each sentence once, after the rows that it concerns."""
     concerned: dict[str, dict[str, None]] = {}
-    rows = set()
+    rows: dict[str, None] = {}
     for row, sentences in sentences_by_row:
-        rows.add(row)
+        rows[row] = None
         for sentence in sentences:
             concerned.setdefault(sentence, {})[row] = None
-    return [f"{all_rows if len(its) == len(rows) else '; '.join(its)}: {text}." for text, its in concerned.items()]
+
+    def named(its: Collection[str]) -> str:
+        others = [row for row in rows if row not in its]
+        if not others:
+            return all_rows
+        return f"{all_rows} but {'; '.join(others)}" if len(its) > len(others) + 1 else "; ".join(its)
+
+    return [f"{named(its)}: {text}." for text, its in concerned.items()]
 
 
 def _of_the_run(subject: "Subject", split: str) -> list[Caveat]:

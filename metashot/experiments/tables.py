@@ -107,8 +107,16 @@ def _sentences(finding: Finding, outcome: Outcome) -> list[str]:
 
 
 def _notes(outcome: Outcome) -> list[str]:
-    by_cell = [(f"{cell.label} ({cell.column})", _sentences(finding, outcome)) for cell, finding in outcome.found()]
-    return as_notes(by_cell, "All our rows")
+    """Gives what holds for the whole table, and then the rest, column by column."""
+    by_cell = [(cell, _sentences(finding, outcome)) for cell, finding in outcome.found()]
+    every = dict.fromkeys(sentence for _, said in by_cell for sentence in said)
+    shared = [sentence for sentence in every if all(sentence in said for _, said in by_cell)]
+    notes = [f"All our rows: {sentence}." for sentence in shared]
+    for column in outcome.experiment.columns:
+        cells = [(cell.label, said) for cell, said in by_cell if cell.column == column]
+        own = [(label, [one for one in said if one not in shared]) for label, said in cells]
+        notes += [f"{column}. {note}" for note in as_notes(own, "All our rows")]
+    return notes
 
 
 def laid_out(outcome: Outcome) -> Layout:

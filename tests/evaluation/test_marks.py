@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import metashot
+from metashot.evaluation.caveats import as_notes
 from metashot.experiments.benchmark import Benchmark
 from metashot.utils.files import read_archive, write_archive
 
@@ -79,3 +80,8 @@ def test_fixed_features_get_10000_tasks_and_pixels_600():
     assert metashot.evaluate(method="centroid", dataset="glyphs", settings={"image_size": 16})["tasks"] == 600
     table = Benchmark(["centroid"], ["glyphs_features"], (), [1], [None], 1, Path("table"))
     assert (table.tasks, replace(table, datasets=["glyphs"], tasks=None).tasks) == (10_000, 600)
+
+
+def test_a_note_names_its_rows_or_else_the_few_that_it_leaves_out():
+    said = {"a": ["short", "leak"], "b": ["short", "leak", "tuned"], "c": ["short", "leak"], "d": ["short"]}
+    assert as_notes(said.items()) == ["All rows: short.", "All rows but d: leak.", "b: tuned."]
