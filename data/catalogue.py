@@ -1,5 +1,8 @@
 """Every data set by name, and the one way to load it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,6 +37,7 @@ SOURCES: dict[str, Source] = {
     "glyphs": Glyphs(holds_images=True),
     "glyphs_features": Glyphs(holds_images=False),
 }
+_already_read: ContextVar[dict[str, Dataset]] = ContextVar("already_read")
 
 
 def dataset_name(typed: str) -> str:
@@ -88,7 +92,24 @@ def why_missing(spec: DataSpec) -> str | None:
     return _not_found(spec.name, spec.root)
 
 
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """Loads each data set only once, for a short while in which its files are taken to stay as they are."""
+    token = _already_read.set({})
+    try:
+        yield
+    finally:
+        _already_read.reset(token)
+
+
 def load_dataset(spec: DataSpec) -> Dataset:
+    kept = _already_read.get({})
+    if repr(spec) not in kept:
+        kept[repr(spec)] = _read(spec)
+    return kept[repr(spec)]
+
+
+def _read(spec: DataSpec) -> Dataset:
     source = SOURCES[spec.name]
     folder = source.find(spec.root)
     if folder is None and spec.downloads and source.is_public:

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from metashot.data.catalogue import reading_once
 from metashot.evaluation.evaluate import evaluate, key_of
 from metashot.evaluation.result import Result, read_result
 from metashot.experiments import worker
@@ -54,6 +55,7 @@ class Runner:
         """Makes a runner that, with `in_subprocesses`, trains and scores each run in a process of its own."""
         self._in_subprocesses = in_subprocesses
         self._places: dict[str, Path] = {}
+        self._found: dict[str, Result] = {}  # the results that `left` has seen to be current
 
     def _call(self, function: Callable[..., Any], argument: Any) -> Any:
         return worker.run_in_subprocess(function, argument) if self._in_subprocesses else function(argument)
@@ -95,6 +97,7 @@ class Runner:
             return stored if stored.key == key_of(job.evaluation) else None
         return None
 
+    @reading_once()
     def left(self, jobs: Iterable[Job]) -> list[Job]:
         """Lists the jobs that are still to be done, placed."""
         left = []
@@ -103,7 +106,9 @@ class Runner:
                 placed = self.placed(job)
             except MetashotError:  # as when its data is only on the cluster
                 placed = job.in_folder(job.training) if job.training else job
-            if not self._finished(placed):
+            if finished := self._finished(placed):
+                self._found[repr(placed)] = finished
+            else:
                 left.append(placed)
         return left
 
@@ -116,7 +121,7 @@ class Runner:
             if pretraining.steps_done < pretraining.steps:
                 self._call(train, pretraining)
         job = self.placed(job)
-        if finished := self._finished(job):
+        if finished := self._found.get(repr(job)) or self._finished(job):
             return finished
         say(f"{job.label}: {job.training.folder}" if job.training else job.label)
         target = OutputFile(job.file, Flag("workdir"), json_with("per_task"))

@@ -1,12 +1,14 @@
 import csv
 import json
 import shlex
+from unittest import mock
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from metashot.cli.main import main
+from metashot.data.datasets.embeddings import Embeddings
 from metashot.evaluation.papers import experiment, experiments
 from metashot.experiments import analyses, runner, worker
 from metashot.experiments.plan import ReproductionRequest, plan
@@ -92,14 +94,16 @@ def test_seeds_give_a_spread_and_other_steps_or_data_never_pass_for_a_finished_r
     assert reproduce(*row, steps=3).partition("\n")[2] == before.partition("\n")[2]
 
 
-def test_printed_commands_do_all_the_work(reproduce, trained):
+def test_printed_commands_do_all_the_work_and_gathering_it_reads_the_data_once(reproduce, trained):
     row = ("awgim_table1", "--only=leo")
     lines = reproduce(*row, "--print_commands").splitlines()
     assert (len(lines), trained) == (2, [])
     for command in " && ".join(lines).split(" && "):
         assert main(shlex.split(command)[1:]) == 0
     assert not reproduce(*row, "--print_commands").strip()
-    assert (reproduce(*row).count("(short run)"), trained) == (2, [])
+    with mock.patch.object(Embeddings, "read", autospec=True, side_effect=Embeddings.read) as read:
+        assert (reproduce(*row).count("(short run)"), trained) == (2, [])
+    assert read.call_count == 1
 
 
 def test_raml_rows_share_a_job_with_their_pretraining_unless_given_a_backbone(reproduce):
