@@ -129,12 +129,6 @@ def total(x: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(x, [1, 2], keepdims=True)
 
 
-def row_weights(one_hot: tf.Tensor) -> tf.Tensor:
-    """Gives support rows [B,S,1] the weights with which all classes count alike. With even shots they are 1."""
-    shots = tf.matmul(one_hot, tf.reduce_sum(one_hot, 1, keepdims=True), transpose_b=True)
-    return is_real(one_hot) * total(one_hot) / total(has_rows(one_hot)) / tf.maximum(shots, 1)
-
-
 def repeat(count: int | tf.Tensor, function: Callable[..., Any], state: Any) -> Any:
     """Returns the state after `function(step, state)` for each step, as one compiled loop."""
     return tf.while_loop(lambda step, _: step < count, lambda step, x: (step + 1, function(step, x)), (0, state))[1]

@@ -17,10 +17,10 @@ from metashot.heads.base import (
     l2_normalize,
     one_hot_like,
     repeat,
-    row_weights,
     total,
 )
 from metashot.heads.predictor import PADDING
+from metashot.models.losses import row_weights
 from metashot.presets.limits import within
 
 _BATCH, _MOMENTUM, _DAMPENING, _DECAY = 4, 0.9, 0.9, 1e-3

@@ -10,9 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from metashot.data.labelled import LabelledSet
-from metashot.heads.base import Head, euclidean_logits, inner_products, one_hot_like, row_weights
+from metashot.heads.base import Head, euclidean_logits, inner_products, one_hot_like
 from metashot.heads.logistic import fit_with_intercept
 from metashot.heads.predictor import PADDING
+from metashot.models.losses import row_weights
 from metashot.presets.limits import within
 from metashot.utils.errors import UserError
 

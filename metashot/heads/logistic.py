@@ -16,12 +16,12 @@ from metashot.heads.base import (
     l2_normalize,
     one_hot_like,
     repeat,
-    row_weights,
     squares,
     total,
 )
 from metashot.heads.predictor import Hints
 from metashot.models import layers
+from metashot.models.losses import row_weights
 from metashot.presets.limits import one_of, within
 
 _MOST_ITERATIONS = 1000

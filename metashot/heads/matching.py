@@ -7,7 +7,8 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import LEFT_OUT, ONE_PASS, Head, inner_products, is_real, l2_normalize, row_weights
+from metashot.heads.base import LEFT_OUT, ONE_PASS, Head, inner_products, is_real, l2_normalize
+from metashot.models.losses import row_weights
 from metashot.presets.limits import within
 
 

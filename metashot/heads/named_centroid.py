@@ -8,9 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from metashot.heads.base import LEFT_OUT, has_rows, inner_products, l2_normalize, one_hot_like, row_weights, total
+from metashot.heads.base import LEFT_OUT, has_rows, inner_products, l2_normalize, one_hot_like, total
 from metashot.heads.named import NamedHead
 from metashot.heads.whitened import Whitened
+from metashot.models.losses import row_weights
 from metashot.presets.limits import within
 
 _SHARPNESSES = [10.0 * step for step in range(17)]  # which the names' may be

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import ONE_PASS, Head, inner_products, is_real, l2_normalize, one_hot_like, row_weights, total
+from metashot.heads.base import ONE_PASS, Head, inner_products, is_real, l2_normalize, one_hot_like, total
+from metashot.models.losses import row_weights
 from metashot.presets.limits import within
 
 

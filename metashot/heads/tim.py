@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import Head, euclidean_logits, l2_normalize, repeat, row_weights
+from metashot.heads.base import Head, euclidean_logits, l2_normalize, repeat
 from metashot.models import layers
+from metashot.models.losses import row_weights
 from metashot.presets.limits import within
 
 

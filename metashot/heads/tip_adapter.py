@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import inner_products, l2_normalize, one_hot_like, row_weights
+from metashot.heads.base import inner_products, l2_normalize, one_hot_like
 from metashot.heads.named import NamedHead
+from metashot.models.losses import row_weights
 from metashot.presets.limits import within
 
 _SCALE_OF_NAMES = 100
