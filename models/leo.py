@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 from metashot.models.layers import Mlp, Shape, class_means, gaussian_scale
+from metashot.models.losses import row_weights
 from metashot.models.network import Network, drawn_key
 from metashot.models.noise import dropout, fork, normal_like
 
@@ -32,10 +33,18 @@ class LeoNetwork(Network):
     `members` [B,S,N] is the support's labels, one-hot. `key` is None in testing, and else seeds dropout and noise.
     """
 
-    def __init__(self, latents: int, dropout_rate: float, latent_steps: int, weight_steps: int, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        latents: int,
+        dropout_rate: float,
+        latent_steps: int,
+        weight_steps: int,
+        balanced: bool = True,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.latents, self.dropout_rate = latents, dropout_rate
-        self.latent_steps, self.weight_steps = latent_steps, weight_steps
+        self.latent_steps, self.weight_steps, self.balanced = latent_steps, weight_steps, balanced
         self.encoder = Mlp([latents], dropout_rate, name="encoder")
         self.relation = Mlp([2 * latents] * 3, 0, name="relation")
 
@@ -51,12 +60,16 @@ class LeoNetwork(Network):
     def _rates(self, name: str, shape: Shape, start: float) -> keras.Variable:
         return self.add_weight(shape=shape, initializer=keras.initializers.Constant(start), name=name)
 
+    def _shares(self, members: tf.Tensor) -> tf.Tensor:
+        """Says how much each support row counts, as [B,S,1]. With even shots, as in the paper, that is 1."""
+        return row_weights(members) if self.balanced else tf.ones_like(members[..., :1])
+
     def encode(self, support: tf.Tensor, members: tf.Tensor, key: tf.Tensor | None) -> Encoded:
         """Turns the support [B,S,d] into `codes` [B,S,z], and gives their `kl` divergence."""
         encoded = self.encoder(support, key=key)
         square = [*encoded.shape[:2], *encoded.shape[1:]]
         pairs = tf.concat([tf.broadcast_to(x, square) for x in (encoded[:, :, None], encoded[:, None])], -1)
-        related = tf.reduce_mean(self.relation(pairs), 2)
+        related = tf.reduce_mean(self.relation(pairs) * self._shares(members)[:, None], 2)
         mean, raw_scale = tf.split(members @ class_means(related, members), 2, axis=-1)
         if key is None:
             return Encoded(mean, tf.zeros((), mean.dtype))
@@ -78,7 +91,7 @@ class LeoNetwork(Network):
     def support_loss(self, weights: tf.Tensor, support: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
         """Sums the cross-entropy of the support [B,S,d] under the weights [B,S,d]. Both inner loops descend it."""
         logits = tf.matmul(support, class_means(weights, members), transpose_b=True)
-        return -tf.reduce_sum(members * tf.nn.log_softmax(logits))
+        return -tf.reduce_sum(self._shares(members) * members * tf.nn.log_softmax(logits))
 
     def solve(self, support: tf.Tensor, members: tf.Tensor, key: tf.Tensor | None = None) -> Solved:
         """Runs the two inner loops: on the codes, then on the weights."""
@@ -90,7 +103,8 @@ class LeoNetwork(Network):
                 tape.watch(x)
                 rows = dropout(support, self.dropout_rate, fork(key, f"support {step}"))
                 loss = self.support_loss(to_weights(x), rows, members)
-            return tape.gradient(loss, x)
+            # A class's rows divide its gradient among them, so a class with few would take the longer step.
+            return tape.gradient(loss, x) / self._shares(members)
 
         def decoder(step: int) -> Callable[[tf.Tensor], tf.Tensor]:
             return lambda codes: self.decode(codes, way, fork(key, f"weights {step}"))

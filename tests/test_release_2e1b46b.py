@@ -72,3 +72,13 @@ def test_an_export_gives_its_probabilities_and_its_rejections():
     queries = list(expected["images"][0, 6:])
     assert_close(classifier.predict_proba(queries), expected["export"], 1e-3)
     assert classifier.predict(queries).tolist() == expected["export_labels"].tolist()
+
+
+def test_the_export_of_a_run_on_uneven_shots_keeps_its_probabilities_when_it_is_saved_again(tmp_path):
+    images = list(np.load(STORED / "expected.npz")["images"][0])
+    expected = np.load(STORED / "export_uneven.npz")["probabilities"]
+    metashot.Classifier.load(STORED / "export_uneven").save(tmp_path / "again", keep_photos=True)
+    for export in (STORED / "export_uneven", tmp_path / "again"):
+        assert_close(metashot.Classifier.load(export).predict_proba(images[6:]), expected, 1e-4)
+    anew = metashot.Classifier(ckpt=STORED.parent / "eaa8ae3/aml").fit(images[:6], list("abcccc"))
+    assert anew.predict_proba(images[6:])[:, 2].mean() < expected[:, 2].mean() - 1e-3

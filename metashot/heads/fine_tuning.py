@@ -14,6 +14,7 @@ import tensorflow as tf
 from metashot.data.episodes import Episodes
 from metashot.heads.base import Head
 from metashot.heads.predictor import Hints
+from metashot.models.losses import cross_entropy, row_weights
 from metashot.models.network import as_vectors
 from metashot.models.ops.purpose import Purpose, tuned_for
 from metashot.presets.limits import within
@@ -29,6 +30,10 @@ def _padded(rows: tf.Tensor) -> tf.Tensor:
 def _call(graph: Any, *arguments: tf.Tensor) -> Any:
     """Asking for each shape's graph spares TensorFlow's warning that it traces again."""
     return graph.get_concrete_function(*arguments)(*arguments)
+
+
+def support_loss(logits: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
+    return cross_entropy(logits, tf.argmax(members, -1), row_weights(members))
 
 
 class Tuner:

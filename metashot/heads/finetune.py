@@ -8,7 +8,7 @@ from typing import ClassVar
 import tensorflow as tf
 
 from metashot.heads.base import inner_products, l2_normalize
-from metashot.heads.fine_tuning import FineTuning, Tuner
+from metashot.heads.fine_tuning import FineTuning, Tuner, support_loss
 from metashot.models.augmentation import Augmentation
 from metashot.presets.limits import within
 
@@ -36,7 +36,7 @@ class Finetune(FineTuning):
 
         def loss_of(features: tf.Tensor) -> tf.Tensor:
             plain, augmented = tf.split(features, 2)
-            return tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(members, _logits(plain, members, augmented)))
+            return support_loss(_logits(plain, members, augmented), members)
 
         for step in range(self.steps if self.rate else 0):
             copies = augment(support[None], tf.constant([[step, 0]], tf.uint32))[0]

@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from metashot.heads.base import l2_normalize
-from metashot.heads.fine_tuning import FineTuning, Tuner
+from metashot.heads.fine_tuning import FineTuning, Tuner, support_loss
 from metashot.presets.limits import within
 
 
@@ -36,7 +36,7 @@ class TransductiveFinetune(FineTuning):
             return l2_normalize(features) @ kernel + bias
 
         def cross_entropy(features: tf.Tensor) -> tf.Tensor:
-            return tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(members, logits_of(features)))
+            return support_loss(logits_of(features), members)
 
         def entropy(features: tf.Tensor) -> tf.Tensor:
             logarithms = tf.nn.log_softmax(logits_of(features))

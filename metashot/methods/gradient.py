@@ -18,7 +18,7 @@ from metashot.methods import conv4_weights
 from metashot.methods.base import Inspection, LearnedBackbone, Learner, MakeBackbone, Update
 from metashot.models import noise
 from metashot.models.aml import AmlNetwork, Prediction
-from metashot.models.losses import accuracy, cross_entropy
+from metashot.models.losses import accuracy, cross_entropy, row_weights
 from metashot.models.network import is_statistic
 from metashot.models.ops.products import linear
 from metashot.models.ops.purpose import predicting
@@ -128,7 +128,7 @@ class GradientLearner(Learner):
         with tf.GradientTape(watch_accessed_variables=False) as inner_tape:
             inner_tape.watch(adapted)
             logits = self.run(weights, rows, key=key, embedded=not self._adapts_body).logits
-            support_loss = self.loss(logits, labels, labels.shape[0])
+            support_loss = self.support_loss(logits, labels)
         for index, gradient in inner_tape.gradient(support_loss, adapted, unconnected_gradients="zero").items():
             gradient = tf.stop_gradient(gradient) if self.settings.first_order else gradient
             adapted[index] -= self.step(gradient, *self.adapted[index])
@@ -231,8 +231,18 @@ class GradientLearner(Learner):
         """Turns a mean over rows into their sum, divided by the shot: the scale that the rates assume."""
         return rows * way / support_rows
 
-    def loss(self, logits: tf.Tensor, labels: tf.Tensor, support_rows: int) -> tf.Tensor:
-        return cross_entropy(logits, labels) * self.loss_scale(labels.shape[-1], logits.shape[-1], support_rows)
+    def support_weights(self, labels: tf.Tensor, way: int) -> tf.Tensor:
+        """Weighs the support's rows. Otherwise a step mostly learns which class has the most of them."""
+        members = tf.one_hot(labels, way, dtype=keras.config.floatx())
+        return row_weights(members) if self.settings.balanced else tf.ones_like(members[..., :1])
+
+    def support_loss(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        rows, way = logits.shape[-2:]
+        return cross_entropy(logits, labels, self.support_weights(labels, way)) * self.loss_scale(rows, way, rows)
+
+    def query_loss(self, logits: tf.Tensor, task: Episodes) -> tf.Tensor:
+        rows, way = logits.shape[-2:]
+        return cross_entropy(logits, task.query_labels) * self.loss_scale(rows, way, task.support_labels.shape[-1])
 
     def for_each_query(self, metrics: dict[str, tf.Tensor], task: Episodes) -> dict[str, tf.Tensor]:
         """Takes the scale out of the reported losses, so that they compare with validation's and other methods'."""
@@ -244,7 +254,7 @@ class GradientLearner(Learner):
         l1, l2 = self.settings.l1, self.settings.l2
         penalised = [weight.value for weight in self.model.trainable_variables if weight.name not in _OF_NORMS]
         penalty = tf.add_n([l1 * tf.reduce_sum(tf.abs(w)) + l2 * tf.reduce_sum(tf.square(w)) for w in penalised])
-        query_loss = self.loss(logits, task.query_labels, task.support_labels.shape[-1])
+        query_loss = self.query_loss(logits, task)
         return {
             "loss/total": query_loss + penalty,
             "loss/query_ce": query_loss,

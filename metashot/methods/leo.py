@@ -27,7 +27,12 @@ class LeoLearner(EpisodicLearner):
     def __init__(self, settings: LeoSettings, row_shape: tuple[int, ...]) -> None:
         self.settings = settings
         self.model = self.network(
-            settings.latents, settings.dropout, settings.latent_steps, settings.weight_steps, name="leo"
+            settings.latents,
+            settings.dropout,
+            settings.latent_steps,
+            settings.weight_steps,
+            balanced=settings.balanced,
+            name="leo",
         )
         self.model.build((None, None, *row_shape))
 

@@ -19,7 +19,7 @@ _STOCK_VARIABLES = 8  # two kernels, two biases, and the rates of each
 
 
 def _measure(learner: GradientLearner, episodes: Episodes) -> dict[str, tf.Tensor]:
-    tasks, support_rows = episodes.support_labels.shape
+    tasks = episodes.support_labels.shape[0]
     gate_kernel, *small = learner.initial_weights()
     gate_rates, *small_rates = learner.other_variables()
     support = learner.model.scale(episodes.support)
@@ -36,7 +36,7 @@ def _measure(learner: GradientLearner, episodes: Episodes) -> dict[str, tf.Tenso
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch([product, copies])
         logits = classify(support, product, copies, "inner 0")
-        loss = tasks * learner.loss(logits, episodes.support_labels, support_rows)
+        loss = tasks * learner.support_loss(logits, episodes.support_labels)
     slopes, gradients = tape.gradient(loss, [product, copies])
     adapted = [
         copy - tf.convert_to_tensor(rate) * gradient

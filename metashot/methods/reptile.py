@@ -58,10 +58,10 @@ class Reptile(GradientLearner):
         squares = [tf.convert_to_tensor(square) for square in self._squares]
         return Inner(self.initial_weights(), squares, tf.convert_to_tensor(self._steps))
 
-    def adam_step(self, inner: Inner, rows: tf.Tensor, labels: tf.Tensor, key: Any = None) -> Inner:
+    def adam_step(self, inner: Inner, rows: tf.Tensor, labels: tf.Tensor, shares: tf.Tensor, key: Any) -> Inner:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(inner.weights)
-            loss = cross_entropy(self.run(inner.weights, rows, key=key).logits, labels)
+            loss = cross_entropy(self.run(inner.weights, rows, key=key).logits, labels, shares)
             for variable, weight in zip(self.model.trainable_variables, inner.weights, strict=True):
                 if variable.regularizer:  # of a user's backbone; Reptile has no outer loss to add it to
                     loss += variable.regularizer(weight)
@@ -79,11 +79,13 @@ class Reptile(GradientLearner):
     ) -> Inner:
         batches = mini_batches(support.shape[0], batch_size, steps, key)
         pixels = tf.cast(support, self.model.compute_dtype)  # a GPU would send uint8 rows to the host to gather them
+        shares = self.support_weights(labels, self.settings.way)
 
         def take_step(step: tf.Tensor, inner: Inner) -> tuple[tf.Tensor, Inner]:
             rows = batches[step]
             dropout_key = key + tf.cast(step, tf.uint32) if training else None
-            return step + 1, self.adam_step(inner, tf.gather(pixels, rows), tf.gather(labels, rows), dropout_key)
+            batch = tf.gather(pixels, rows), tf.gather(labels, rows), tf.gather(shares, rows)
+            return step + 1, self.adam_step(inner, *batch, dropout_key)
 
         return tf.while_loop(lambda step, _: step < steps, take_step, (0, self.inner_start()))[1]
 

@@ -56,6 +56,7 @@ class AwgimPlusSettings(FeatureSettings, AdamSettings):
 @dataclass(frozen=True, kw_only=True)
 class LeoSettings(FeatureSettings, AdamSettings):
     method: ClassVar[str] = "leo"
+    only_in_testing: ClassVar[tuple[str, ...]] = ("balanced",)
 
     steps: int = within(100_000, 1)
     batch_size: int = within(12, 1, 4096)
@@ -70,6 +71,7 @@ class LeoSettings(FeatureSettings, AdamSettings):
     encoder_penalty: float = within(0.0, 0)
     l2: float = within(0.0, 0)
     orthogonality: float = within(0.0, 0)
+    balanced: bool = True  # whether every class of a support set weighs the same, however many rows it has
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +125,7 @@ class RamlSettings(MetaSgdSettings):
 @dataclass(frozen=True, kw_only=True)
 class ReptileSettings(NetworkSettings):
     method: ClassVar[str] = "reptile"
-    only_in_testing: ClassVar[tuple[str, ...]] = ("test_inner_steps", "test_inner_batch")
+    only_in_testing: ClassVar[tuple[str, ...]] = ("test_inner_steps", "test_inner_batch", "balanced")
 
     steps: int = within(100_000, 1)
     batch_size: int = within(5, 1, 4096)

@@ -202,6 +202,7 @@ class NetworkSettings(ImageSettings):
     output_deviation: float = within(0.0, 0)  # of the first weights of conv4's output layer; 0: Glorot's
     neck: str = one_of("none", "gate", "conv")  # between the backbone and the output layer
     feature_scale: str = one_of("centred", "norm", "raw")  # of a frozen backbone's features
+    balanced: bool = True  # whether every class of a support set weighs the same, however many rows it has
 
     @property
     def has_conv4(self) -> bool:
@@ -224,7 +225,7 @@ class NetworkSettings(ImageSettings):
 class GradientSettings(NetworkSettings, AdamSettings):
     """The settings of a `GradientLearner`. Subclass it, as a frozen dataclass, to add a method's own."""
 
-    only_in_testing: ClassVar[tuple[str, ...]] = ("test_inner_steps",)
+    only_in_testing: ClassVar[tuple[str, ...]] = ("test_inner_steps", "balanced")
 
     task_pool: int = within(200_000, 0)
     decay_factor: float = within(1.0, 0, 1)

@@ -16,6 +16,8 @@ from metashot.data.names import is_class, tidied
 from metashot.data.spec import DataSpec
 from metashot.models.backbones.catalogue import ARCHITECTURES
 from metashot.presets.catalogue import SETTINGS_CLASSES, full_budget_of
+from metashot.presets.overrides import override
+from metashot.presets.settings import RunSettings
 from metashot.utils.files import place_digest, read_archive
 
 Record = dict[str, Any]
@@ -232,6 +234,13 @@ def _with_rows_weighed_alike(head: Record | None) -> Record | None:
     if head and head["method"] in ("ridge", "matching", "baseline_plus"):
         return head | {"settings": {"balanced": False} | head["settings"]}
     return head
+
+
+def exported_settings(settings: RunSettings, export_version: int) -> RunSettings:
+    """Keeps an export's learner, which until 0.2 gave a class with more photos more weight, as those heads did."""
+    if export_version < 5 and "balanced" in settings.only_in_testing:
+        return override(settings, {"balanced": False})
+    return settings
 
 
 def export(record: Record, extras: Path) -> Record:

@@ -16,6 +16,7 @@ from tests.helpers import assert_close, random_backbone, tiny_dinov2
 
 pytestmark = pytest.mark.usefixtures("eagerly")
 LABELS = [0, 1, 2, 2, 1]
+WEIGHTS = np.float32([5 / 3, 5 / 6, 5 / 6, 5 / 6, 5 / 6])  # each class has a third of their sum
 RATE, STEPS = 0.003, 2
 
 
@@ -54,7 +55,7 @@ def plain_finetune(network, support, members, query):
         copies = Augmentation(shift=2, jitter=0.4)(support[None], tf.constant([[step, 0]], tf.uint32))[0]
         descend(
             optimizer,
-            lambda c=copies: tf.nn.softmax_cross_entropy_with_logits(members, logits(c)),
+            lambda c=copies: WEIGHTS * tf.nn.softmax_cross_entropy_with_logits(members, logits(c)),
             network.trainable_variables,
         )
     return logits(query)
@@ -72,7 +73,9 @@ def plain_transductive_finetune(network, support, members, query):
     optimizer = keras.optimizers.Adam(RATE, epsilon=1e-8)
     variables = network.trainable_variables + layer.trainable_variables
     for _ in range(STEPS):
-        descend(optimizer, lambda: tf.nn.softmax_cross_entropy_with_logits(members, logits(support)), variables)
+        descend(
+            optimizer, lambda: WEIGHTS * tf.nn.softmax_cross_entropy_with_logits(members, logits(support)), variables
+        )
         descend(
             optimizer,
             lambda: -tf.reduce_sum(tf.nn.softmax(logits(query)) * tf.nn.log_softmax(logits(query)), 1),

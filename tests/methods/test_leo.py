@@ -33,8 +33,9 @@ def test_the_meta_gradient_matches_finite_differences():
 
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("steps", [0, 5])
-def test_evaluation_equals_the_plain_form_with_uneven_shots(steps):
-    learner, labels = learner_for(latent_steps=steps, weight_steps=steps), np.array([2, 0, 1, 1, 2, 2])
+@pytest.mark.parametrize(("labels", "balanced"), [([2, 0, 1, 1, 0, 2], True), ([2, 0, 1, 1, 2, 2], False)])
+def test_evaluation_equals_the_plain_form(steps, labels, balanced):
+    learner, labels = learner_for(latent_steps=steps, weight_steps=steps, balanced=balanced), np.array(labels)
     given = {path.removeprefix("leo/"): variable.numpy() for path, variable in learner.variables.items()}
     x, members = normalize(SUPPORT[0]), np.eye(3)[labels]
     shares, decoder = members / members.sum(0), given["decoder/kernel0"][:, :7]

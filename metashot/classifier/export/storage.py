@@ -22,6 +22,7 @@ from metashot.classifier.fit.rejection import Rejection
 from metashot.classifier.fit.score import Score
 from metashot.classifier.fit.support import Support
 from metashot.classifier.report.pages import model_card
+from metashot.runs import upgrade
 from metashot.runs.checkpoint import Checkpoint
 from metashot.runs.folder import BACKBONE_FILE
 from metashot.utils.errors import UserError
@@ -114,6 +115,12 @@ def _backbone(folder: Path, record: dict[str, Any]) -> Backbone:
     return backbone
 
 
+def _checkpoint(extras: Path, record: dict[str, Any]) -> Checkpoint:
+    checkpoint = Checkpoint.load(extras / _CHECKPOINT)
+    settings = upgrade.exported_settings(checkpoint.run.settings, record["format_version"])
+    return replace(checkpoint, run=replace(checkpoint.run, settings=settings))
+
+
 class Stored(NamedTuple):
     model: Model
     support: Support
@@ -125,7 +132,7 @@ def read(folder: Path) -> Stored:
     record, arrays = read_export(folder)
     with opening_export(folder) as path:
         backbone = _backbone(folder, record) if record["backbone"] else None
-        source = HeadChoice(**record["head"]) if record["head"] else Checkpoint.load(path.with_name(_CHECKPOINT))
+        source = HeadChoice(**record["head"]) if record["head"] else _checkpoint(path.parent, record)
         support = Support(
             classes=record["classes"],
             labels=arrays["labels"],
