@@ -27,6 +27,7 @@ from metashot.models.training_mode import call_context
 from metashot.models.variables import named_variables
 from metashot.presets.settings import GradientSettings, Settings
 from metashot.utils.errors import UserError
+from metashot.utils.flags import Change
 
 Weights = list[tf.Tensor]  # in the order of the network's trainable variables; then any of `output_layer`
 _OF_NORMS = ("offset", "gain", "beta", "gamma")
@@ -88,6 +89,13 @@ class GradientLearner(Learner):
             raise UserError(
                 f"The network of {self.settings.method} is no {needed.__name__}, which this backbone takes. "
                 "An AmlNetwork goes with backbone=conv4, and an AaoModule with any other."
+            )
+
+    def _check_something_adapts(self) -> None:
+        if not self.adapted:
+            raise UserError(
+                f"{self.settings.method} adapts no weight of this network, so it would stay at chance. Give it a "
+                f"backbone that trains, with {Change('freeze_backbone', 'false')}, or add {Change('neck', 'gate')}."
             )
 
     def _make_conv4(self) -> AmlNetwork:
@@ -187,6 +195,7 @@ class GradientLearner(Learner):
 
         One gradient step on non-negative features favours the classes of large norm; scaling removes that.
         """
+        self._check_something_adapts()
         if self.model.body is not None or self.settings.feature_scale == "raw":
             return
         mean = train.mean_row() if self.settings.feature_scale == "centred" else np.zeros(train.rows.shape[1:])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import metashot
 from metashot.data.episodes import Episodes
 from metashot.methods.catalogue import build_learner
 from metashot.presets.catalogue import PRESETS
@@ -118,3 +119,10 @@ def test_the_networks_themselves_are_keras_models(preset, glyph_task, tmp_path):
     )
     assert_close(loaded, ours, 1e-6)
     assert not np.allclose(noisy, ours)
+
+
+def test_boil_is_not_trained_where_it_could_adapt_nothing(tmp_path):
+    settings = {"dataset": "glyphs_features", "backbone": ""}
+    with pytest.raises(UserError, match="boil adapts no weight"):
+        metashot.train("boil_mini_1shot", workdir=tmp_path / "run", steps=1, settings=settings)
+    assert not (tmp_path / "run").exists()
