@@ -29,6 +29,8 @@ def learned_settings(name):
     neutral = NEUTRAL | ({"optimizer": "adam", "anneal_steps": 0} if hasattr(settings, "optimizer") else {})
     if hasattr(settings, "output_deviation"):
         neutral |= {"output_deviation": 0}
+    if hasattr(settings, "balanced"):
+        neutral |= {"balanced": True}  # the papers' shots are even, so it changes nothing there
     if not settings.source.holds_images:
         neutral |= {"backbone": "", "split_seed": 0, "image_size": 0, "filters": 64}
     elif settings.method == "raml":
