@@ -1,6 +1,7 @@
 """A result in a few lines."""
 
 from metashot.evaluation.result import Result
+from metashot.utils.text import counted
 
 
 def _row(name: str, accuracy: float | None, ci95: float | None) -> str:
@@ -20,7 +21,7 @@ def describe(result: Result) -> list[str]:
     lines = [f"{result.preset}: {result.tasks:,} {result.split} tasks, {result.shape_in_words}, {mode}"]
     if result.trained_on:
         lines.append(
-            f"Trained for {result.steps_trained:,} steps on the {' and '.join(result.trained_on)} classes. "
+            f"Trained for {counted(result.steps_trained, 'step')} on the {' and '.join(result.trained_on)} classes. "
             f"This is the checkpoint of step {checkpoint['step']:,} ({checkpoint['selection']})."
         )
     if result.test_settings:

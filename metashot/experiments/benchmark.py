@@ -27,6 +27,7 @@ from metashot.utils.console import say
 from metashot.utils.errors import MetashotError, UserError, did_you_mean
 from metashot.utils.flags import Flag
 from metashot.utils.outputs import OutputFile, PathLike, json_with
+from metashot.utils.text import counted
 
 FORMAT_VERSION = 2
 
@@ -262,7 +263,9 @@ class Benchmark:
         trained = {row: seeds[0] for (row, _), seeds in results.items() if seeds[0].steps_trained}
         for row, result in trained.items():
             if not result.short_run:  # whose caveat gives its budget
-                notes.append(f"{row}: {result.steps_trained:,} steps of {result.settings['batch_size']} tasks.")
+                notes.append(
+                    f"{row}: {counted(result.steps_trained, 'step')} of {result.settings['batch_size']} tasks."
+                )
         if self.tune:
             notes.append("The heads' settings were chosen on the validation classes.")
         board = Leaderboard(results, notes, self._references)

@@ -13,6 +13,7 @@ from metashot.experiments.outcome import Finding, Outcome
 from metashot.presets.catalogue import PRESETS
 from metashot.presets.settings import RunSettings
 from metashot.utils.statistics import mean_and_ci95
+from metashot.utils.text import counted
 
 
 class Ours(NamedTuple):
@@ -56,10 +57,6 @@ def _grid(outcome: Outcome, column: str) -> Grid:
     return Grid(column, [header[index] for index in shown], [[row[index] for index in shown] for row in rows])
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 class CoreHours(NamedTuple):
     earlier: float  # of the runs that it started from, whose hardware it does not record
     own: float
@@ -79,9 +76,9 @@ def protocol_of(results: Sequence[Result]) -> str:
     earlier, own = core_hours(first)
     hours = f", {own:.2f} core-hours" if own >= 0.005 else ""
     hours += f", after {earlier:.2f} core-hours of earlier runs" if earlier >= 0.005 else ""
-    budget = f"{_counted(first.steps_trained, 'step')} of {_counted(first.settings['batch_size'], 'task')}"
+    budget = f"{counted(first.steps_trained, 'step')} of {counted(first.settings['batch_size'], 'task')}"
     return (
-        f"{budget} on {'+'.join(first.trained_on)}{through}, {_counted(len(results), 'seed')}; "
+        f"{budget} on {'+'.join(first.trained_on)}{through}, {counted(len(results), 'seed')}; "
         f"{' and '.join(hardware)}{hours}; {first.tasks:,} {first.split} tasks"
     )
 

@@ -19,6 +19,7 @@ from metashot.utils.contents import Contents, refuse_other_contents
 from metashot.utils.errors import UserError, some_of
 from metashot.utils.files import UNREADABLE_ARCHIVE, read_archive, restore, write_archive
 from metashot.utils.flags import Flag
+from metashot.utils.text import counted
 
 FORMAT_VERSION = 2
 PRETRAINING_OUTPUT = "head"  # the name of the layer that only pre-training uses
@@ -89,7 +90,9 @@ class Run:
         size, unit = self.settings.batch_size, self.settings.unit
         if steps >= full["steps"] and steps * size >= full["steps"] * full["batch_size"]:
             return []
-        own = f"{steps:,} steps of {size} {unit}" + (" after an earlier run's" if self.settings.start_from else "")
+        own = f"{counted(steps, 'step')} of {size} {unit}" + (
+            " after an earlier run's" if self.settings.start_from else ""
+        )
         budget = f"{own}, where the full budget is {full['steps']:,} of {full['batch_size']}"
         if isinstance(self.settings, PretrainSettings):
             return [Caveat(Kind.SHORT_PRETRAINING, f"short pre-training: {budget}")]

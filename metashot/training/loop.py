@@ -20,6 +20,7 @@ from metashot.utils.console import ProgressDisplay, say, waiting
 from metashot.utils.errors import Diverged, Interrupted, UserError
 from metashot.utils.flags import Flag
 from metashot.utils.signals import deferred_signals
+from metashot.utils.text import counted
 
 
 class Trainer:
@@ -51,7 +52,7 @@ class Trainer:
         if self.job.devices.is_chief:
             best = self.progress.best if self.job.selects_best else None
             chosen = f" Best on validation: {best['accuracy']:.2f}% at step {best['step']}." if best else ""
-            say(f"Trained {self.progress.step} steps in {self.progress.seconds:.0f} s.{chosen}")
+            say(f"Trained {counted(self.progress.step, 'step')} in {self.progress.seconds:.0f} s.{chosen}")
 
     def _lead(self) -> int:
         """Returns the number of the signal that stopped any worker, or 0."""

@@ -36,6 +36,10 @@ def from_cell(text: str) -> str:
     return unescaped.removeprefix("'") if _is_live(text) else unescaped
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def duration_in_words(seconds: float) -> str:
     for unit, length in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
         if seconds >= 2 * length:

@@ -44,7 +44,7 @@ def test_heads_presets_and_runs_share_a_table_which_resumes(benchmark, train_toy
     printed = benchmark(methods, *flags, "--imbalance=none,2")
     assert printed.index("awgim_mini (short run)") < printed.index("Transductive") < printed.index("bd_cspn")
     assert "Left out, since it failed: pt_map" in printed  # the features are negative
-    assert printed.count("1 steps of 2 tasks") == 1
+    assert printed.count("1 step of 2 tasks") == 1
     assert len(list(benchmark.stem.parent.glob("runs/*"))) == 2
     cells = json.loads(benchmark.stem.with_suffix(".json").read_text())["cells"]
     assert len({str(result["baseline"]["per_task"]) for cell in cells for result in cell["results"]}) == 2

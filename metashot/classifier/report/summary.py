@@ -11,6 +11,7 @@ from metashot.classifier.report.findings import Findings
 from metashot.classifier.report.labelling import Labelled, Tally, is_mostly_cropped
 from metashot.utils.errors import some_of
 from metashot.utils.flags import Flag
+from metashot.utils.text import counted
 
 _MOST_LISTED = 10
 _BASES = {
@@ -18,10 +19,6 @@ _BASES = {
     "altered": "held-out support photos, both as they are and dimmed, turned, blurred and cropped",
     "support": "held-out support photos as they are",
 }
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def percent(probability: float) -> str:
@@ -64,7 +61,7 @@ def _on_cropping(photos: int, kind: str) -> list[str]:
     if not photos:
         return []
     return [
-        f"the model sees only a central square, which is less than half of {count(photos, kind)}. "
+        f"the model sees only a central square, which is less than half of {counted(photos, kind)}. "
         "If their edges matter, fit it anew without --nowhole_frame"
     ]
 
@@ -114,7 +111,7 @@ def estimated_for(findings: Findings) -> str:
     estimate, kind = findings.estimate, findings.estimated_photos
     if not estimate or kind == "support":
         return "for photos like the support"
-    return f"for the {count(estimate.photos, f'{kind} photo')}"
+    return f"for the {counted(estimate.photos, f'{kind} photo')}"
 
 
 def why_no_estimate(fitted: Fitted) -> str:
@@ -179,7 +176,7 @@ def describe_test(fitted: Fitted, tally: Tally) -> list[str]:
             f"Rejected, of the other classes' test photos: {_share(tally.strangers_rejected, tally.strangers)}"
         )
     if fitted.min_probability and (unsure := tally.counts[UNSURE]):
-        lines.append(f"Unsure of {count(unsure, 'test photo')}")
+        lines.append(f"Unsure of {counted(unsure, 'test photo')}")
     return lines
 
 
@@ -187,7 +184,7 @@ def describe_labels(tally: Tally) -> list[str]:
     labels = sorted(tally.counts.most_common(), key=lambda pair: pair[0] not in (UNKNOWN, UNSURE))
     listed = [f"{label} ({photos:,})" for label, photos in labels]
     ruled = f", {tally.ruled:,} by your ruling" if tally.ruled else ""
-    return [f"Labelled {count(tally.counts.total(), 'photo')}{ruled}: {some_of(listed, _MOST_LISTED)}"]
+    return [f"Labelled {counted(tally.counts.total(), 'photo')}{ruled}: {some_of(listed, _MOST_LISTED)}"]
 
 
 def remark_on(photo: Labelled, names: Sequence[str]) -> str:
