@@ -60,16 +60,12 @@ class LeoNetwork(Network):
     def _rates(self, name: str, shape: Shape, start: float) -> keras.Variable:
         return self.add_weight(shape=shape, initializer=keras.initializers.Constant(start), name=name)
 
-    def _shares(self, members: tf.Tensor) -> tf.Tensor:
-        """Says how much each support row counts, as [B,S,1]. With even shots, as in the paper, that is 1."""
-        return row_weights(members) if self.balanced else tf.ones_like(members[..., :1])
-
     def encode(self, support: tf.Tensor, members: tf.Tensor, key: tf.Tensor | None) -> Encoded:
         """Turns the support [B,S,d] into `codes` [B,S,z], and gives their `kl` divergence."""
         encoded = self.encoder(support, key=key)
         square = [*encoded.shape[:2], *encoded.shape[1:]]
         pairs = tf.concat([tf.broadcast_to(x, square) for x in (encoded[:, :, None], encoded[:, None])], -1)
-        related = tf.reduce_mean(self.relation(pairs) * self._shares(members)[:, None], 2)
+        related = tf.reduce_mean(self.relation(pairs) * row_weights(members, self.balanced)[:, None], 2)
         mean, raw_scale = tf.split(members @ class_means(related, members), 2, axis=-1)
         if key is None:
             return Encoded(mean, tf.zeros((), mean.dtype))
@@ -91,7 +87,7 @@ class LeoNetwork(Network):
     def support_loss(self, weights: tf.Tensor, support: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
         """Sums the cross-entropy of the support [B,S,d] under the weights [B,S,d]. Both inner loops descend it."""
         logits = tf.matmul(support, class_means(weights, members), transpose_b=True)
-        return -tf.reduce_sum(self._shares(members) * members * tf.nn.log_softmax(logits))
+        return -tf.reduce_sum(row_weights(members, self.balanced) * members * tf.nn.log_softmax(logits))
 
     def solve(self, support: tf.Tensor, members: tf.Tensor, key: tf.Tensor | None = None) -> Solved:
         """Runs the two inner loops: on the codes, then on the weights."""
@@ -104,7 +100,7 @@ class LeoNetwork(Network):
                 rows = dropout(support, self.dropout_rate, fork(key, f"support {step}"))
                 loss = self.support_loss(to_weights(x), rows, members)
             # A class's rows divide its gradient among them, so a class with few would take the longer step.
-            return tape.gradient(loss, x) / self._shares(members)
+            return tape.gradient(loss, x) / row_weights(members, self.balanced)
 
         def decoder(step: int) -> Callable[[tf.Tensor], tf.Tensor]:
             return lambda codes: self.decode(codes, way, fork(key, f"weights {step}"))

@@ -3,11 +3,13 @@
 import tensorflow as tf
 
 
-def row_weights(members: tf.Tensor) -> tf.Tensor:
+def row_weights(members: tf.Tensor, balanced: bool = True) -> tf.Tensor:
     """Gives support rows the weights […,S,1] with which all classes count alike, from their labels, one-hot.
 
-    With even shots they are 1. A row or a class that is padding counts for nothing.
+    With even shots, or unless `balanced`, they are 1. A row or a class that is padding counts for nothing.
     """
+    if not balanced:
+        return tf.reduce_sum(members, -1, keepdims=True)
     shots = tf.reduce_sum(members, -2, keepdims=True)
     mean_shots = tf.reduce_sum(shots, -1, keepdims=True) / tf.reduce_sum(tf.minimum(shots, 1), -1, keepdims=True)
     return tf.matmul(members, mean_shots / tf.maximum(shots, 1), transpose_b=True)

@@ -24,5 +24,5 @@ class Matching(Head):
     def classify(self, support: tf.Tensor, members: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
         scores = self.sharpness * tf.nn.relu(inner_products(l2_normalize(query), l2_normalize(support)))
         attention = tf.nn.softmax(scores + LEFT_OUT * (1 - tf.linalg.matrix_transpose(is_real(members))))
-        votes = members * row_weights(members) if self.balanced else members
+        votes = members * row_weights(members, self.balanced)
         return tf.math.log(attention @ votes + 1e-6)

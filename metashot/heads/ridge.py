@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from metashot.heads.base import ONE_PASS, Head, inner_products, is_real, l2_normalize, one_hot_like, total
+from metashot.heads.base import ONE_PASS, Head, inner_products, l2_normalize, one_hot_like, total
 from metashot.models.losses import row_weights
 from metashot.presets.limits import within
 
@@ -28,7 +28,7 @@ class Ridge(Head):
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, way: int) -> Any:
         members = one_hot_like(labels, way, support)
         penalty = self.penalty * total(members)
-        roots = tf.sqrt(row_weights(members)) if self.balanced else is_real(members)
+        roots = tf.sqrt(row_weights(members, self.balanced))
         rows = roots * self._rows(support)
         targets = roots * members
         count, width = rows.shape[1:]

@@ -243,7 +243,7 @@ class GradientLearner(Learner):
     def support_weights(self, labels: tf.Tensor, way: int) -> tf.Tensor:
         """Weighs the support's rows. Otherwise a step mostly learns which class has the most of them."""
         members = tf.one_hot(labels, way, dtype=keras.config.floatx())
-        return row_weights(members) if self.settings.balanced else tf.ones_like(members[..., :1])
+        return row_weights(members, self.settings.balanced)
 
     def support_loss(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         rows, way = logits.shape[-2:]
