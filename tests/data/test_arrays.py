@@ -143,7 +143,7 @@ def test_inspect_tells_a_run_a_backbone_features_and_photos_apart():
     random_backbone().save(Path("backbone.npz"))
     samples.write_classes(Path("photos/test"), ["a", "b"], count=2)
     starts = {
-        "trained://aml_omniglot_5way_1shot": "A run of aml_omniglot_5way_1shot_long_cpu (meta_sgd), 5-way 1-shot",
+        "trained://aml_omniglot_5way_1shot": "A run of aml_omniglot_5way_1shot_tuned_cpu (meta_sgd), 5-way 1-shot",
         str(ROOT / "tests/stored/protonet_v1.npz"): "A run of protonet",
         "backbone.npz": "A backbone: random (none) at 16 pixels",
         saved(): "Features of width 6",
