@@ -24,10 +24,7 @@ DOCS = ROOT / "docs"
 PICTURES = RESULTS / "pictures"
 BOARDS = [f"leaderboard-{name}" for name in ("mini", "domains")]  # which have a plot
 OMNIGLOT = {
-    "5-way 1-shot": "aml_omniglot_5way_1shot_long_cpu",
-    "5-way 5-shot": "aml_omniglot_5way_5shot_long_cpu",
-    "20-way 1-shot": "aml_omniglot_20way_1shot_tuned_cpu",
-    "20-way 5-shot": "aml_omniglot_20way_5shot_long_cpu",
+    f"{way}-way {shot}-shot": f"aml_omniglot_{way}way_{shot}shot_tuned_cpu" for way in (5, 20) for shot in (1, 5)
 }
 AML_MINI = {f"{shot}-shot": f"aml_mini_{shot}shot_long_cpu" for shot in (1, 5)}
 GATE = {
